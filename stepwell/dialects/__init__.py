@@ -1,0 +1,5 @@
+"""What each op means. Importing this package registers every dialect."""
+
+from stepwell.dialects import arith, flow, kernel, loop, nn, tensor
+
+__all__ = ["arith", "flow", "kernel", "loop", "nn", "tensor"]

@@ -1,0 +1,109 @@
+"""Runs the tensor levels in NumPy. It is for checking and folding; compiled models never use it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from stepwell.dialects import flow
+from stepwell.errors import InputError, ModelError, OptionError, StepwellError
+from stepwell.ir import attributes, builder, dims
+from stepwell.ir.builder import Builder
+from stepwell.ir.core import Op, Region, Value
+from stepwell.ir.polynomial import Dim, Symbol
+from stepwell.ir.types import MAX_BYTES, Array
+
+
+class Evaluator:
+    """Holds the arrays of values and the values of symbols. Override `run_op` to watch each step."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[Value, Array] = {}
+        self.sizes: dict[Symbol, Dim] = {}
+        self._bodies: dict[Op, Region] = {}
+
+    def run_region(self, region: Region, arguments: Sequence[Array] = ()) -> list[Array]:
+        outer_sizes = dict(self.sizes)
+        self.bind(region.arguments, arguments)
+        own = {*region.arguments, *(result for op in region.ops for result in op.results)}
+        last_reader = {value: op for op in region.ops for value in op.inputs() if value in own}
+        for op in region.ops[:-1]:
+            self.bind(op.results, self.run_op(op))
+            for value in op.inputs():
+                if last_reader.get(value) is op:
+                    self.arrays.pop(value, None)
+        self.sizes = outer_sizes
+        return [self.arrays[value] for value in region.yielded]
+
+    def bind(self, values: Iterable[Value], arrays: Iterable[Array]) -> None:
+        for value, array in zip(values, arrays, strict=True):
+            self.arrays[value] = array
+            for size, actual in zip(value.shape, array.shape, strict=False):
+                if symbol := dims.as_symbol(size):
+                    self.sizes.setdefault(symbol, actual)
+
+    def run_op(self, op: Op) -> Sequence[Array]:
+        operands = [self.arrays[value] for value in op.operands]
+        try:
+            if op.name in _CONTROL:
+                return _CONTROL[op.name](self, op, operands)
+            if op.definition.expand is not None:
+                return self._run_composite(op)
+            if op.definition.evaluate is None:
+                raise OptionError(f"{op.name} is below the levels that can be evaluated")
+            shape: Any = attributes.substitute(op.result.shape, self.sizes)
+            if min(shape, default=0) < 0 or dims.product(shape) * op.result.dtype.itemsize > MAX_BYTES:
+                raise MemoryError
+            with np.errstate(all="ignore"):
+                array = op.definition.evaluate(*operands, **attributes.substitute(op.attributes, self.sizes))
+                return [np.asarray(array, op.result.dtype)]
+        except MemoryError:
+            raise _blamed(InputError("a result's size is negative or too large to allocate"), op) from None
+        except IndexError as error:
+            raise _blamed(ModelError(str(error)), op) from None
+
+    def _run_composite(self, op: Op) -> Sequence[Array]:
+        if op not in self._bodies:
+            expand = op.definition.expand
+            assert expand is not None
+            with Builder(None, Region(), op.location).active(), builder.located(op.location):
+                self._bodies[op] = builder.build_region((), lambda: expand(op))
+        return self.run_region(self._bodies[op])
+
+    def _run_require(self, op: Op, operands: list[Array]) -> Sequence[Array]:
+        if dims.substitute(op["not_negative"], self.sizes) < 0:
+            values = attributes.substitute(op["values"], self.sizes)
+            raise _blamed(InputError(flow.fill_in(op["message"], values)), op)
+        return ()
+
+    def _run_to_dim(self, op: Op, operands: list[Array]) -> Sequence[Array]:
+        if symbol := dims.as_symbol(op.result.shape[0]):
+            self.sizes[symbol] = int(min(max(int(operands[0]), symbol.low), symbol.high))
+        return operands
+
+    def _run_if(self, op: Op, operands: list[Array]) -> Sequence[Array]:
+        return self.run_region(op.regions[0 if operands[0] else 1])
+
+    def _run_while(self, op: Op, operands: list[Array]) -> Sequence[Array]:
+        while operands[0]:
+            operands = self.run_region(op.regions[0], operands[1:])
+        return operands[1:]
+
+    def _run_kernel(self, op: Op, operands: list[Array]) -> Sequence[Array]:
+        return self.run_region(op.regions[0], operands)
+
+
+_CONTROL: dict[str, Callable[[Evaluator, Op, list[Array]], Sequence[Array]]] = {
+    "flow.require": Evaluator._run_require,
+    "flow.if": Evaluator._run_if,
+    "flow.while": Evaluator._run_while,
+    "tensor.to_dim": Evaluator._run_to_dim,
+    "kernel.group": Evaluator._run_kernel,
+}
+
+
+def _blamed(error: StepwellError, op: Op) -> StepwellError:
+    builder.blame(error, op.location)
+    return error

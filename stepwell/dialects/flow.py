@@ -1,0 +1,186 @@
+"""The `flow` dialect: functions, branches, loops and run-time checks. It serves every level."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from stepwell.dialects.define import check, register
+from stepwell.errors import ModelError, UnsupportedError
+from stepwell.ir import builder, dims
+from stepwell.ir.attributes import Blob
+from stepwell.ir.core import Op, OpDef, Region, Value
+from stepwell.ir.polynomial import Dim, Expr
+from stepwell.ir.types import BOOL, UNTYPED, TensorType, Type
+
+
+class NotStatic(UnsupportedError):
+    """A value that decides a rank or an axis is not known. The model can be compiled once it is."""
+
+    def __init__(self, value: Value, what: str) -> None:
+        super().__init__(f"{what} must be known when compiling, but is computed as the model runs")
+        self.value = value
+
+
+def func(name: str, region: Region, **attributes: Any) -> None:
+    """A function. "main" is the model, and names its `inputs` and `outputs`.
+
+    Its other attributes are optional: `state` (the first values of hidden trailing inputs and outputs),
+    `defaults` (constants that a caller may replace), `aliases` (pairs of another name and an input's name),
+    and `input_quantization` and `output_quantization` (a scale and zero point, or none, for each).
+    """
+    builder.emit("flow.func", (), {"name": name, **attributes}, None, [region])
+
+
+def _infer_func(op: Op) -> list[Type]:
+    (region,) = op.regions
+    if op["name"] == "main" and "slots" not in op.attributes:
+        state = op.attributes.get("state", ())
+        for key, values in (("inputs", region.arguments), ("outputs", region.yielded)):
+            check(
+                isinstance(op[key], tuple) and all(isinstance(n, str) for n in op[key]),
+                f"{key} must be names",
+            )
+            count = len(values) - len(state)
+            check(len(op[key]) == count, f"main names {len(op[key])} {key}, but has {count}")
+            check(
+                all(v.type is UNTYPED or isinstance(v.type, TensorType) for v in values),
+                f"{key} must be tensors",
+            )
+            for blob, value in zip(state, values[count:], strict=True):
+                check(
+                    isinstance(blob, Blob) and value.type in (blob.type, UNTYPED),
+                    "the state changes its type",
+                )
+        check(len(set(op["inputs"])) == len(op["inputs"]), "two inputs have one name")
+    return []
+
+
+def call(*operands: Value, callee: str) -> None:
+    """Call a function that has no results."""
+    builder.emit("flow.call", operands, {"callee": callee}, ())
+
+
+def yield_(*values: Value) -> None:
+    """End a region with these values."""
+    builder.emit("flow.yield", values, {}, ())
+
+
+def require(holds: dims.Truth, message: str, *values: Dim) -> None:
+    """Stop with `message` unless a comparison of dims holds. Each `{}` shows one of `values`.
+
+    A comparison that is proven emits nothing, and one that is refuted raises now.
+    """
+    if dims.refuted(holds):
+        raise ModelError(fill_in(message, values))
+    if not dims.proven(holds):
+        attributes = {"not_negative": dims.margin(holds), "message": message, "values": tuple(values)}
+        builder.emit("flow.require", (), attributes, ())
+
+
+def _infer_require(op: Op) -> list[Type]:
+    check(
+        all(isinstance(dim, int | Expr) for dim in (op["not_negative"], *op["values"])), "a check takes dims"
+    )
+    check(
+        op["message"].count("{}") == len(op["values"]), "a check needs one value for each {} in its message"
+    )
+    return []
+
+
+def fill_in(message: str, values: Sequence[object]) -> str:
+    first, *rest = message.split("{}")
+    return first + "".join(f"{value}{text}" for value, text in zip(values, rest, strict=True))
+
+
+def if_(
+    condition: Value, then: Callable[[], Sequence[Value]], otherwise: Callable[[], Sequence[Value]]
+) -> Sequence[Value]:
+    """Run one of two regions. Where their results differ in a size, that size is found at run time."""
+    if condition.constant is not None:
+        return then() if condition.constant.item() else otherwise()
+    regions = [builder.build_region((), branch) for branch in (then, otherwise)]
+    return builder.emit("flow.if", [condition], {}, None, regions)
+
+
+def _check_condition(condition: Value) -> None:
+    check(
+        condition.dtype == BOOL and condition.rank == 0, f"a condition must be one bool, not {condition.type}"
+    )
+
+
+def _infer_if(op: Op) -> list[Type]:
+    (condition,), (then, otherwise) = op.operands, op.regions
+    _check_condition(condition)
+    check(not then.arguments and not otherwise.arguments, "a branch takes no arguments")
+    check(len(then.yielded) == len(otherwise.yielded), "the branches give different numbers of results")
+    types = []
+    for a, b in zip(then.yielded, otherwise.yielded, strict=True):
+        check(a.dtype == b.dtype, f"one branch gives {a.type} and the other {b.type}")
+        if a.rank != b.rank:
+            raise NotStatic(condition, f"the choice between {a.type} and {b.type}")
+        types.append(_covering(a.type, b.type))
+    return types
+
+
+def _covering(a: Type, b: Type) -> Type:
+    """`a`, with a new symbol for each size in which `b` differs."""
+    new_symbol = builder.current().new_symbol
+    return type(a)(
+        a.dtype, tuple(m if m == n else new_symbol() for m, n in zip(a.shape, b.shape, strict=True))
+    )
+
+
+def while_(
+    condition: Value, initial: Sequence[Value], body: Callable[..., Sequence[Value]]
+) -> Sequence[Value]:
+    """Repeat a region while a condition holds. It yields the next condition, then the carried values.
+
+    Carried values may change size. `body` is then called again with those sizes unknown.
+    """
+    types = [value.type for value in initial]
+    while True:
+        region = builder.build_region(types, body)
+        _check_carried(initial, region)
+        widened = [
+            TensorType(start.dtype, tuple(map(_widen, start.shape, type.shape, end.shape)))
+            if isinstance(type, TensorType)
+            else type
+            for start, type, end in zip(initial, types, region.yielded[1:], strict=True)
+        ]
+        if widened == types:
+            return builder.emit("flow.while", [condition, *initial], {}, None, [region])
+        types = widened
+
+
+def _widen(start: Dim, argument: Dim, end: Dim) -> Dim:
+    return builder.current().new_symbol() if argument == start and end != start else argument
+
+
+def _check_carried(initial: Sequence[Value], region: Region) -> None:
+    check(len(region.yielded) == len(initial) + 1, f"the loop's body must give back {len(initial)} values")
+    _check_condition(region.yielded[0])
+    for start, argument, end in zip(initial, region.arguments, region.yielded[1:], strict=True):
+        is_same = (start.dtype, start.rank) == (argument.dtype, argument.rank) == (end.dtype, end.rank)
+        check(is_same, f"a loop's value starts as {start.type} and becomes {end.type}")
+
+
+def _infer_while(op: Op) -> list[Type]:
+    (condition, *initial), (region,) = op.operands, op.regions
+    _check_condition(condition)
+    _check_carried(initial, region)
+    for start, argument, end in zip(initial, region.arguments, region.yielded[1:], strict=True):
+        for first, size, last in zip(start.shape, argument.shape, end.shape, strict=True):
+            is_sound = not dims.refuted(dims.equal(size, last)) if size == first else dims.as_symbol(size)
+            check(
+                is_sound, f"a loop's value is declared {argument.type}, but is {start.type} then {end.type}"
+            )
+    return [_covering(start.type, value.type) for start, value in zip(initial, region.arguments, strict=True)]
+
+
+register(OpDef("flow.func", func, _infer_func, is_pure=False))
+register(OpDef("flow.call", call, is_pure=False))
+register(OpDef("flow.yield", yield_, lambda op: [], is_pure=False))
+register(OpDef("flow.require", require, _infer_require, is_pure=False))
+register(OpDef("flow.if", if_, _infer_if))
+register(OpDef("flow.while", while_, _infer_while))

@@ -1,0 +1,286 @@
+"""Building a module: its inputs, outputs and state. Frontends and users do it the same way."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+
+from stepwell.dialects import flow, tensor
+from stepwell.dialects.define import check, within_limits
+from stepwell.errors import InputError, OptionError, UnsupportedError, quoted
+from stepwell.ir import attributes, builder, dims
+from stepwell.ir.attributes import Blob
+from stepwell.ir.builder import Builder
+from stepwell.ir.core import Module, Op, Region, Value
+from stepwell.ir.location import Location
+from stepwell.ir.polynomial import Dim, Kind, Symbol, symbols_of
+from stepwell.ir.types import DTYPE_NAMES, Array, TensorType
+from stepwell.runtime.arrays import as_dtype
+from stepwell.runtime.spec import TensorSpec
+
+Size = int | str | None
+"""A size as users and files give it. Equal names are one dim; None, "", "?" and -1 are each their own."""
+
+
+@dataclass(frozen=True)
+class ImportOptions:
+    shapes: Mapping[str, Sequence[Size]] = field(default_factory=dict)
+    constants: Mapping[str, Any] = field(default_factory=dict)
+    outputs: Sequence[str] | None = None
+    signature: str | None = None
+    overridden: frozenset[str] = frozenset()
+    """Inputs with a default value that the caller is going to replace."""
+
+
+@dataclass(frozen=True)
+class Input:
+    """An input as the model's file declares it."""
+
+    name: str
+    dtype: Any
+    shape: Sequence[Size] | None
+    quantization: tuple[float, int] | None = None
+    default: Array | None = None
+    aliases: Sequence[str] = ()
+
+
+class NeedsInputs(OptionError):
+    """The model cannot be built until more is known of its inputs."""
+
+    def __init__(
+        self, graph: Graph, ranks: Sequence[str], shapes: Sequence[str], values: Sequence[str]
+    ) -> None:
+        asks = [f"the rank of {quoted(name)} (give shapes= or --shape)" for name in ranks]
+        asks += [f"the shape of {quoted(name)} (give shapes= or --shape)" for name in shapes]
+        asks += [f"the value of {quoted(name)} (give constants= or -i)" for name in values]
+        super().__init__("the model's structure depends on " + " and ".join(asks))
+        self.ranks, self.shapes, self.values = tuple(ranks), tuple(shapes), tuple(values)
+        self.inputs, self.output_names = tuple(graph.specs), tuple(graph.output_names)
+        self.defaults, self.aliases = tuple(graph.defaults), dict(graph.aliases)
+
+
+class Graph(Builder):
+    """Collects the ops built inside `with Graph() as graph:` into `graph.module`."""
+
+    module: Module
+
+    def __init__(self, options: ImportOptions | None = None, *, output_names: Sequence[str] = ()) -> None:
+        """`output_names` are shown for a model that turns out to need its first call to be compiled."""
+        super().__init__(Module(), Region(), Location.of("main", "model"))
+        self.options = options or ImportOptions()
+        self.output_names = output_names
+        self.specs: list[TensorSpec] = []
+        self.defaults: list[str] = []
+        self.aliases: dict[str, str] = {}
+        self._inputs: dict[Value, Input] = {}
+        self._outputs: list[tuple[str, Value, tuple[float, int] | None]] = []
+        self._state: dict[Value, tuple[Blob, Value]] = {}
+        self._declared: set[str] = set()
+        self._definers: dict[Symbol, Op] = {}
+        self._context = contextlib.ExitStack()
+
+    def input(self, name: str, dtype: Any, shape: Sequence[Size]) -> Value:
+        """Add an input. Sizes are ints or names."""
+        return self.inputs([Input(name, dtype, shape)])[0]
+
+    def inputs(self, declared: Sequence[Input]) -> list[Value]:
+        """Add all of a model's inputs at once, applying the options to them."""
+        fixed = {spec.name: self._fixed_value(spec) for spec in declared}
+        given = {spec.name: self._given_shape(spec, fixed[spec.name]) for spec in declared}
+        renamed: dict[Size, Size] = {}
+        for spec in declared:
+            for old, new in zip(spec.shape or (), given[spec.name] or (), strict=False):
+                if _is_name(old) and not _is_open(new):
+                    renamed.setdefault(old, new)
+        values, rankless = [], []
+        for spec in declared:
+            check(spec.name not in self._declared, f"two inputs are named {quoted(spec.name)}")
+            self._declared.update([spec.name, *spec.aliases])
+            if (array := fixed[spec.name]) is not None:
+                with builder.located(Location.of(spec.name, "input")):
+                    values.append(tensor.constant(array))
+                continue
+            sizes = _merged_sizes(spec, given[spec.name], renamed)
+            self.specs.append(TensorSpec(spec.name, np.dtype(spec.dtype), sizes, *(spec.quantization or ())))
+            self.aliases.update(dict.fromkeys(set(spec.aliases) - {spec.name}, spec.name))
+            if sizes is None:
+                rankless.append(spec.name)
+                continue
+            shape = tuple(dims.symbol(size) if isinstance(size, str) else size for size in sizes)
+            with builder.located(Location.of(spec.name, "input")):
+                values.append(Value(within_limits(TensorType(np.dtype(spec.dtype), shape))))
+            self._inputs[values[-1]] = spec
+        if rankless:
+            self._check_option_names()
+            raise NeedsInputs(self, rankless, (), ())
+        return values
+
+    def _fixed_value(self, spec: Input) -> Array | None:
+        if np.dtype(spec.dtype) not in DTYPE_NAMES:
+            raise UnsupportedError(f"input {quoted(spec.name)} holds {spec.dtype}, which is not supported")
+        for name in (spec.name, *spec.aliases):
+            if name in self.options.constants:
+                return as_dtype(self.options.constants[name], np.dtype(spec.dtype), name).copy()
+        if spec.default is not None and spec.name not in {*self.options.overridden, *self.options.shapes}:
+            self.defaults.append(spec.name)
+            return spec.default
+        return None
+
+    def _given_shape(self, spec: Input, fixed: Array | None) -> Sequence[Size] | None:
+        if fixed is not None and fixed is spec.default:
+            return None
+        options = [
+            self.options.shapes[name] for name in (spec.name, *spec.aliases) if name in self.options.shapes
+        ]
+        given = fixed.shape if fixed is not None else options[0] if options else None
+        if given is not None:
+            check_sizes(spec.name, given, spec.shape, InputError if fixed is not None else OptionError)
+        return given
+
+    def output(self, name: str, value: Value, quantization: tuple[float, int] | None = None) -> None:
+        """Add an output."""
+        self._outputs.append((name, value, quantization))
+
+    def state(self, initial: Array) -> Value:
+        """Add a tensor that keeps its value between calls, and give its value at the start of a call."""
+        value = Value(TensorType(initial.dtype, initial.shape))
+        self._state[value] = (Blob.of(initial), value)
+        return value
+
+    def update(self, state: Value, value: Value) -> None:
+        """Set what the next call finds in a tensor that `state` gave."""
+        self._state[state] = (self._state[state][0], tensor.conform(value, state.shape))
+
+    def insert(self, op: Op) -> Sequence[Value]:
+        for size in (size for result in op.results for size in result.shape):
+            if symbol := dims.as_symbol(size):
+                self._definers.setdefault(symbol, op)
+        return super().insert(op)
+
+    def __enter__(self) -> Graph:
+        self._context.enter_context(self.active())
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        with self._context:
+            if isinstance(error, flow.NotStatic):
+                self._ask_for_inputs(error)
+            if error is None:
+                self._finish()
+
+    def _check_option_names(self) -> None:
+        if unknown := sorted({*self.options.shapes, *self.options.constants} - self._declared):
+            names = ", ".join(quoted(spec.name) for spec in self.specs)
+            raise OptionError(f"the model has no input {quoted(unknown[0])}; its inputs are {names}")
+
+    def _finish(self) -> None:
+        self._check_option_names()
+        check(self._outputs, "the model has no outputs")
+        flow.yield_(*(value for _, value, _ in self._outputs), *(value for _, value in self._state.values()))
+        self.region.arguments = [*self._inputs, *self._state]
+        optional: dict[str, Sequence[Any]] = {
+            "input_quantization": [spec.quantization for spec in self._inputs.values()],
+            "output_quantization": [quantization for _, _, quantization in self._outputs],
+            "state": [blob for blob, _ in self._state.values()],
+            "defaults": self.defaults,
+            "aliases": sorted(self.aliases.items()),
+        }
+        found = {
+            "inputs": [spec.name for spec in self._inputs.values()],
+            "outputs": [o[0] for o in self._outputs],
+        }
+        found |= {key: list(items) for key, items in optional.items() if any(i is not None for i in items)}
+        body = self.region
+        with self.inside(self.module.body):
+            flow.func("main", body, **attributes.normalize(found))
+
+    def _ask_for_inputs(self, error: flow.NotStatic) -> None:
+        """Raise `NeedsInputs` for the inputs behind a value, if knowing them would settle it."""
+        seen: set[Value | Symbol] = set()
+        pending: list[Value | Symbol] = [error.value]
+        while pending:
+            item = pending.pop()
+            if item in seen:
+                continue
+            seen.add(item)
+            if isinstance(item, Symbol):
+                op = self._definers.get(item) if item.kind is not Kind.NAMED else None
+            elif item.known is not None and all(dim is not None for dim in item.known.flat[:64]):
+                pending += symbols_of(*item.known.flat[:64])
+                continue
+            else:
+                op = item.op
+            if op is not None:
+                pending += [*op.inputs(), *(symbol for inner in op.walk() for symbol in inner.symbols())]
+        values = [spec.name for value, spec in self._inputs.items() if value in seen]
+        shapes = [s.name for v, s in self._inputs.items() if v not in seen and symbols_of(*v.shape) & seen]
+        if values or shapes:
+            raise NeedsInputs(self, (), shapes, values) from None
+
+
+def _is_open(size: Size) -> bool:
+    return size is None or size in ("", "?") or (not isinstance(size, str) and size < 0)
+
+
+def _is_name(size: Size) -> bool:
+    return isinstance(size, str) and not _is_open(size)
+
+
+def check_sizes(name: str, given: Any, declared: Sequence[Size] | None, error: type[Exception]) -> None:
+    """Refuse a shape that is no list of sizes, or that contradicts what the model declares."""
+    if not isinstance(given, tuple | list) or not all(
+        s is None or isinstance(s, int | np.integer | str) for s in given
+    ):
+        raise error(f"the shape of {quoted(name)} must be a tuple of ints and names, not {given!r}")
+    if declared is not None:
+        pairs = [(a, b) for a, b in zip(declared, given, strict=False) if not _is_open(a) and not _is_open(b)]
+        if len(declared) != len(given) or any(
+            a != b and not _is_name(a) for a, b in pairs if not _is_name(b)
+        ):
+            shown = ["?" if _is_open(size) else size for size in declared]
+            raise error(f"input {quoted(name)} has the shape {shown}, which {list(given)} does not fit")
+
+
+def _merged_sizes(
+    spec: Input, given: Sequence[Size] | None, renamed: Mapping[Size, Size]
+) -> tuple[int | str, ...] | None:
+    declared = spec.shape if spec.shape is not None else None if given is None else [None] * len(given)
+    if declared is None:
+        return None
+    sizes: list[int | str] = []
+    for axis, (old, new) in enumerate(zip(declared, given or [None] * len(declared), strict=True)):
+        size = renamed.get(old, old) if _is_open(new) else new
+        if size is None or _is_open(size):
+            size = f"{spec.name}_dim{axis}"
+        sizes.append(size if isinstance(size, str) else int(size))
+    return tuple(sizes)
+
+
+def signature(module: Module) -> tuple[list[TensorSpec], list[TensorSpec]]:
+    """The inputs and outputs of a module at a tensor level."""
+
+    def spelled(size: Dim) -> int | str:
+        symbol = dims.as_symbol(size)
+        return (
+            size
+            if isinstance(size, int)
+            else symbol.name
+            if symbol and symbol.kind is Kind.NAMED
+            else str(size)
+        )
+
+    def specs(role: str, values: Sequence[Value]) -> list[TensorSpec]:
+        names = main[f"{role}s"]
+        quantization = main.attributes.get(f"{role}_quantization", [None] * len(names))
+        return [
+            TensorSpec(name, value.dtype, tuple(map(spelled, value.shape)), *(pair or ()))
+            for name, value, pair in zip(names, values, quantization, strict=False)
+        ]
+
+    main = module.main
+    return specs("input", main.regions[0].arguments), specs("output", main.regions[0].yielded)

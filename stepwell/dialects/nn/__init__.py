@@ -1,0 +1,13 @@
+"""The `nn` dialect: the open, framework-neutral set of composites, one module for each family."""
+
+from stepwell.dialects.nn.activation import *
+from stepwell.dialects.nn.convolution import *
+from stepwell.dialects.nn.creation import *
+from stepwell.dialects.nn.elementwise import *
+from stepwell.dialects.nn.indexing import *
+from stepwell.dialects.nn.linear import *
+from stepwell.dialects.nn.movement import *
+from stepwell.dialects.nn.normalization import *
+from stepwell.dialects.nn.pooling import *
+from stepwell.dialects.nn.quantization import *
+from stepwell.dialects.nn.reduction import *

@@ -1,0 +1,66 @@
+"""Affine quantisation: real value = scale * (stored value - zero point).
+
+A quantised layer is `conv` or `matmul` on `centered` operands, which sums exactly in int32, then
+`requantize`. Scales and zero points are scalars, or broadcast against the tensor.
+"""
+
+from __future__ import annotations
+
+from stepwell.dialects import arith
+from stepwell.dialects.define import building_block, check
+from stepwell.ir import DType, Value
+from stepwell.ir.types import F32, F64, I16, I32, is_integer, value_range
+
+__all__ = ["centered", "dequantize", "quantize", "requantize"]
+
+
+@building_block
+def centered(x: Value, zero_point: Value | None = None) -> Value:
+    """Stored values less their zero point: int16 for 8-bit values, and int32 for wider ones."""
+    check(is_integer(x.dtype), f"{x.dtype} is not a quantised type")
+    wide = arith.cast(x, I16 if x.dtype.itemsize == 1 else I32)
+    return wide if zero_point is None else wide - arith.cast(zero_point, wide.dtype)
+
+
+@building_block
+def dequantize(x: Value, scale: Value, zero_point: Value | None = None) -> Value:
+    """The real values, in the dtype of the scale."""
+    real = F64 if scale.dtype == F64 else F32
+    return arith.cast(arith.cast(centered(x, zero_point), real) * arith.cast(scale, real), scale.dtype)
+
+
+def _stored(steps: Value, zero_point: Value | None, dtype: DType, low: int | None, high: int | None) -> Value:
+    check(is_integer(dtype), f"{dtype} is not a quantised type")
+    least, most = value_range(dtype)
+    steps = arith.round_(arith.cast(steps, F32 if dtype.itemsize <= 2 and steps.dtype != F64 else F64))
+    steps = steps if zero_point is None else steps + arith.cast(zero_point, steps.dtype)
+    steps = arith.maximum(steps, least if low is None else low)
+    return arith.cast(arith.minimum(steps, most if high is None else high), dtype)
+
+
+@building_block
+def quantize(
+    x: Value,
+    scale: Value,
+    zero_point: Value | None = None,
+    *,
+    dtype: DType,
+    low: int | None = None,
+    high: int | None = None,
+) -> Value:
+    """The nearest stored values, with ties to even, limited to the dtype or to [low, high]."""
+    return _stored(x / arith.cast(scale, x.dtype), zero_point, dtype, low, high)
+
+
+@building_block
+def requantize(
+    sums: Value,
+    multiplier: Value,
+    zero_point: Value | None = None,
+    *,
+    dtype: DType,
+    low: int | None = None,
+    high: int | None = None,
+) -> Value:
+    """Integer sums times a float multiplier, stored as `quantize` stores them."""
+    return _stored(arith.cast(sums, multiplier.dtype) * multiplier, zero_point, dtype, low, high)

@@ -1,0 +1,34 @@
+"""Every fault that is reported to a user."""
+
+import json
+
+
+class StepwellError(Exception):
+    """The base of every error about a user's file, options or inputs."""
+
+
+class ModelError(StepwellError):
+    """The model cannot be read, or is not a valid program."""
+
+
+class UnsupportedError(ModelError):
+    """The model is valid, but uses something that stepwell does not implement."""
+
+
+class OptionError(StepwellError):
+    """An option does not fit the model or this machine."""
+
+
+class InputError(StepwellError):
+    """The arrays given to a model are not ones that it can run on."""
+
+
+class CompilerError(StepwellError):
+    """A pass crashed or left invalid IR."""
+
+
+def quoted(text: str) -> str:
+    """Put text from a model in double quotes, escaping whatever a terminal would act on."""
+    if text.isprintable() and '"' not in text and "\\" not in text:
+        return f'"{text}"'
+    return '"' + "".join(c if c.isprintable() and c not in '"\\' else json.dumps(c)[1:-1] for c in text) + '"'

@@ -1,0 +1,99 @@
+"""What the frontends share: a table of converters, and the order in which to run them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Generic, TypeVar
+
+import networkx as nx
+
+from stepwell.errors import ModelError, StepwellError, UnsupportedError, quoted
+from stepwell.ir import Location, Value, located
+from stepwell.ir.location import Source
+
+Node = TypeVar("Node")
+Key = TypeVar("Key", bound=Hashable)
+Converter = Callable[[Node], Value | Sequence[Value | None] | None]
+
+
+class UnsupportedOps(UnsupportedError):
+    """A model has ops that no converter handles. `nodes` lists every one."""
+
+    def __init__(self, nodes: Sequence[Source]) -> None:
+        counts = Counter(node.kind for node in nodes)
+        examples = {node.kind: node.name for node in reversed(nodes)}
+        lines = [
+            f"  {quoted(kind)[1:-1]}: node {quoted(examples[kind])}" + f" and {count - 1} more" * (count > 1)
+            for kind, count in sorted(counts.items())
+        ]
+        super().__init__("\n".join(["the model has ops that are not supported:", *lines]))
+        self.nodes = nodes
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return UnsupportedOps, (self.nodes,)
+
+
+class ConverterTable(Generic[Node]):
+    """The converters of one format, by the format's own op names."""
+
+    def __init__(self, format: str) -> None:
+        self.format = format
+        self.converters: dict[str, Converter[Node]] = {}
+
+    def converts(self, *kinds: str) -> Callable[[Converter[Node]], Converter[Node]]:
+        """Register a function that builds these ops and returns their results."""
+
+        def add(converter: Converter[Node]) -> Converter[Node]:
+            self.converters.update(dict.fromkeys(kinds, converter))
+            return converter
+
+        return add
+
+    def require_support(self, nodes: Iterable[tuple[str, str]]) -> None:
+        """Given each node's name and kind, refuse in one message all that have no converter."""
+        missing = [
+            Source(name, f"{self.format} {kind}") for name, kind in nodes if kind not in self.converters
+        ]
+        if missing:
+            raise UnsupportedOps(missing)
+
+    def convert(self, name: str, kind: str, node: Node) -> Sequence[Value | None]:
+        with self.at_node(name, kind):
+            results = self.converters[kind](node)
+        return [results] if isinstance(results, Value) else results or ()
+
+    @contextmanager
+    def at_node(self, name: str, kind: str) -> Iterator[None]:
+        """Locate the ops built inside at this node, and blame it for whatever goes wrong."""
+        with located(Location.of(name, f"{self.format} {kind}")):
+            try:
+                yield
+            except StepwellError:
+                raise
+            except (
+                ArithmeticError,
+                AttributeError,
+                LookupError,
+                MemoryError,
+                TypeError,
+                ValueError,
+            ) as error:
+                # A file can give a node any operands and attributes at all.
+                raise ModelError(f"its inputs or attributes are not valid ({error!r})") from error
+
+
+def dependency_order(
+    nodes: Sequence[Key], edges: Iterable[tuple[Key, Key]], name: Callable[[Key], str]
+) -> list[Key]:
+    """The nodes with each edge's source before its target, and otherwise in the order given."""
+    graph: nx.DiGraph[Key] = nx.DiGraph()
+    graph.add_nodes_from(nodes)
+    graph.add_edges_from(edges)
+    position = {node: k for k, node in enumerate(nodes)}
+    try:
+        return list(nx.lexicographical_topological_sort(graph, key=position.__getitem__))
+    except nx.NetworkXUnfeasible:
+        cycle = " -> ".join(quoted(name(edge[0])) for edge in nx.find_cycle(graph)[:10])
+        raise ModelError(f"the graph has a cycle: {cycle}") from None

@@ -1,0 +1,234 @@
+"""Values, ops, regions and modules: the one structure that every level shares."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from stepwell.ir import attributes, dims
+from stepwell.ir.dims import Shape
+from stepwell.ir.location import Location
+from stepwell.ir.polynomial import Dim, Expr, Kind, Symbol, symbols_of
+from stepwell.ir.types import Array, DType, Type
+
+Operand: TypeAlias = "Value | float | Expr"
+"""What an element op accepts: numbers and dims become scalars of the other operand's dtype."""
+
+
+@dataclass(eq=False, slots=True)
+class OpDef:
+    """What all ops of one name have in common."""
+
+    name: str
+    build: Callable[..., Any]
+    """Emits the op. Its signature is the op's schema, and its docstring the op's documentation."""
+    infer: Callable[[Op], Sequence[Type]] | None = None
+    """The result types. None where the op's author states them."""
+    evaluate: Callable[..., Any] | None = None
+    """The result in NumPy, from the operands' arrays and the attributes."""
+    propagate: Callable[[Op], None] | None = None
+    """Sets `known` on the results, as far as the operands allow."""
+    expand: Callable[[Op], Sequence[Value]] | None = None
+    """Emits a composite's body."""
+    is_pure: bool = True
+
+
+DEFINITIONS: dict[str, OpDef] = {}
+
+
+def _operator(name: str, *, swapped: bool = False) -> Callable[[Value, Operand], Value]:
+    def apply(self: Value, other: Operand) -> Value:
+        result: Value = DEFINITIONS[name].build(*((other, self) if swapped else (self, other)))
+        return result
+
+    return apply
+
+
+class Value:
+    """The result of an op or an argument of a region. Operators other than `==` emit `arith` ops."""
+
+    __slots__ = ("known", "op", "type")
+    __array_ufunc__ = None
+
+    def __init__(self, type: Type, op: Op | None = None, known: Array | None = None) -> None:
+        self.type = type
+        self.op = op
+        self.known = known
+        """The contents, where compile time knows them. An object array holds dims, and None for gaps."""
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.type.shape)
+
+    @property
+    def size(self) -> Dim:
+        return dims.product(self.type.shape)
+
+    @property
+    def constant(self) -> Array | None:
+        """The contents, if all of them are known numbers."""
+        return None if self.known is None or self.known.dtype == object else self.known
+
+    def __repr__(self) -> str:
+        return f"<{self.op.name if self.op else 'argument'}: {self.type}>"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a Value has no truth at compile time; test `is None`, or use `where`")
+
+    __add__, __radd__ = _operator("arith.add"), _operator("arith.add", swapped=True)
+    __sub__, __rsub__ = _operator("arith.sub"), _operator("arith.sub", swapped=True)
+    __mul__, __rmul__ = _operator("arith.mul"), _operator("arith.mul", swapped=True)
+    __truediv__, __rtruediv__ = _operator("arith.div"), _operator("arith.div", swapped=True)
+    __lt__, __gt__ = _operator("arith.less"), _operator("arith.less", swapped=True)
+    __le__, __ge__ = _operator("arith.less_equal"), _operator("arith.less_equal", swapped=True)
+    __and__, __or__, __xor__ = _operator("arith.and"), _operator("arith.or"), _operator("arith.xor")
+    __lshift__, __rshift__ = _operator("arith.shift_left"), _operator("arith.shift_right")
+
+    def __neg__(self) -> Value:
+        result: Value = DEFINITIONS["arith.neg"].build(self)
+        return result
+
+    def __abs__(self) -> Value:
+        result: Value = DEFINITIONS["arith.abs"].build(self)
+        return result
+
+    def __invert__(self) -> Value:
+        result: Value = DEFINITIONS["arith.not"].build(self)
+        return result
+
+
+class Op:
+    __slots__ = ("attributes", "definition", "location", "name", "operands", "regions", "results")
+    __match_args__ = ("name", "operands", "attributes")
+
+    def __init__(
+        self,
+        name: str,
+        operands: Sequence[Value],
+        attributes: dict[str, Any],
+        location: Location,
+        types: Sequence[Type] = (),
+        regions: Sequence[Region] = (),
+    ) -> None:
+        self.name = name
+        self.definition = DEFINITIONS[name]
+        self.operands = tuple(operands)
+        self.attributes = attributes
+        self.location = location
+        self.regions = tuple(regions)
+        self.results = tuple([Value(type, self) for type in types])
+
+    @property
+    def dialect(self) -> str:
+        return self.name.partition(".")[0]
+
+    @property
+    def result(self) -> Value:
+        (result,) = self.results
+        return result
+
+    def __getitem__(self, attribute: str) -> Any:
+        return self.attributes[attribute]
+
+    def __repr__(self) -> str:
+        return f"<{self.name} from {self.location}>"
+
+    def walk(self) -> Iterator[Op]:
+        """This op and all those inside it, in program order."""
+        yield self
+        for region in self.regions:
+            yield from region.walk()
+
+    def inputs(self) -> list[Value]:
+        """The operands, and the outer values that the op's regions use."""
+        if not self.regions:
+            return list(self.operands)
+        ops = list(self.walk())
+        inner = {value for op in ops for region in op.regions for value in region.arguments}
+        inner.update(value for op in ops for value in op.results)
+        return list(dict.fromkeys(value for op in ops for value in op.operands if value not in inner))
+
+    def symbols(self) -> set[Symbol]:
+        """The symbols in the op's attributes and result types."""
+        found = attributes.free_symbols(self.attributes)
+        for result in self.results:
+            found |= symbols_of(*result.shape)
+        return found
+
+
+@dataclass(eq=False, slots=True)
+class Region:
+    """A list of ops that ends in `flow.yield`. It may use the values around it."""
+
+    arguments: list[Value] = field(default_factory=list)
+    ops: list[Op] = field(default_factory=list)
+
+    @property
+    def yielded(self) -> tuple[Value, ...]:
+        return self.ops[-1].operands
+
+    def walk(self) -> Iterator[Op]:
+        for op in self.ops:
+            yield op
+            for region in op.regions:
+                yield from region.walk()
+
+
+@dataclass(eq=False)
+class Module:
+    """A model at some level of lowering: `flow.func` ops, of which "main" is the model itself."""
+
+    body: Region = field(default_factory=Region)
+    target: str | None = None
+    """The CPU that the module has been specialised for, once a pass has needed one."""
+    last_pass: str = "import"
+    symbol_count: int = 0
+
+    @property
+    def main(self) -> Op:
+        return next(op for op in self.body.ops if op["name"] == "main")
+
+    def new_symbol(self, kind: Kind) -> Expr:
+        self.symbol_count += 1
+        return dims.symbol(str(self.symbol_count - 1), kind)
+
+    def copy(self) -> Module:
+        """A module that passes can change without touching this one. Weights are shared."""
+        return Module(clone_region(self.body, {}), self.target, self.last_pass, self.symbol_count)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the module as text, with its weights in a file beside it."""
+        from stepwell.ir.files import save_module
+
+        save_module(self, path)
+
+    def __str__(self) -> str:
+        from stepwell.ir.printer import print_module
+
+        return print_module(self)
+
+
+def clone_op(op: Op, mapping: dict[Value, Value]) -> Op:
+    """Copy an op, reading operands through `mapping` and adding the new results to it."""
+    operands = [mapping.get(value, value) for value in op.operands]
+    regions = [clone_region(region, mapping) for region in op.regions]
+    copy = Op(op.name, operands, dict(op.attributes), op.location, [r.type for r in op.results], regions)
+    for old, new in zip(op.results, copy.results, strict=True):
+        new.known, mapping[old] = old.known, new
+    return copy
+
+
+def clone_region(region: Region, mapping: dict[Value, Value]) -> Region:
+    arguments = [Value(argument.type) for argument in region.arguments]
+    mapping.update(zip(region.arguments, arguments, strict=True))
+    return Region(arguments, [clone_op(op, mapping) for op in region.ops])

@@ -1,0 +1,263 @@
+"""Integer polynomials over symbols and opaque calls: the representation behind `dims`."""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Iterable
+from typing import TypeAlias
+from weakref import WeakValueDictionary
+
+from stepwell.errors import quoted
+
+Dim: TypeAlias = "int | Expr"
+Monomial: TypeAlias = "tuple[Atom, ...]"
+
+
+class Kind(enum.Enum):
+    """What a symbol stands for. The value is the mark that it prints with."""
+
+    NAMED = ""  # a size of an input, by the model's name for it
+    SIZE = "?"  # a size found at run time
+    SIGNED = "$"  # any integer found at run time
+    INDEX = "#"  # a position along an axis
+
+
+class Atom:
+    """A factor that is not itself a polynomial. Atoms are interned, so `is` compares them."""
+
+    __slots__ = ("__weakref__", "high", "low", "symbols", "text")
+    low: float
+    high: float
+    symbols: frozenset[Symbol]
+    text: str
+
+    @property
+    def dim(self) -> Expr:
+        return Expr({(self,): 1})
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+class Symbol(Atom):
+    """An unknown integer. An index may know the `limit` that it stays below."""
+
+    __slots__ = ("kind", "limit", "name")
+    kind: Kind
+    limit: Dim | None
+    name: str
+
+
+class Call(Atom):
+    """floordiv, mod, min, max or broadcast of dims that could not be simplified."""
+
+    __slots__ = ("arguments", "function")
+    arguments: tuple[Dim, ...]
+    function: str
+
+
+_symbols: WeakValueDictionary[object, Symbol] = WeakValueDictionary()
+_calls: WeakValueDictionary[object, Call] = WeakValueDictionary()
+
+
+def intern_symbol(kind: Kind, name: str, limit: Dim | None, low: float, high: float) -> Symbol:
+    key = (kind, name, limit)
+    if (atom := _symbols.get(key)) is None:
+        atom = Symbol()
+        atom.kind, atom.name, atom.limit, atom.low, atom.high = kind, name, limit, low, high
+        is_plain = kind is not Kind.NAMED or (
+            name.isascii() and name.isidentifier() and name not in _RESERVED
+        )
+        atom.text = kind.value + name if is_plain else "@" + quoted(name)
+        atom.symbols = frozenset([atom])
+        atom = _symbols.setdefault(key, atom)
+    return atom
+
+
+def intern_call(function: str, arguments: tuple[Dim, ...], low: float, high: float) -> Call:
+    key = (function, arguments)
+    if (atom := _calls.get(key)) is None:
+        atom = Call()
+        atom.function, atom.arguments, atom.low, atom.high = function, arguments, low, high
+        atom.text = f"{function}({', '.join(map(str, arguments))})"
+        atom.symbols = symbols_of(*arguments)
+        atom = _calls.setdefault(key, atom)
+    return atom
+
+
+# Words that the IR's syntax gives another meaning.
+_RESERVED = frozenset(
+    {"true", "false", "none", "inf", "nan", "dense", "blob", "bool", "bf16", "f16", "f32", "f64"}
+    | {f"{sign}{bits}" for sign in "iu" for bits in (8, 16, 32, 64)}
+)
+
+
+class Expr:
+    """A polynomial that is not a constant. Arithmetic gives an `int` whenever the result is one.
+
+    `==` compares structure. The ordering operators give a `dims.Condition`.
+    """
+
+    __slots__ = ("_hash", "_symbols", "terms")
+    __array_priority__ = -1.0
+
+    def __init__(self, terms: dict[Monomial, int]) -> None:
+        self.terms = terms
+        self._hash = hash(frozenset(terms.items()))
+        self._symbols: frozenset[Symbol] | None = None
+
+    @property
+    def symbols(self) -> frozenset[Symbol]:
+        if self._symbols is None:
+            self._symbols = frozenset().union(*(atom.symbols for term in self.terms for atom in term))
+        return self._symbols
+
+    @property
+    def atom(self) -> Atom | None:
+        """The atom that this polynomial consists of, if it is nothing more."""
+        if len(self.terms) == 1:
+            ((term, factor),) = self.terms.items()
+            if factor == 1 and len(term) == 1:
+                return term[0]
+        return None
+
+    def ordered_terms(self) -> list[tuple[Monomial, int]]:
+        """The terms in an order that is the same in every process, with the constant last."""
+        return sorted(self.terms.items(), key=lambda item: (not item[0], [atom.text for atom in item[0]]))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (type(other) is Expr and self.terms == other.terms)
+
+    def __repr__(self) -> str:
+        text = ""
+        for term, factor in self.ordered_terms():
+            factors = [str(abs(factor))] * (abs(factor) != 1 or not term) + [atom.text for atom in term]
+            sign = (" - " if factor < 0 else " + ") if text else "-" * (factor < 0)
+            text += sign + "*".join(factors)
+        return text
+
+    def __add__(self, other: Dim) -> Dim:
+        if type(other) is not Expr:
+            if not hasattr(other, "__index__"):
+                return NotImplemented
+            if not other:
+                return self
+        terms = self.terms.copy()
+        for term, factor in terms_of(other).items():
+            if total := terms.get(term, 0) + factor:
+                terms[term] = total
+            else:
+                del terms[term]
+        return from_terms(terms)
+
+    def __mul__(self, other: Dim) -> Dim:
+        if not isinstance(other, Expr):
+            if not hasattr(other, "__index__"):
+                return NotImplemented
+            if other in (0, 1):
+                return self if other else 0
+            return Expr({term: factor * int(other) for term, factor in self.terms.items()})
+        terms: dict[Monomial, int] = {}
+        for left, a in self.terms.items():
+            for right, b in other.terms.items():
+                term = tuple(sorted(left + right, key=_text_of)) if left and right else left or right
+                terms[term] = terms.get(term, 0) + a * b
+        return from_terms({term: factor for term, factor in terms.items() if factor})
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return dims.floordiv(self, other)
+
+    def __rfloordiv__(self, other: Dim) -> Dim:
+        return dims.floordiv(other, self)
+
+    def __mod__(self, other: Dim) -> Dim:
+        return dims.mod(self, other)
+
+    def __rmod__(self, other: Dim) -> Dim:
+        return dims.mod(other, self)
+
+    def __ge__(self, other: Dim) -> dims.Truth:
+        return dims.not_negative(self - other)
+
+    def __gt__(self, other: Dim) -> dims.Truth:
+        return dims.not_negative(self - other - 1)
+
+    def __le__(self, other: Dim) -> dims.Truth:
+        return dims.not_negative(other - self)
+
+    def __lt__(self, other: Dim) -> dims.Truth:
+        return dims.not_negative(other - self - 1)
+
+
+def _text_of(atom: Atom) -> str:
+    return atom.text
+
+
+def terms_of(dim: Dim) -> dict[Monomial, int]:
+    return dim.terms if isinstance(dim, Expr) else {(): int(dim)} if dim else {}
+
+
+def from_terms(terms: dict[Monomial, int]) -> Dim:
+    """The dim with these terms, none of whose factors may be zero."""
+    if len(terms) > 1 or (terms and () not in terms):
+        return Expr(terms)
+    return terms.get((), 0)
+
+
+def symbols_of(*dims: Dim) -> frozenset[Symbol]:
+    return frozenset().union(*(dim.symbols for dim in dims if isinstance(dim, Expr)))
+
+
+def content(dim: Dim) -> int:
+    """The largest integer that divides every term."""
+    return math.gcd(*terms_of(dim).values())
+
+
+def divide_terms(dim: Dim, divisor: Dim) -> tuple[Dim, Dim]:
+    """Long division: a quotient and a remainder with `dim == quotient * divisor + remainder`."""
+    lead, lead_factor = max(terms_of(divisor).items(), key=_graded)
+    quotient: Dim = 0
+    remainder: dict[Monomial, int] = {}
+    while terms := terms_of(dim):
+        term, factor = max(terms.items(), key=_graded)
+        rest = _without(term, lead)
+        if rest is None or factor % lead_factor:
+            remainder[term] = factor
+            dim -= from_terms({term: factor})
+        else:
+            step = from_terms({rest: factor // lead_factor})
+            quotient += step
+            dim -= step * divisor
+    return quotient, from_terms(remainder)
+
+
+def _graded(item: tuple[Monomial, int]) -> tuple[int, list[str]]:
+    return len(item[0]), [atom.text for atom in reversed(item[0])]
+
+
+def _without(term: Monomial, factors: Iterable[Atom]) -> Monomial | None:
+    rest = list(term)
+    for atom in factors:
+        if atom not in rest:
+            return None
+        rest.remove(atom)
+    return tuple(rest)
+
+
+from stepwell.ir import dims  # noqa: E402 (the operators above simplify through it)

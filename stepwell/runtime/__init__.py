@@ -1,0 +1,1 @@
+"""Loads and calls compiled code. It imports nothing of the compiler."""
