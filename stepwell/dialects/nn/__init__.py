@@ -10,4 +10,6 @@ from stepwell.dialects.nn.movement import *
 from stepwell.dialects.nn.normalization import *
 from stepwell.dialects.nn.pooling import *
 from stepwell.dialects.nn.quantization import *
+from stepwell.dialects.nn.recurrent import *
 from stepwell.dialects.nn.reduction import *
+from stepwell.dialects.nn.resize import *
