@@ -1,8 +1,10 @@
 """The `nn` dialect: the open, framework-neutral set of composites, one module for each family."""
 
 from stepwell.dialects.nn.activation import *
+from stepwell.dialects.nn.adaptive_pooling import *
 from stepwell.dialects.nn.convolution import *
 from stepwell.dialects.nn.creation import *
+from stepwell.dialects.nn.detection import *
 from stepwell.dialects.nn.elementwise import *
 from stepwell.dialects.nn.indexing import *
 from stepwell.dialects.nn.linear import *
@@ -13,3 +15,4 @@ from stepwell.dialects.nn.quantization import *
 from stepwell.dialects.nn.recurrent import *
 from stepwell.dialects.nn.reduction import *
 from stepwell.dialects.nn.resize import *
+from stepwell.dialects.nn.sampling import *
