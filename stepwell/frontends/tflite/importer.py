@@ -1,0 +1,152 @@
+"""Building a module from a model: its signature, its state, and each subgraph's operators in turn."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from pathlib import Path
+
+from stepwell.dialects import shapes, tensor
+from stepwell.dialects.define import check
+from stepwell.dialects.graph import Graph, ImportOptions, Input
+from stepwell.errors import OptionError, UnsupportedError, quoted
+from stepwell.frontends.tflite import weights
+from stepwell.frontends.tflite.model import Model, Operator, Signature, Subgraph, Tensor
+from stepwell.frontends.tflite.node import CONVERTERS, Node
+from stepwell.frontends.tflite.plan import Plan
+from stepwell.frontends.tflite.reader import read_model
+from stepwell.ir import Location, Module, Value, located
+
+_TAKING_COMPLEX = {
+    *("COMPLEX_ABS", "REAL", "IMAG", "SHAPE", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE"),
+    *("SLICE", "STRIDED_SLICE", "SPLIT", "SPLIT_V", "CONCATENATION", "PACK", "UNPACK", "GATHER"),
+}
+
+
+def import_model(path: Path, options: ImportOptions) -> Module:
+    model = read_model(path)
+    signature = _chosen_signature(model, options.signature)
+    outputs = _chosen_outputs(signature, options.outputs)
+    wanted = [declared for _, declared in outputs]
+    plan = Plan(model, signature.subgraph, wanted)
+    CONVERTERS.require_support((operator.name, operator.kind) for operator in plan)
+    for declared in (*signature.subgraph.inputs, *wanted):
+        if declared.type in ("COMPLEX64", "RESOURCE"):
+            raise UnsupportedError(f"{quoted(declared.name)} holds {declared.type}, so cannot pass in or out")
+    with Graph(options, output_names=[name for name, _ in outputs]) as graph:
+        inputs = graph.inputs(_declared_inputs(signature))
+        importer = Importer(plan)
+        state = importer.declare_state(graph)
+        results = importer.run(signature.subgraph, inputs, wanted)
+        for (name, declared), value in zip(outputs, results, strict=True):
+            graph.output(name, value, declared.scale_and_zero_point())
+        for key, start in state.items():
+            graph.update(start, importer.variables[key])
+    return graph.module
+
+
+def _chosen_signature(model: Model, key: str | None) -> Signature:
+    found = model.signatures
+    if key is None and len(found) <= 1:
+        return next(iter(found.values()), Signature(model.subgraphs[0], {}, {}))
+    key = "serving_default" if key is None else key
+    if key not in found:
+        listing = "choose one of " + ", ".join(map(quoted, found)) if found else "it has none"
+        raise OptionError(f"the model has no signature {quoted(key)}; {listing}")
+    return found[key]
+
+
+def _chosen_outputs(signature: Signature, names: Sequence[str] | None) -> list[tuple[str, Tensor]]:
+    graph = signature.subgraph
+    if names is None:
+        return [(declared.name, declared) for declared in graph.outputs]
+    known = {t.name: t for t in graph.tensors} | dict(signature.outputs) | {t.name: t for t in graph.outputs}
+    if unknown := [name for name in names if name not in known]:
+        listing = ", ".join(quoted(declared.name) for declared in graph.outputs)
+        raise OptionError(f"the model has no tensor {quoted(unknown[0])}; its outputs are {listing}")
+    return [(name, known[name]) for name in names]
+
+
+def _declared_inputs(signature: Signature) -> list[Input]:
+    graph = signature.subgraph
+    uses = Counter(declared.name for declared in graph.inputs)
+    # Older files never state a rank, and in those an empty shape is a scalar's.
+    states_ranks = any(declared.states_rank for declared in graph.tensors)
+    return [
+        Input(
+            declared.name if uses[declared.name] == 1 else f"{declared.name}_{position}",
+            declared.dtype,
+            declared.signature if declared.shape or declared.states_rank or not states_ranks else None,
+            declared.scale_and_zero_point(),
+            aliases=[
+                key for key, target in signature.inputs.items() if target is declared and key not in uses
+            ],
+        )
+        for position, declared in enumerate(graph.inputs)
+    ]
+
+
+class Importer:
+    """Converts subgraphs, each as often as it is called, and follows what they do to the model's state."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.variables: dict[Hashable, Value] = {}
+        """The current value of each variable tensor, and of each resource variable by its number."""
+        self.resources: dict[tuple[bytes, bytes], int] = {}
+        """The number of each resource variable, by its container and name."""
+
+    def declare_state(self, graph: Graph) -> Mapping[Hashable, Value]:
+        """Give each variable its first value. Those that nothing changes are constants."""
+        once = [operator for operator in self.plan if operator.kind == "CALL_ONCE"]
+        for initializer in dict.fromkeys(
+            callee for operator in once for callee in self.plan.callees(operator)
+        ):
+            self.run(initializer, ())
+        state: dict[Hashable, Value] = {}
+        if self.plan.assigns_variables:
+            for key, value in self.variables.items():
+                state[key] = graph.state(shapes.static(value, "the first value of a variable"))
+        for declared in self.plan.variable_tensors():
+            state[declared] = graph.state(weights.initial_state(declared))
+        self.variables.update(state)
+        return state
+
+    def run(
+        self, subgraph: Subgraph, arguments: Sequence[Value], wanted: Sequence[Tensor] | None = None
+    ) -> list[Value]:
+        """Emit a subgraph's operators, and give its outputs or the `wanted` tensors."""
+        check(
+            [value.dtype for value in arguments] == [declared.dtype for declared in subgraph.inputs],
+            f"subgraph {quoted(subgraph.name)} is not given the inputs that it declares",
+        )
+        values = dict(zip(subgraph.inputs, arguments, strict=True))
+        for operator in self.plan.operators[subgraph]:
+            with CONVERTERS.at_node(operator.name, operator.kind):
+                values.update(zip(operator.outputs, self._convert(operator, values), strict=True))
+        return [
+            self._value(declared, values) for declared in (subgraph.outputs if wanted is None else wanted)
+        ]
+
+    def _convert(self, operator: Operator, values: dict[Tensor, Value]) -> Sequence[Value]:
+        if operator.kind not in _TAKING_COMPLEX and any(t and t.type == "COMPLEX64" for t in operator.inputs):
+            raise UnsupportedError("complex numbers are not supported here")
+        operands = [declared and self._value(declared, values) for declared in operator.inputs]
+        converted = CONVERTERS.convert(operator.name, operator.kind, Node(operator, operands, self))
+        results, count = [value for value in converted if value is not None], len(operator.outputs)
+        check(len(results) == count, f"it has {len(results)} results, but the file lists {count}")
+        for declared, value in zip(operator.outputs, results, strict=True):
+            check(
+                value.dtype == declared.dtype, f"it gives {value.dtype}, but the file says {declared.dtype}"
+            )
+        return results
+
+    def _value(self, declared: Tensor, values: dict[Tensor, Value]) -> Value:
+        if declared in self.variables:
+            return self.variables[declared]
+        if declared not in values:
+            is_constant = declared.data is not None or declared.sparsity or 0 in declared.shape
+            check(is_constant, f"tensor {quoted(declared.name)} is used before anything gives it a value")
+            with located(Location.of(declared.name, "tflite constant")):
+                values[declared] = tensor.constant(weights.contents(declared))
+        return values[declared]

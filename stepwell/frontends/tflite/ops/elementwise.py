@@ -1,0 +1,142 @@
+"""Arithmetic, comparisons, activations and changes of type."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from stepwell.dialects import arith, nn, tensor
+from stepwell.dialects.define import check
+from stepwell.frontends.tflite.node import RELU6, RELU_N1_TO_1, Node, activated, computes, converts, stored
+from stepwell.ir import Value
+from stepwell.ir.types import F32, I32
+
+
+def _square(x: Value) -> Value:
+    return x * x
+
+
+_UNARY: dict[str, Callable[[Value], Value]] = {
+    "ABS": arith.abs_,
+    "CEIL": arith.ceil,
+    "COS": arith.cos,
+    "ELU": nn.elu,
+    "EXP": arith.exp,
+    "FLOOR": arith.floor,
+    "HARD_SWISH": nn.hard_swish,
+    "LOG": arith.log,
+    "LOGICAL_NOT": arith.not_,
+    "LOGISTIC": nn.sigmoid,
+    "NEG": arith.neg,
+    "RELU": nn.relu,
+    "RELU6": lambda x: activated(x, RELU6),
+    "RELU_0_TO_1": lambda x: nn.clip(x, arith.scalar(0, x.dtype), arith.scalar(1, x.dtype)),
+    "RELU_N1_TO_1": lambda x: activated(x, RELU_N1_TO_1),
+    "ROUND": arith.round_,
+    "RSQRT": lambda x: 1 / arith.sqrt(x),
+    "SIGN": nn.sign,
+    "SIN": arith.sin,
+    "SQRT": arith.sqrt,
+    "SQUARE": _square,
+    "TANH": arith.tanh,
+}
+
+_BINARY: dict[str, Callable[[Value, Value], Value]] = {
+    "ADD": arith.add,
+    "ATAN2": arith.atan2,
+    "BITWISE_XOR": arith.xor,
+    "DIV": nn.divide,
+    "EQUAL": arith.equal,
+    "FLOOR_DIV": nn.floor_divide,
+    "FLOOR_MOD": nn.floor_mod,
+    "GREATER": lambda a, b: a > b,
+    "GREATER_EQUAL": lambda a, b: a >= b,
+    "LESS": arith.less,
+    "LESS_EQUAL": arith.less_equal,
+    "LOGICAL_AND": arith.and_,
+    "LOGICAL_OR": arith.or_,
+    "MUL": arith.mul,
+    "NOT_EQUAL": arith.not_equal,
+    "POW": arith.pow_,
+    "PRELU": nn.prelu,
+    "RIGHT_SHIFT": lambda a, b: (
+        a >> nn.clip(b, *(arith.scalar(n, b.dtype) for n in (0, 8 * b.dtype.itemsize - 1)))
+    ),
+    "SQUARED_DIFFERENCE": lambda a, b: _square(a - b),
+    "SUB": arith.sub,
+}
+
+
+@computes(*_UNARY)
+def unary(node: Node) -> Value:
+    return _UNARY[node.kind](node.input(0))
+
+
+@computes(*_BINARY)
+def binary(node: Node) -> Value:
+    return _BINARY[node.kind](node.input(0), node.input(1))
+
+
+@converts("MAXIMUM", "MINIMUM")
+def extremum(node: Node) -> Value:
+    return (arith.maximum if node.kind == "MAXIMUM" else arith.minimum)(node.input(0), node.input(1))
+
+
+@computes("ADD_N")
+def add_n(node: Node) -> Value:
+    return functools.reduce(arith.add, node.inputs)
+
+
+@computes("LEAKY_RELU")
+def leaky_relu(node: Node) -> Value:
+    return nn.leaky_relu(node.input(0), slope=node.option("Alpha"))
+
+
+@computes("GELU")
+def gelu(node: Node) -> Value:
+    return nn.gelu(node.input(0), approximate=bool(node.option("Approximate")))
+
+
+@converts("SELECT", "SELECT_V2")
+def select(node: Node) -> Value:
+    condition, a, b = (node.input(position) for position in range(3))
+    if node.kind == "SELECT" and condition.rank == 1 < a.rank:
+        condition = nn.along_axis(condition, a, 0)
+    return arith.where(condition, a, b)
+
+
+@converts("BUCKETIZE")
+def bucketize(node: Node) -> Value:
+    x, boundaries = node.input(0), tensor.constant(node.operator.options["Boundaries"].copy())
+    check(boundaries.dtype == F32, "it has no boundaries")
+    wide = x.dtype if x.dtype.kind == "f" else F32
+    is_below = nn.unsqueeze(arith.cast(x, wide), axes=[-1]) < arith.cast(boundaries, wide)
+    return nn.reduce(arith.cast(~is_below, I32), combine="add", axes=[-1])
+
+
+@converts("QUANTIZE", "DEQUANTIZE")
+def change_grid(node: Node) -> Value:
+    return stored(node.real(0), node.output)
+
+
+@converts("CAST")
+def cast(node: Node) -> Value:
+    check(node.output.type != "COMPLEX64", "a cast to complex numbers is not supported")
+    return arith.cast(node.input(0), node.output.dtype)
+
+
+@converts("BITCAST")
+def bitcast(node: Node) -> Value:
+    x, dtype = node.input(0), node.output.dtype
+    if x.dtype.itemsize == dtype.itemsize:
+        return arith.bitcast(x, dtype)
+    # The narrower type has one more axis, which lists the parts of a wider value from the lowest up.
+    narrow, wide = sorted([x.dtype.itemsize, dtype.itemsize])
+    shifts = tensor.constant(np.arange(0, 8 * wide, 8 * narrow, f"u{wide}"))
+    bits = arith.cast(arith.bitcast(x, np.dtype(f"u{x.dtype.itemsize}")), shifts.dtype)
+    if dtype.itemsize == wide:
+        bits = tensor.conform(bits, (*bits.shape[:-1], wide // narrow))
+        return arith.bitcast(nn.reduce(bits << shifts, combine="add", axes=[-1]), dtype)
+    return arith.bitcast(arith.cast(nn.unsqueeze(bits, axes=[-1]) >> shifts, np.dtype(f"u{narrow}")), dtype)

@@ -1,0 +1,219 @@
+"""Decoding the flatbuffer. Weights stay views of the file's bytes."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import struct
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import tflite as schema
+
+from stepwell.errors import ModelError, quoted
+from stepwell.frontends.tflite.model import (
+    Model,
+    Operator,
+    Quantization,
+    Signature,
+    SparseAxis,
+    Sparsity,
+    Subgraph,
+    Tensor,
+)
+from stepwell.ir import Array
+from stepwell.ir.types import I64, MAX_RANK, U8
+
+T = TypeVar("T")
+
+
+def read_model(path: Path) -> Model:
+    content = path.read_bytes()
+    if not schema.Model.ModelBufferHasIdentifier(content, 0):
+        raise ModelError(f"{quoted(str(path))} is not a TFLite model: it lacks the mark TFL3")
+    try:
+        return _Reader(content).model()
+    except (struct.error, TypeError, ValueError, OverflowError) as error:
+        # The schema's classes check nothing, so damage shows as a read outside the file.
+        cause = error if isinstance(error, _Damage) else "it points outside itself"
+        raise ModelError(f"{quoted(str(path))} is damaged or cut short: {cause}") from None
+
+
+class _Damage(ValueError):
+    pass
+
+
+class _Reader:
+    def __init__(self, content: bytes) -> None:
+        self.content = content
+        self.root = schema.Model.GetRootAs(content)
+        self.tables_left = len(content) // 4
+        self.buffers = [self.buffer(table) for table in self.tables(self.root, "Buffers")]
+        self.kinds = [_kind(table) for table in self.tables(self.root, "OperatorCodes")]
+
+    def tables(self, parent: Any, field: str) -> Iterator[Any]:
+        count = getattr(parent, field + "Length")()
+        self.tables_left -= count
+        if self.tables_left < 0:
+            raise _Damage(f"it lists more {field.lower()} than it has room for")
+        return map(getattr(parent, field), range(count))
+
+    def outside(self, offset: int, size: int) -> Array | None:
+        """Files past 2 GiB keep their data after the flatbuffer."""
+        return np.frombuffer(self.content, U8, size, offset) if offset > 1 else None
+
+    def buffer(self, table: Any) -> Array | None:
+        data = _vector(table.DataAsNumpy())
+        return data if data.size else self.outside(table.Offset(), table.Size())
+
+    def model(self) -> Model:
+        subgraphs = [self.subgraph(k, table) for k, table in enumerate(self.tables(self.root, "Subgraphs"))]
+        if not subgraphs:
+            raise _Damage("it has no graph")
+        for callee in (k for graph in subgraphs for operator in graph.operators for k in operator.callees):
+            _item(subgraphs, callee, "subgraph")
+        signatures = {
+            _text(table.SignatureKey()): self.signature(table, subgraphs)
+            for table in self.tables(self.root, "SignatureDefs")
+        }
+        return Model(subgraphs, signatures)
+
+    def signature(self, table: Any, subgraphs: Sequence[Subgraph]) -> Signature:
+        graph = _item(subgraphs, table.SubgraphIndex(), "subgraph")
+        inputs, outputs = (
+            {
+                _text(e.Name()): _item(graph.tensors, e.TensorIndex(), "tensor")
+                for e in self.tables(table, side)
+            }
+            for side in ("Inputs", "Outputs")
+        )
+        return Signature(graph, inputs, outputs)
+
+    def subgraph(self, number: int, table: Any) -> Subgraph:
+        tensors = [self.tensor(k, entry) for k, entry in enumerate(self.tables(table, "Tensors"))]
+        return Subgraph(
+            _text(table.Name()) or f"subgraph_{number}",
+            tensors,
+            _chosen(tensors, table.InputsAsNumpy()),
+            _chosen(tensors, table.OutputsAsNumpy()),
+            [self.operator(k, entry, tensors) for k, entry in enumerate(self.tables(table, "Operators"))],
+        )
+
+    def tensor(self, number: int, table: Any) -> Tensor:
+        name = _text(table.Name()) or f"tensor_{number}"
+        shape, signature = _vector(table.ShapeAsNumpy()), _vector(table.ShapeSignatureAsNumpy())
+        if shape.size > MAX_RANK:
+            raise _Damage(f"tensor {quoted(name)} has {shape.size} axes")
+        type, buffer = _name(schema.TensorType, table.Type()), table.Buffer()
+        quantization, sparsity = table.Quantization() if "INT" in type else None, table.Sparsity()
+        return Tensor(
+            name,
+            type,
+            tuple(shape.tolist()),
+            tuple((signature if signature.size == shape.size else shape).tolist()),
+            table.HasRank(),
+            quantization and _quantization(quantization),
+            sparsity and self.sparsity(sparsity),
+            table.IsVariable(),
+            _item(self.buffers, buffer, "buffer") if buffer else None,
+        )
+
+    def sparsity(self, table: Any) -> Sparsity:
+        def positions(kind: int, union: Any) -> Array | None:
+            return _union(schema.SparseIndexVector, kind, union).get("Values")
+
+        levels = [
+            SparseAxis(level.DenseSize(), None, None)
+            if level.Format() == schema.DimensionType.DENSE
+            else SparseAxis(
+                level.DenseSize(),
+                positions(level.ArraySegmentsType(), level.ArraySegments()),
+                positions(level.ArrayIndicesType(), level.ArrayIndices()),
+            )
+            for level in self.tables(table, "DimMetadata")
+        ]
+        order, blocked = _vector(table.TraversalOrderAsNumpy()), _vector(table.BlockMapAsNumpy())
+        return Sparsity(order.tolist(), blocked.tolist(), levels)
+
+    def operator(self, number: int, table: Any, tensors: Sequence[Tensor]) -> Operator:
+        inputs = [None if k == -1 else _item(tensors, k, "tensor") for k in _vector(table.InputsAsNumpy())]
+        outputs = _chosen(tensors, table.OutputsAsNumpy())
+        options = _union(schema.BuiltinOptions, table.BuiltinOptionsType(), table.BuiltinOptions())
+        options = options or _union(
+            schema.BuiltinOptions2, table.BuiltinOptions2Type(), table.BuiltinOptions2()
+        )
+        custom = self.outside(table.LargeCustomOptionsOffset(), table.LargeCustomOptionsSize())
+        return Operator(
+            outputs[0].name if outputs else f"operator_{number}",
+            _item(self.kinds, table.OpcodeIndex(), "operator code"),
+            inputs,
+            outputs,
+            _chosen(tensors, table.IntermediatesAsNumpy()),
+            options,
+            _vector(table.CustomOptionsAsNumpy()) if custom is None else custom,
+        )
+
+
+def _kind(table: Any) -> str:
+    # The package's accessor hides a code that stands only in the older, one-byte field, and the reverse.
+    code = max(table.BuiltinCode(), table.DeprecatedBuiltinCode())
+    kind = _name(schema.BuiltinOperator, code)
+    return _text(table.CustomCode()) or kind if kind == "CUSTOM" else kind
+
+
+def _quantization(table: Any) -> Quantization | None:
+    scales, is_affine = _vector(table.ScaleAsNumpy()), not table.DetailsType()
+    if is_affine and not scales.any():
+        return None
+    zero_points = _vector(table.ZeroPointAsNumpy())
+    zero_points = zero_points.copy() if zero_points.size else np.zeros(1, I64)
+    return Quantization(scales.copy(), zero_points, table.QuantizedDimension(), is_affine)
+
+
+def _union(kinds: type, kind: int, union: Any) -> dict[str, Any]:
+    """The fields of a union's table. One that is newer than the schema package has none."""
+    table_class = getattr(schema, _name(kinds, kind), None)
+    if table_class is None or union is None:
+        return {}
+    table = table_class()
+    table.Init(union.Bytes, union.Pos)
+    return {
+        field.removesuffix("AsNumpy"): _vector(read(table)) if field.endswith("AsNumpy") else read(table)
+        for field, read in _accessors(table_class)
+    }
+
+
+@functools.cache
+def _accessors(table_class: type) -> list[tuple[str, Any]]:
+    return [
+        (name, function)
+        for name, function in inspect.getmembers(table_class, inspect.isfunction)
+        if function.__code__.co_argcount == 1 and not name.endswith(("Length", "IsNone"))
+    ]
+
+
+@functools.cache
+def _name(enumeration: type, code: int) -> str:
+    names = (name for name, value in vars(enumeration).items() if value == code)
+    return next(names, f"{enumeration.__name__} {code}")
+
+
+def _vector(found: Array | int) -> Array:
+    """The schema's classes give 0 for a vector that is absent."""
+    return np.empty(0, U8) if isinstance(found, int) else found
+
+
+def _text(found: bytes | None) -> str:
+    return (found or b"").decode(errors="replace")
+
+
+def _item(items: Sequence[T], index: int, what: str) -> T:
+    if not 0 <= index < len(items):
+        raise _Damage(f"it names {what} {index}, but has only {len(items)}")
+    return items[index]
+
+
+def _chosen(tensors: Sequence[Tensor], indices: Array | int) -> list[Tensor]:
+    return [_item(tensors, index, "tensor") for index in _vector(indices)]
