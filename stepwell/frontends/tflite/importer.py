@@ -131,7 +131,7 @@ class Importer:
     def _convert(self, operator: Operator, values: dict[Tensor, Value]) -> Sequence[Value]:
         if operator.kind not in _TAKING_COMPLEX and any(t and t.type == "COMPLEX64" for t in operator.inputs):
             raise UnsupportedError("complex numbers are not supported here")
-        operands = [declared and self._value(declared, values) for declared in operator.inputs]
+        operands = [None if t is None else self._value(t, values) for t in operator.inputs]
         converted = CONVERTERS.convert(operator.name, operator.kind, Node(operator, operands, self))
         results, count = [value for value in converted if value is not None], len(operator.outputs)
         check(len(results) == count, f"it has {len(results)} results, but the file lists {count}")

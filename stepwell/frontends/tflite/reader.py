@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import tflite as schema
+from flatbuffers.number_types import Int32Flags
 
 from stepwell.errors import ModelError, quoted
 from stepwell.frontends.tflite.model import (
@@ -157,8 +158,8 @@ class _Reader:
 
 
 def _kind(table: Any) -> str:
-    # The package's accessor hides a code that stands only in the older, one-byte field, and the reverse.
-    code = max(table.BuiltinCode(), table.DeprecatedBuiltinCode())
+    # A writer may fill either field, but the package's BuiltinCode() reads only the older one below 127.
+    code = max(table._tab.GetSlot(10, 0, Int32Flags), table.DeprecatedBuiltinCode())
     kind = _name(schema.BuiltinOperator, code)
     return _text(table.CustomCode()) or kind if kind == "CUSTOM" else kind
 

@@ -121,6 +121,13 @@ def change_grid(node: Node) -> Value:
     return stored(node.real(0), node.output)
 
 
+@computes("FAKE_QUANT")
+def fake_quant(node: Node) -> Value:
+    low, high = (arith.scalar(node.option(bound), F32) for bound in ("Min", "Max"))
+    bits, narrow_range = node.option("NumBits"), bool(node.option("NarrowRange"))
+    return nn.fake_quant(node.input(0), low, high, bits=bits, narrow_range=narrow_range)
+
+
 @converts("CAST")
 def cast(node: Node) -> Value:
     check(node.output.type != "COMPLEX64", "a cast to complex numbers is not supported")
@@ -134,7 +141,7 @@ def bitcast(node: Node) -> Value:
         return arith.bitcast(x, dtype)
     # The narrower type has one more axis, which lists the parts of a wider value from the lowest up.
     narrow, wide = sorted([x.dtype.itemsize, dtype.itemsize])
-    shifts = tensor.constant(np.arange(0, 8 * wide, 8 * narrow, f"u{wide}"))
+    shifts = tensor.constant(np.arange(0, 8 * wide, 8 * narrow, dtype=f"u{wide}"))
     bits = arith.cast(arith.bitcast(x, np.dtype(f"u{x.dtype.itemsize}")), shifts.dtype)
     if dtype.itemsize == wide:
         bits = tensor.conform(bits, (*bits.shape[:-1], wide // narrow))

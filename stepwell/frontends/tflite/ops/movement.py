@@ -35,6 +35,11 @@ def zeros_like(node: Node) -> Value:
     return nn.zeros_like(node.input(0))
 
 
+@converts("RANGE")
+def range_(node: Node) -> Value:
+    return nn.arange(node.input(0), node.input(1), node.input(2))
+
+
 @converts("DENSIFY")
 def densify(node: Node) -> Value:
     """Sparse constants are made dense as they are read."""
@@ -103,6 +108,24 @@ def slice_(node: Node) -> Value:
     )
 
 
+@converts("STRIDED_SLICE")
+def strided_slice(node: Node) -> Value:
+    starts, stops = node.dims(1), node.dims(2)
+    if node.option("Offset"):
+        stops = [start + length for start, length in zip(starts, stops, strict=True)]
+    return nn.strided_slice(
+        node.input(0),
+        starts=starts,
+        stops=stops,
+        steps=node.dims(3),
+        begin_mask=node.option("BeginMask"),
+        end_mask=node.option("EndMask"),
+        ellipsis_mask=node.option("EllipsisMask"),
+        new_axis_mask=node.option("NewAxisMask"),
+        shrink_mask=node.option("ShrinkAxisMask"),
+    )
+
+
 @converts("CONCATENATION")
 def concat(node: Node) -> Value:
     grid = node.output.scale_and_zero_point()
@@ -141,22 +164,22 @@ def split_v(node: Node) -> tuple[Value, ...]:
     return nn.split(x, axis=axis, sizes=[dims.select(dims.equal(size, -1), rest, size) for size in sizes])
 
 
-def pairs(node: Node, position: int) -> tuple[list[Dim], list[Dim]]:
+def _pairs(node: Node, position: int) -> tuple[list[Dim], list[Dim]]:
     """The two columns of an input, such as the amounts before and after each axis."""
     amounts = [shapes.as_size(amount, "padding") for amount in node.dims(position)]
     return amounts[::2], amounts[1::2]
 
 
-def stored_zero(node: Node) -> int:
+def _stored_zero(node: Node) -> int:
     grid = node.output.scale_and_zero_point()
     return grid[1] if grid else 0
 
 
 @converts("PAD", "PADV2")
 def pad(node: Node) -> Value:
-    x, (low, high) = node.input(0), pairs(node, 1)
+    x, (low, high) = node.input(0), _pairs(node, 1)
     if not node.has(2):
-        return nn.pad(x, low=low, high=high, fill=stored_zero(node))
+        return nn.pad(x, low=low, high=high, fill=_stored_zero(node))
     fill = nn.reshape(node.input(2), shape=())
     if fill.constant is not None:
         return nn.pad(x, low=low, high=high, fill=fill.constant.item())
@@ -166,7 +189,7 @@ def pad(node: Node) -> Value:
 
 @converts("MIRROR_PAD")
 def mirror_pad(node: Node) -> Value:
-    low, high = pairs(node, 1)
+    low, high = _pairs(node, 1)
     return nn.pad(node.input(0), low=low, high=high, mode="symmetric" if node.option("Mode") else "reflect")
 
 
@@ -174,3 +197,18 @@ def mirror_pad(node: Node) -> Value:
 def move_blocks(node: Node) -> Value:
     move = nn.depth_to_space if node.kind == "DEPTH_TO_SPACE" else nn.space_to_depth
     return move(node.input(0), block=node.option("BlockSize"), channels_last=True)
+
+
+@converts("SPACE_TO_BATCH_ND")
+def space_to_batch(node: Node) -> Value:
+    x, block = node.input(0), shapes.static_ints(node.input(1), "the block's shape")
+    rest = [0] * (x.rank - 1 - len(block))
+    low, high = ([0, *amounts, *rest] for amounts in _pairs(node, 2))
+    padded = nn.pad(x, low=low, high=high, fill=_stored_zero(node))
+    return nn.space_to_batch(padded, block=block, padding=[(0, 0)] * len(block))
+
+
+@converts("BATCH_TO_SPACE_ND")
+def batch_to_space(node: Node) -> Value:
+    block = shapes.static_ints(node.input(1), "the block's shape")
+    return nn.batch_to_space(node.input(0), block=block, crop=list(zip(*_pairs(node, 2), strict=True)))

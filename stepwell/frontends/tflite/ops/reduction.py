@@ -60,6 +60,12 @@ def log_softmax(node: Node) -> Value:
     return nn.log_softmax(node.input(0))
 
 
+@computes("LOCAL_RESPONSE_NORMALIZATION")
+def local_response_norm(node: Node) -> Value:
+    radius, bias, alpha, beta = map(node.option, ("Radius", "Bias", "Alpha", "Beta"))
+    return nn.lrn(node.input(0), axis=-1, before=radius, after=radius, bias=bias, alpha=alpha, beta=beta)
+
+
 @computes("L2_NORMALIZATION")
 def l2_normalize(node: Node) -> Value:
     x = node.input(0)

@@ -1,0 +1,129 @@
+"""Choosing among boxes. The results have fixed sizes, and hold zeros past the boxes that were found."""
+
+from __future__ import annotations
+
+import math
+import struct
+
+from flatbuffers import flexbuffers
+
+from stepwell.dialects import arith, flow, nn, shapes, tensor
+from stepwell.dialects.define import check
+from stepwell.errors import ModelError
+from stepwell.frontends.tflite.node import Node, converts
+from stepwell.ir import Dim, Value, dims
+from stepwell.ir.types import F32, I32, I64
+
+
+def _filled(x: Value, *sizes: Dim, fill: float = 0) -> Value:
+    """x with its leading axes extended to these sizes."""
+    high = [size - have for size, have in zip(sizes, x.shape, strict=False)] + [0] * (x.rank - len(sizes))
+    return nn.pad(x, low=[0] * x.rank, high=high, fill=fill)
+
+
+@converts("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
+def non_max_suppression(node: Node) -> list[Value]:
+    size, is_soft = shapes.as_size(node.dim(2), "the number of boxes"), node.kind.endswith("V5")
+    # LiteRT also drops a box whose overlap equals the threshold, so take the float just below it.
+    overlap = node.input(3) * (1 - 2**-24) - 2**-126
+    picks, scores = nn.non_max_suppression(
+        node.input(0),
+        node.input(1),
+        overlap,
+        node.input(4),
+        node.input(2),
+        node.input(5) if is_soft else None,
+    )
+    indices, count = _filled(arith.cast(picks, I32), size), arith.scalar(picks.size, I32)
+    return [indices, _filled(scores, size), count] if is_soft else [indices, count]
+
+
+_REQUIRED = (
+    *("max_detections", "max_classes_per_detection", "num_classes", "nms_score_threshold"),
+    *("nms_iou_threshold", "y_scale", "x_scale", "h_scale", "w_scale"),
+)
+_DEFAULTS = {"detections_per_class": 100.0, "use_regular_nms": 0.0}
+
+
+def _options(node: Node) -> dict[str, float]:
+    options = dict(_DEFAULTS)
+    for name in (*_REQUIRED, *_DEFAULTS):
+        try:
+            found = flexbuffers.GetRoot(node.operator.custom_options.tobytes()).AsMap[name]
+            options[name] = float(found.AsBool if found.IsBool else found.AsFloat)
+        except KeyError:
+            check(name in options, f"its options lack {name}")
+        except (struct.error, AssertionError):
+            raise ModelError("its options are damaged") from None
+    return options
+
+
+def _decoded_boxes(encodings: Value, anchors: Value, options: dict[str, float]) -> Value:
+    """Corners (top, left, bottom, right), from offsets to anchors that are given by centre and size."""
+    scales = tensor.constant([options[f"{side}_scale"] for side in "yxhw"], F32)
+    shift, growth = nn.split(
+        nn.slice_(encodings, axes=[1], starts=[0], stops=[4]) / scales, axis=1, sizes=[2, 2]
+    )
+    anchors = tensor.conform(anchors, (encodings.shape[0], 4), "the anchors have size {} where {} is needed")
+    centre, size = nn.split(anchors, axis=1, sizes=[2, 2])
+    centre, half = shift * size + centre, arith.exp(growth) * size * 0.5
+    return nn.concat(centre - half, centre + half, axis=1)
+
+
+def _picks(boxes: Value, scores: Value, limit: int, options: dict[str, float]) -> tuple[Value, Value]:
+    eligible = arith.where(scores >= options["nms_score_threshold"], scores, -math.inf)
+    overlap = arith.scalar(options["nms_iou_threshold"], F32)
+    return nn.non_max_suppression(boxes, eligible, overlap, max_count=arith.scalar(limit, I64))
+
+
+def _by_best_class(boxes: Value, scores: Value, options: dict[str, float]) -> tuple[Value, Value, Value, Dim]:
+    """Suppress all boxes together, by their best scores. A pick has a row for each of its top classes."""
+    limit, listed = int(options["max_detections"]), int(options["max_classes_per_detection"])
+    picks, _ = _picks(boxes, nn.reduce(scores, combine="max", axes=[1]), limit, options)
+    best, classes = nn.top_k(nn.take(scores, picks, wrap=False), k=min(listed, int(options["num_classes"])))
+    chosen = tensor.spread(nn.take(boxes, picks, wrap=False), (*best.shape, 4), [0, 2])
+    chosen, classes, best = (
+        nn.reshape(_filled(x, limit, listed), shape=(limit * listed, *x.shape[2:]))
+        for x in (chosen, classes, best)
+    )
+    return chosen, classes, best, picks.size
+
+
+def _by_each_class(boxes: Value, scores: Value, options: dict[str, float]) -> tuple[Value, Value, Value, Dim]:
+    """Suppress each class's boxes apart from the others', and keep the best of all the picks."""
+    limit, count = int(options["max_detections"]), scores.shape[1]
+    each, by_class = min(int(options["detections_per_class"]), limit), nn.transpose(scores, order=(1, 0))
+
+    def add_class(number: Value, all_picks: Value, all_scores: Value) -> list[Value]:
+        picks, found = _picks(boxes, nn.row_of(by_class, tensor.to_dim(number)), each, options)
+        all_picks = nn.with_row(all_picks, number, _filled(picks, each))
+        all_scores = nn.with_row(all_scores, number, _filled(found, each, fill=-math.inf))
+        return [number + 1 < count, number + 1, all_picks, all_scores]
+
+    start = arith.scalar(0, I64)
+    blanks = [nn.full(arith.scalar(0, dtype), shape=(count, each)) for dtype in (I64, F32)]
+    _, picks, found = flow.while_(start < count, [start, *blanks], add_class)
+    best, places = nn.top_k(nn.reshape(found, shape=[-1]), k=dims.minimum(limit, found.size))
+    total = tensor.to_dim(nn.reduce(arith.cast(best > -math.inf, I64), combine="add"))
+    best, places = (nn.slice_axis(x, 0, 0, total) for x in (best, places))
+    chosen = nn.take(boxes, nn.take(nn.reshape(picks, shape=[-1]), places, wrap=False), wrap=False)
+    size = limit * int(options["max_classes_per_detection"])
+    return _filled(chosen, size), _filled(places / each, size), _filled(best, size), total
+
+
+@converts("TFLite_Detection_PostProcess")
+def detection_post_process(node: Node) -> list[Value]:
+    """The end of an SSD detector: its boxes, their classes, their scores, and how many there are."""
+    options = _options(node)
+    for name in ("max_detections", "max_classes_per_detection", "num_classes", "detections_per_class"):
+        check(1 <= options[name] <= dims.MAX_SIZE, f"{name} cannot be {options[name]:g}")
+    check(node.input(0).rank == node.input(1).rank == 3, "the boxes and scores must have rank 3")
+    encodings, scores = (nn.squeeze(node.real(position), axes=[0]) for position in range(2))
+    boxes, classes = _decoded_boxes(encodings, node.real(2), options), int(options["num_classes"])
+    # A column more than there are classes is the background's.
+    background = scores.shape[1] - classes
+    fits = dims.all_of(background >= 0, background <= 1)
+    flow.require(fits, f"there are {{}} scores for {classes} classes", scores.shape[1])
+    choose = _by_each_class if options["use_regular_nms"] else _by_best_class
+    *results, count = choose(boxes, nn.slice_axis(scores, 1, background, classes), options)
+    return [nn.unsqueeze(arith.cast(x, F32), axes=[0]) for x in (*results, arith.scalar(count, F32))]
