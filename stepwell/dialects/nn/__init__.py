@@ -6,6 +6,7 @@ from stepwell.dialects.nn.convolution import *
 from stepwell.dialects.nn.coordinates import *
 from stepwell.dialects.nn.creation import *
 from stepwell.dialects.nn.detection import *
+from stepwell.dialects.nn.determinant import *
 from stepwell.dialects.nn.diagonal import *
 from stepwell.dialects.nn.elementwise import *
 from stepwell.dialects.nn.fake_quantization import *
@@ -14,12 +15,16 @@ from stepwell.dialects.nn.linear import *
 from stepwell.dialects.nn.local_response import *
 from stepwell.dialects.nn.movement import *
 from stepwell.dialects.nn.normalization import *
+from stepwell.dialects.nn.patches import *
 from stepwell.dialects.nn.pooling import *
 from stepwell.dialects.nn.quantization import *
+from stepwell.dialects.nn.random import *
 from stepwell.dialects.nn.recurrent import *
 from stepwell.dialects.nn.reduction import *
 from stepwell.dialects.nn.resize import *
 from stepwell.dialects.nn.sampling import *
 from stepwell.dialects.nn.segment import *
 from stepwell.dialects.nn.sequences import *
+from stepwell.dialects.nn.signal import *
 from stepwell.dialects.nn.strided import *
+from stepwell.dialects.nn.unique import *

@@ -1,0 +1,123 @@
+"""Windows that no view can describe: those that are added up, and those that data displaces."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from stepwell.dialects import arith, flow, tensor
+from stepwell.dialects.define import check, composite
+from stepwell.dialects.nn.creation import full, positions
+from stepwell.dialects.nn.elementwise import widened
+from stepwell.dialects.nn.linear import einsum
+from stepwell.dialects.nn.movement import reshape, unstack
+from stepwell.dialects.nn.normalization import along_axis
+from stepwell.dialects.nn.windows import Padding, explicit_padding, per_axis, spans
+from stepwell.dialects.shapes import as_size
+from stepwell.ir import Dim, Value, dims
+from stepwell.ir.types import I64
+
+__all__ = ["deformable_conv", "fold_windows"]
+
+
+def _tap_positions(
+    size: Sequence[Dim],
+    kernel: Sequence[Dim],
+    strides: Sequence[int] | None,
+    dilations: Sequence[int] | None,
+    padding: Padding,
+) -> list[Value]:
+    """For each spatial axis, where each tap of each window lies on it, as [*kernel, *windows]."""
+    rank = len(size)
+    check(len(kernel) == rank, f"a window of {len(kernel)} axes does not fit an image of {rank}")
+    strides, dilations = per_axis(strides, rank, "strides"), per_axis(dilations, rank, "dilations")
+    extents = spans(kernel, dilations)
+    amounts = explicit_padding(padding, size, extents, strides)
+    counts = [(size[k] + dims.total(amounts[k]) - extents[k]) // strides[k] + 1 for k in range(rank)]
+    grid = [*kernel, *(as_size(count, "the number of windows") for count in counts)]
+    return [
+        positions(grid, k) * dilations[k] + positions(grid, rank + k) * strides[k] - amounts[k][0]
+        for k in range(rank)
+    ]
+
+
+@composite
+def fold_windows(
+    x: Value,
+    *,
+    size: Sequence[Dim],
+    kernel: Sequence[Dim],
+    strides: Sequence[int] | None = None,
+    dilations: Sequence[int] | None = None,
+    padding: Padding = "valid",
+) -> Value:
+    """Add windows [batch, channels * taps, windows] into the images [batch, channels, *size] they cover."""
+    check(x.rank == 3, "the windows must have rank 3")
+    size, kernel = [as_size(n) for n in size], [as_size(n) for n in kernel]
+    places = _tap_positions(size, kernel, strides, dilations, padding)
+    batch, channels = x.shape[0], dims.floordiv(x.shape[1], dims.product(kernel))
+    updates = reshape(x, shape=[batch, channels, *places[0].shape])
+    indices = [tensor.broadcast_to(place, updates.shape) for place in places]
+    images = full(arith.scalar(0, x.dtype), shape=[batch, channels, *size])
+    return tensor.scatter(images, updates, *indices, axes=[0, 1, *[None] * len(size)], combine="add")
+
+
+@composite
+def deformable_conv(
+    x: Value,
+    weights: Value,
+    offsets: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    *,
+    strides: Sequence[int] | None = None,
+    dilations: Sequence[int] | None = None,
+    padding: Padding = "valid",
+    groups: int = 1,
+    offset_groups: int = 1,
+) -> Value:
+    """`conv` whose taps are moved by `offsets`, read by linear interpolation and scaled by `mask`.
+
+    The offsets are [batch, offset groups * taps * spatial rank, *windows]. The mask lacks the spatial rank.
+    """
+    check(
+        3 <= x.rank == weights.rank and min(groups, offset_groups) >= 1, "the ranks or the groups are wrong"
+    )
+    (batch, channels, *size), (filters, depth, *kernel), rank = x.shape, weights.shape, x.rank - 2
+    flow.require(
+        dims.equal(channels, depth * groups),
+        "the input has {} channels, but the weights need {}",
+        channels,
+        depth * groups,
+    )
+    places = _tap_positions(size, kernel, strides, dilations, padding)
+    windows, outer = places[0].shape[rank:], [batch, offset_groups, 1, *kernel]
+    shifts = unstack(reshape(widened(offsets), shape=[*outer, rank, *windows]), axis=len(outer), count=rank)
+    image = reshape(widened(x), shape=[batch, offset_groups, channels // offset_groups, *size])
+    shape = [*image.shape[:3], *kernel, *windows]
+
+    def neighbours(axis: int) -> list[tuple[Value, Value]]:
+        place = shifts[axis] + arith.cast(places[axis], image.dtype)
+        below = arith.floor(place)
+        return [
+            (
+                tensor.broadcast_to(arith.cast(at, I64), shape),
+                arith.where((at >= 0) & (at < size[axis]), share, 0),
+            )
+            for at, share in ((below, 1 - (place - below)), (below + 1, place - below))
+        ]
+
+    samples = arith.scalar(0, image.dtype)
+    for corner in itertools.product(*map(neighbours, range(rank))):
+        term = tensor.gather(image, *(at for at, _ in corner), axes=[0, 1, 2, *[None] * rank])
+        for _, share in corner:
+            term = term * share
+        samples = samples + term
+    samples = samples if mask is None else samples * reshape(widened(mask), shape=[*outer, *windows])
+    taps = depth * dims.product(kernel)
+    columns = tensor.reshape(samples, shape=[batch, groups, taps, dims.product(windows)])
+    rows = reshape(widened(weights), shape=[groups, filters // groups, taps])
+    result = tensor.reshape(
+        einsum(columns, rows, equation="ngtw,gft->ngfw"), shape=[batch, filters, *windows]
+    )
+    return arith.cast(result if bias is None else result + along_axis(widened(bias), result, 1), x.dtype)

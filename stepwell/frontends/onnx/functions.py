@@ -1,0 +1,68 @@
+"""The ops that the standard defines as functions of other ops, and that need no converter of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import onnx
+from onnx import FunctionProto, NodeProto, TypeProto
+
+from stepwell.dialects.define import check
+from stepwell.frontends.onnx.node import Node, converts, schema_of
+from stepwell.ir import Value
+
+
+@converts(
+    "Attention",
+    "BlackmanWindow",
+    "CausalConvWithState",
+    "CenterCropPad",
+    "GeGLU",
+    "GroupedMatMul",
+    "HammingWindow",
+    "HannWindow",
+    "LinearAttention",
+    "LogCumSumExp",
+    "NegativeLogLikelihoodLoss",
+    "Pack",
+    "RotaryEmbedding",
+    "SoftmaxCrossEntropyLoss",
+    "SwiGLU",
+    "Swish",
+    "Unpack",
+)
+def standard_function(node: Node) -> Sequence[Value | None]:
+    schema: Any = schema_of(node.kind, node.opset)  # onnx's stubs lack the members on functions
+    is_fixed = schema.has_function
+    versions = (
+        schema.function_opset_versions if is_fixed else schema.context_dependent_function_opset_versions
+    )
+    version = max((v for v in versions if v <= node.opset), default=min(versions))
+    if is_fixed:
+        body = schema.get_function_with_opset_version(version)
+    else:
+        types = [_type_of(value).SerializeToString() for value in node.inputs]
+        call = _resolved(node).SerializeToString()
+        body = schema.get_context_dependent_function_with_opset_version(version, call, types)
+    check(body, "the standard does not define it for these inputs and attributes")
+    return replace(node.scope, opset=version).inline(FunctionProto.FromString(body), node, is_library=True)
+
+
+def _type_of(value: Value | None) -> TypeProto:
+    if value is None:
+        return TypeProto()
+    sizes = [size if isinstance(size, int) else None for size in value.shape]
+    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(value.dtype), sizes)
+
+
+def _resolved(node: Node) -> NodeProto:
+    """The node with what a function around it gave for its inputs and attributes."""
+    inputs = ["" if value is None else f"input{k}" for k, value in enumerate(node.inputs)]
+    proto = NodeProto(op_type=node.kind, input=inputs, output=node.proto.output)
+    for written in node.proto.attribute:
+        if written.name in node.attributes:
+            proto.attribute.append(node.attributes[written.name])
+            proto.attribute[-1].name = written.name
+    return proto

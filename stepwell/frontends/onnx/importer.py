@@ -1,0 +1,67 @@
+"""From an ONNX file to a module."""
+
+from __future__ import annotations
+
+import difflib
+from collections import ChainMap
+from collections.abc import Sequence
+from pathlib import Path
+
+from onnx import GraphProto, ModelProto
+
+from stepwell.dialects.define import check
+from stepwell.dialects.graph import Graph, ImportOptions, Input
+from stepwell.errors import OptionError, quoted
+from stepwell.frontends.onnx.node import CONVERTERS
+from stepwell.frontends.onnx.reader import declared_input, read_model, read_tensor, standard_opset
+from stepwell.frontends.onnx.scope import Model, Scope
+from stepwell.frontends.onnx.structure import initializers, kind_of, output_names, reached_ops
+from stepwell.ir import Module
+
+
+def import_model(path: Path, options: ImportOptions) -> Module:
+    proto = read_model(path)
+    opset = standard_opset(proto.opset_import)
+    outputs = _chosen_outputs(proto.graph, options.outputs)
+    functions = {kind_of(function): function for function in proto.functions if function.name}
+    CONVERTERS.require_support(reached_ops(proto.graph, outputs, functions))
+    inputs = _inputs(proto, path)
+    with Graph(options, output_names=outputs) as graph:
+        model = Model(path, functions, graph)
+        values = dict(zip((spec.name for spec in inputs), graph.inputs(inputs), strict=True))
+        results = Scope(model, opset, ChainMap(values)).run(
+            proto.graph.node, initializers(proto.graph), outputs
+        )
+        for name, value in zip(outputs, results, strict=True):
+            graph.output(name, value)
+        if model.calls is not None:
+            graph.update(model.calls, model.calls + 1)
+    return graph.module
+
+
+def _chosen_outputs(graph: GraphProto, chosen: Sequence[str] | None) -> list[str]:
+    # Protobuf gives bytes for a name that is not UTF-8.
+    names = [info.name for info in (*graph.input, *graph.output)]
+    names += [dim.dim_param for info in graph.input for dim in info.type.tensor_type.shape.dim]
+    check(all(isinstance(name, str) for name in names), "a name of an input or an output is not UTF-8 text")
+    if chosen is None:
+        return output_names(graph)
+    known = {str(name) for node in graph.node for name in node.output if name}
+    known.update(map(str, initializers(graph)), (info.name for info in graph.input))
+    for name in chosen:
+        if name not in known:
+            hint = "".join(
+                f"; did you mean {quoted(near)}?" for near in difflib.get_close_matches(name, known, 1)
+            )
+            raise OptionError(f"the model has no tensor {quoted(name)}{hint}")
+    return list(chosen)
+
+
+def _inputs(model: ModelProto, path: Path) -> list[Input]:
+    """An initializer that is also an input is its default. Before IR version 4, all had to be inputs."""
+    constants = initializers(model.graph)
+    return [
+        declared_input(info, read_tensor(constants[info.name], path) if info.name in constants else None)
+        for info in model.graph.input
+        if info.name not in constants or model.ir_version >= 4
+    ]

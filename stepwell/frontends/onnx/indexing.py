@@ -1,0 +1,91 @@
+"""Reading and writing at positions that are data."""
+
+from __future__ import annotations
+
+from stepwell.dialects import arith, nn, shapes, tensor
+from stepwell.dialects.define import check, normalize_axis, replaced
+from stepwell.frontends.onnx.node import Node, converts
+from stepwell.ir import Value
+from stepwell.ir.types import I64
+
+_COMBINERS = {"none": "replace", **{name: name for name in tensor.COMBINERS}}
+
+
+@converts("Gather")
+def gather(node: Node) -> Value:
+    return nn.take(*node.operands, axis=node["axis"])
+
+
+@converts("GatherElements")
+def gather_elements(node: Node) -> Value:
+    return nn.take_along_axis(*node.operands, axis=node["axis"])
+
+
+@converts("GatherND")
+def gather_nd(node: Node) -> Value:
+    return nn.gather_nd(node.x, _coordinates(node), batch_dims=node.get("batch_dims", 0))
+
+
+def _coordinates(node: Node) -> Value:
+    """The indices of GatherND or ScatterND, whose last size decides the rank of a slice."""
+    indices = node.input(1)
+    depth = shapes.static_dims(indices.shape[-1:], "the number of coordinates")
+    return tensor.conform(indices, [*indices.shape[:-1], *depth])
+
+
+@converts("Scatter", "ScatterElements")
+def scatter_elements(node: Node) -> Value:
+    combine = node.choice("reduction", _COMBINERS, "none")
+    return nn.put_along_axis(*node.operands, axis=node["axis"], combine=combine)
+
+
+@converts("ScatterND")
+def scatter_nd(node: Node) -> Value:
+    combine = node.choice("reduction", _COMBINERS, "none")
+    return nn.scatter_nd(node.x, _coordinates(node), node.input(2), combine=combine)
+
+
+@converts("TensorScatter")
+def tensor_scatter(node: Node) -> Value:
+    cache, update, starts = node.input(0), node.input(1), node.optional(2)
+    axis = normalize_axis(node["axis"], cache.rank)
+    check(
+        axis > 0 and update.rank == cache.rank,
+        "the update must have the cache's rank, and axis 0 is the batch",
+    )
+    update = tensor.conform(update, replaced(cache.shape, axis, update.shape[axis]))
+    places = nn.positions(update.shape, axis)
+    places = places if starts is None else places + nn.along_axis(starts, update, 0)
+    if node.choice("mode", {"linear": False, "circular": True}):
+        places = arith.rem(places, cache.shape[axis])
+    return nn.put_along_axis(cache, places, update, axis=axis, wrap=False)
+
+
+@converts("NonZero")
+def non_zero(node: Node) -> Value:
+    return nn.transpose(nn.nonzero(node.x), order=[1, 0])
+
+
+@converts("Compress")
+def compress(node: Node) -> Value:
+    x = node.x if "axis" in node.attributes else nn.reshape(node.x, shape=[node.x.size])
+    return nn.take(x, nn.squeeze(nn.nonzero(node.input(1)), axes=[1]), axis=node.get("axis", 0))
+
+
+@converts("OneHot")
+def one_hot(node: Node) -> Value:
+    indices, depth = arith.cast(node.x, I64), shapes.dim_of(node.input(1))
+    off, on = nn.unstack(node.input(2), axis=0, count=2)
+    indices = arith.where(indices < 0, indices + depth, indices) if node.opset >= 11 else indices
+    return nn.one_hot(indices, on, off, depth=depth, axis=node["axis"])
+
+
+@converts("Trilu")
+def trilu(node: Node) -> Value:
+    (k,) = node.dims("k", 1) or [0]
+    return nn.band_part(node.x, low=k) if node.flag("upper") else nn.band_part(node.x, high=k)
+
+
+@converts("ReverseSequence")
+def reverse_sequence(node: Node) -> Value:
+    return nn.reverse_sequence(*node.operands, axis=node["time_axis"], batch_axis=node["batch_axis"])

@@ -1,0 +1,134 @@
+"""A node as its converter sees it: inputs as values, and attributes with the defaults of its opset."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import onnx
+from onnx import AttributeProto, NodeProto
+from onnx.defs import OpSchema, SchemaError
+
+from stepwell.dialects import shapes
+from stepwell.dialects.define import check
+from stepwell.errors import ModelError, UnsupportedError, quoted
+from stepwell.frontends.converters import ConverterTable
+from stepwell.frontends.onnx.reader import NEWEST_OPSET, dtype_of, read_tensor
+from stepwell.ir import Dim, DType, Value
+
+if TYPE_CHECKING:
+    from stepwell.frontends.onnx.scope import Scope
+
+OLDEST_OPSET = 7
+
+CONVERTERS: ConverterTable[Node] = ConverterTable("onnx")
+converts = CONVERTERS.converts
+
+
+@functools.cache
+def schema_of(kind: str, opset: int) -> OpSchema:
+    try:
+        schema = onnx.defs.get_schema(kind, opset)
+    except SchemaError:
+        # Optimisers write ops such as LayerNormalization into models whose opset is too old for them.
+        if opset >= NEWEST_OPSET:
+            raise UnsupportedError("the installed onnx package is too old to know this op") from None
+        return schema_of(kind, opset + 1)
+    if opset < OLDEST_OPSET and schema.since_version != schema_of(kind, OLDEST_OPSET).since_version:
+        raise UnsupportedError(
+            f"its form in opset {opset} is not supported; export at {OLDEST_OPSET} or later"
+        )
+    return schema
+
+
+@functools.cache
+def defaults_of(kind: str, opset: int) -> Mapping[str, AttributeProto]:
+    attributes = schema_of(kind, opset).attributes.items()
+    return {name: spec.default_value for name, spec in attributes if spec.default_value.type}
+
+
+@dataclass(frozen=True)
+class Node:
+    proto: NodeProto
+    name: str
+    inputs: Sequence[Value | None]
+    attributes: Mapping[str, AttributeProto]
+    scope: Scope
+
+    @property
+    def kind(self) -> str:
+        return self.proto.op_type
+
+    @property
+    def opset(self) -> int:
+        return self.scope.opset
+
+    @property
+    def x(self) -> Value:
+        """The first input."""
+        return self.input(0)
+
+    @property
+    def operands(self) -> list[Value]:
+        """All the inputs, of a node that may not leave any out."""
+        return [self.input(position) for position in range(len(self.inputs))]
+
+    @property
+    def output_count(self) -> int:
+        return len(self.proto.output)
+
+    def optional(self, position: int) -> Value | None:
+        return self.inputs[position] if position < len(self.inputs) else None
+
+    def input(self, position: int) -> Value:
+        if (value := self.optional(position)) is None:
+            raise ModelError(f"its input {position} is missing")
+        return value
+
+    def __getitem__(self, name: str) -> Any:
+        check(name in self.attributes, f"its attribute {quoted(name)} is missing")
+        attribute = self.attributes[name]
+        value = onnx.helper.get_attribute_value(attribute)
+        match attribute.type:
+            case AttributeProto.STRING:
+                return value.decode()
+            case AttributeProto.STRINGS:
+                return [item.decode() for item in value]
+            case AttributeProto.TENSOR | AttributeProto.SPARSE_TENSOR:
+                return read_tensor(value, self.scope.model.path)
+        return value
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self.attributes else default
+
+    def flag(self, name: str) -> bool:
+        return bool(self.get(name))
+
+    def choice(self, name: str, meanings: Mapping[Any, Any], default: Any = None) -> Any:
+        """What the value of an attribute stands for."""
+        value = self.get(name, default)
+        check(
+            value in meanings,
+            f"its {name} is {quoted(str(value))}, not one of {', '.join(map(str, meanings))}",
+        )
+        return meanings[value]
+
+    def dtype(self, name: str, default: DType | None = None) -> DType:
+        return default if default is not None and not self.get(name) else dtype_of(self[name], "its result")
+
+    def dims(self, name: str, position: int) -> list[Dim] | None:
+        """Integers that early opsets give as an attribute, and later ones as an input."""
+        value = self.optional(position)
+        return self.get(name) if value is None else shapes.dims_of(value)
+
+    def axes(self, position: int) -> list[int] | None:
+        """Like `dims`, for axes, which must be known when compiling."""
+        value = self.optional(position)
+        return self.get("axes") if value is None else shapes.static_ints(value, "the axes")
+
+    def axis(self, position: int, default: int = 0) -> int:
+        value = self.optional(position)
+        (axis,) = [self.get("axis", default)] if value is None else shapes.static_ints(value, "the axis")
+        return int(axis)

@@ -1,0 +1,121 @@
+"""Reading an ONNX file: the model, its types, and its tensors wherever they are stored."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, OperatorSetIdProto, SparseTensorProto, TensorProto, ValueInfoProto
+
+from stepwell.dialects.define import check, within_limits
+from stepwell.dialects.graph import Input
+from stepwell.errors import ModelError, UnsupportedError, quoted
+from stepwell.ir import Array, DType, TensorType
+from stepwell.ir.types import DTYPE_NAMES
+
+STANDARD_DOMAINS = ("", "ai.onnx")
+
+NEWEST_OPSET = min(29, onnx.defs.onnx_opset_version())
+"""The converters follow the standard up to here, and take defaults and function bodies from `onnx`."""
+
+_LOOKALIKES = {
+    b"version https://git-lfs": "it is a Git LFS pointer; fetch the model with `git lfs pull`",
+    b"<": "it is a web page",
+    b"pk\x03\x04": "it is a zip archive, as PyTorch checkpoints are",
+    b"\x1f\x8b": "it is compressed with gzip",
+}
+
+
+def read_model(path: Path) -> ModelProto:
+    """The model without its external data, which `read_tensor` loads as it is needed."""
+    try:
+        model = onnx.load_model(path, format="protobuf", load_external_data=False)
+        if model.graph.output and model.opset_import:
+            return model
+        reason = "it has no outputs or no operator set" if path.stat().st_size else "it is empty"
+    except DecodeError:
+        reason = "it is damaged or cut short"
+    with path.open("rb") as file:
+        start = file.read(64).lstrip().lower()
+    reason = next((text for prefix, text in _LOOKALIKES.items() if start.startswith(prefix)), reason)
+    raise ModelError(f"{quoted(str(path))} is not an ONNX model: {reason}")
+
+
+def standard_opset(imports: Iterable[OperatorSetIdProto], otherwise: int = NEWEST_OPSET) -> int:
+    opset = max((entry.version for entry in imports if entry.domain in STANDARD_DOMAINS), default=otherwise)
+    if not 1 <= opset <= NEWEST_OPSET:
+        raise UnsupportedError(
+            f"the model uses opset {opset}; the newest that is supported is {NEWEST_OPSET}"
+        )
+    return opset
+
+
+def dtype_of(code: int, what: str = "a tensor") -> DType:
+    check(code and code in TensorProto.DataType.values(), f"{what} has the unknown element type {code}")
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(code)
+    if dtype not in DTYPE_NAMES:
+        raise UnsupportedError(
+            f"{what} holds {TensorProto.DataType.Name(code).lower()}, which is not supported"
+        )
+    return dtype
+
+
+def declared_input(info: ValueInfoProto, default: Array | None) -> Input:
+    what, kind = f"input {quoted(info.name)}", info.type.WhichOneof("value")
+    check(kind, f"{what} has no type")
+    if kind != "tensor_type":
+        raise UnsupportedError(
+            f"{what} has the type {str(kind).removesuffix('_type')}, which is not supported"
+        )
+    declared = info.type.tensor_type
+    sizes = [dim.dim_value if dim.HasField("dim_value") else dim.dim_param for dim in declared.shape.dim]
+    shape = sizes if declared.HasField("shape") else None
+    return Input(info.name, dtype_of(declared.elem_type, what), shape, default=default)
+
+
+def read_tensor(tensor: TensorProto | SparseTensorProto, path: Path) -> Array:
+    """The contents of a tensor of the model at `path`."""
+    what = f"the tensor {quoted((tensor if isinstance(tensor, TensorProto) else tensor.values).name)}"
+    try:
+        if isinstance(tensor, SparseTensorProto):
+            return _densified(tensor, path)
+        dtype = within_limits(TensorType(dtype_of(tensor.data_type, what), tuple(tensor.dims))).dtype
+        if tensor.data_location == TensorProto.EXTERNAL:
+            return _read_external(tensor, dtype, path)
+        return onnx.numpy_helper.to_array(tensor)
+    except (IndexError, MemoryError, TypeError, ValueError):
+        raise ModelError(f"{what} does not hold the data that its shape {list(tensor.dims)} needs") from None
+
+
+def _densified(tensor: SparseTensorProto, path: Path) -> Array:
+    values, indices = read_tensor(tensor.values, path), read_tensor(tensor.indices, path)
+    dense = np.zeros(tuple(tensor.dims), values.dtype)
+    dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
+    return dense
+
+
+def _read_external(tensor: TensorProto, dtype: DType, path: Path) -> Array:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location, offset, count = (
+        entries.get("location", ""),
+        int(entries.get("offset", 0)),
+        math.prod(tensor.dims),
+    )
+    what, file = f"the file of weights {quoted(location)}", (path.parent / location).resolve()
+    # A download cache links both the model and its weights into one other folder, which onnx's own loader
+    # refuses. There the weights must lie beside the model's real file.
+    is_linked = ".." not in Path(location).parts and file.parent == path.resolve().parent
+    is_inside = is_linked or file.is_relative_to(path.parent.resolve())
+    check(is_inside and not Path(location).is_absolute(), f"{what} lies outside the model's folder")
+    check(file.is_file(), f"{what} is missing from the folder of {quoted(str(path))}")
+    size, end = file.stat().st_size, offset + count * dtype.itemsize
+    check(
+        0 <= offset <= end <= size, f"{what} has {size} bytes, but {quoted(tensor.name)} ends at byte {end}"
+    )
+    if int(entries.get("length", end - offset)) != end - offset:
+        raise ValueError
+    return np.fromfile(file, dtype, count, offset=offset).reshape(tuple(tensor.dims))
