@@ -43,8 +43,13 @@ def softmax(x: Value, *, axis: int = -1) -> Value:
 def log_softmax(x: Value, *, axis: int = -1) -> Value:
     """The logarithm of `softmax`."""
     shifted = _shifted(x, axis)
-    total = reduce(arith.exp(shifted), combine="add", axes=[axis], keep_dims=True)
-    return arith.cast(shifted - arith.log(total), x.dtype)
+    # The largest element adds exactly 1 to the sum. Keeping it apart saves the digits of a result near 0.
+    is_largest = arith.equal(shifted, 0)
+    others, largest = (
+        reduce(terms, combine="add", axes=[axis], keep_dims=True)
+        for terms in (arith.where(is_largest, 0, arith.exp(shifted)), arith.cast(is_largest, shifted.dtype))
+    )
+    return arith.cast(shifted - arith.log1p(others + (largest - 1)), x.dtype)
 
 
 def _standardized(x: Value, axes: Sequence[int], epsilon: float) -> Value:
