@@ -14,6 +14,7 @@ from stepwell.frontends.onnx import (  # noqa: F401
     recurrent,
     reduction,
     signal,
+    text,
     windows,
 )
 from stepwell.frontends.onnx.importer import import_model

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from stepwell.dialects import arith, nn, shapes, tensor
 from stepwell.dialects.define import check, normalize_axis, replaced
 from stepwell.frontends.onnx.node import Node, converts
 from stepwell.ir import Value
-from stepwell.ir.types import I64
+from stepwell.ir.types import I64, U64, is_float
 
-_COMBINERS = {"none": "replace", **{name: name for name in tensor.COMBINERS}}
+_COMBINERS = {"none": "replace", **{name: name for name in (*tensor.COMBINERS, "mean")}}
 
 
 @converts("Gather")
@@ -33,16 +35,27 @@ def _coordinates(node: Node) -> Value:
     return tensor.conform(indices, [*indices.shape[:-1], *depth])
 
 
+def _scattered(node: Node, scatter: Callable[[Value, Value, str], Value]) -> Value:
+    """Apply a node's reduction, given a function of the data, the updates and a way to combine them."""
+    x, updates, combine = node.x, node.input(2), node.choice("reduction", _COMBINERS, "none")
+    if combine != "mean":
+        return scatter(x, updates, combine)
+    x, updates = (
+        nn.widened(v) if is_float(v.dtype) or v.dtype == U64 else arith.cast(v, I64) for v in (x, updates)
+    )
+    totals, counts = scatter(x, updates, "add"), scatter(nn.full_like(x, 1), nn.full_like(updates, 1), "add")
+    return arith.cast(totals / counts if is_float(x.dtype) else nn.floor_divide(totals, counts), node.x.dtype)
+
+
 @converts("Scatter", "ScatterElements")
 def scatter_elements(node: Node) -> Value:
-    combine = node.choice("reduction", _COMBINERS, "none")
-    return nn.put_along_axis(*node.operands, axis=node["axis"], combine=combine)
+    indices, axis = node.input(1), node["axis"]
+    return _scattered(node, lambda x, new, how: nn.put_along_axis(x, indices, new, axis=axis, combine=how))
 
 
 @converts("ScatterND")
 def scatter_nd(node: Node) -> Value:
-    combine = node.choice("reduction", _COMBINERS, "none")
-    return nn.scatter_nd(node.x, _coordinates(node), node.input(2), combine=combine)
+    return _scattered(node, lambda x, new, how: nn.scatter_nd(x, _coordinates(node), new, combine=how))
 
 
 @converts("TensorScatter")

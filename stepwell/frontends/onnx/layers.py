@@ -29,10 +29,9 @@ def _scaled(x: Value, factor: float) -> Value:
 @converts("Gemm")
 def gemm(node: Node) -> Value:
     a, b, c = node.input(0), node.input(1), node.optional(2)
-    check(a.rank == b.rank == 2, f"it multiplies matrices, not {a.type} and {b.type}")
-    a, b = (
-        nn.transpose(x, order=[1, 0]) if node.flag(name) else x for x, name in ((a, "transA"), (b, "transB"))
-    )
+    check(a.rank >= 1 and b.rank == 2, f"it cannot multiply {a.type} by {b.type}")
+    a = nn.move_axis(a, -1, -2) if node.flag("transA") and a.rank > 1 else a
+    b = nn.move_axis(b, -1, -2) if node.flag("transB") else b
     result = _scaled(nn.matmul(nn.widened(a), nn.widened(b)), node["alpha"])
     if c is not None and node["beta"] != 0:
         result = result + tensor.broadcast_to(_scaled(nn.widened(c), node["beta"]), result.shape)
@@ -126,9 +125,9 @@ def rms_normalization(node: Node) -> Value:
 
 @converts("MeanVarianceNormalization")
 def mean_variance_normalization(node: Node) -> Value:
-    x, axes = nn.widened(node.x), node["axes"]
+    x, axes, epsilon = nn.widened(node.x), node["axes"] or None, node.get("epsilon", 1e-9)
     mean, variance = (statistic(x, axes=axes, keep_dims=True) for statistic in (nn.mean, nn.var))
-    return arith.cast((x - mean) / (arith.sqrt(variance + node.get("epsilon", 0)) + 1e-9), node.x.dtype)
+    return arith.cast((x - mean) / (arith.sqrt(variance) + epsilon), node.x.dtype)
 
 
 @converts("LpNormalization")

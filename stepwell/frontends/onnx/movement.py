@@ -109,12 +109,23 @@ def pad(node: Node) -> Value:
     check(len(pads) == 2 * len(axes), f"there are {len(pads)} pads for {len(axes)} axes")
     low, high = (_on_axes(side, axes, x.rank) for side in (pads[: len(axes)], pads[len(axes) :]))
     mode = node.choice("mode", {mode: mode for mode in ("constant", "edge", "reflect", "wrap")})
-    if mode != "constant" or fill is None or fill.size == 0:
-        return nn.pad(x, low=low, high=high, mode=mode, fill=node.get("value", 0))
+    if mode != "constant":
+        return nn.pad(x, low=low, high=high, mode=mode)
+    if fill is None or fill.size == 0:
+        return _filled(x, low, high, node.get("value", 0))
     if fill.constant is not None:
-        return nn.pad(x, low=low, high=high, fill=fill.constant.item())
-    is_inside = nn.pad(nn.full(arith.scalar(True, BOOL), shape=x.shape), low=low, high=high)
-    return arith.where(is_inside, nn.pad(x, low=low, high=high), nn.reshape(fill, shape=()))
+        return _filled(x, low, high, fill.constant.item())
+    is_inside = _filled(nn.full(arith.scalar(True, BOOL), shape=x.shape), low, high, False)
+    return arith.where(is_inside, _filled(x, low, high, 0), nn.reshape(fill, shape=()))
+
+
+def _filled(x: Value, low: Sequence[Dim], high: Sequence[Dim], fill: float) -> Value:
+    """Extend x before cropping it, since a crop may reach into the padding at the other end."""
+    for part in (dims.maximum, dims.minimum):
+        before, after = ([part(amount, 0) for amount in side] for side in (low, high))
+        if any(amount != 0 for amount in (*before, *after)):
+            x = nn.pad(x, low=before, high=after, fill=fill)
+    return x
 
 
 def _on_axes(amounts: Sequence[Dim], axes: Sequence[int], rank: int) -> list[Dim]:

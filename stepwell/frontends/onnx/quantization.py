@@ -52,7 +52,7 @@ def dequantize_linear(node: Node) -> Value:
 def dynamic_quantize_linear(node: Node) -> Sequence[Value]:
     low = arith.minimum(nn.reduce(node.x, combine="min"), 0)
     high = arith.maximum(nn.reduce(node.x, combine="max"), 0)
-    scale = arith.where(arith.equal(high, low), 1, high - low) / 255
+    scale = arith.where(arith.equal(high, low), 1, (high - low) / 255)
     zero_point = nn.quantize(-low, scale, dtype=U8)
     return [nn.quantize(node.x, scale, zero_point, dtype=U8), scale, zero_point]
 
