@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 
-from stepwell.dialects import shapes, tensor
+from stepwell.dialects import nn, shapes, tensor
 from stepwell.dialects.define import check
 from stepwell.dialects.graph import Graph, ImportOptions, Input
 from stepwell.errors import OptionError, UnsupportedError, quoted
@@ -123,10 +123,17 @@ class Importer:
         values = dict(zip(subgraph.inputs, arguments, strict=True))
         for operator in self.plan.operators[subgraph]:
             with CONVERTERS.at_node(operator.name, operator.kind):
-                values.update(zip(operator.outputs, self._convert(operator, values), strict=True))
+                for declared, value in zip(operator.outputs, self._convert(operator, values), strict=True):
+                    values[declared] = value
+                    self.update(declared, value)
         return [
             self._value(declared, values) for declared in (subgraph.outputs if wanted is None else wanted)
         ]
+
+    def update(self, declared: Tensor, value: Value) -> None:
+        """Leave a value in a tensor for later operators and calls, if it is one that carries state."""
+        if declared in self.variables:
+            self.variables[declared] = nn.reshape(value, shape=self.variables[declared].shape)
 
     def _convert(self, operator: Operator, values: dict[Tensor, Value]) -> Sequence[Value]:
         if operator.kind not in _TAKING_COMPLEX and any(t and t.type == "COMPLEX64" for t in operator.inputs):

@@ -76,12 +76,6 @@ class Node:
     def real(self, position: int) -> Value:
         return real(self.input(position), self.declared(position))
 
-    def update(self, position: int, value: Value) -> None:
-        """Leave a value in the variable tensor at an input, if that is what the input is."""
-        variables, declared = self.importer.variables, self.declared(position)
-        if declared in variables:
-            variables[declared] = nn.reshape(value, shape=variables[declared].shape)
-
     def dims(self, position: int) -> list[Dim]:
         return shapes.dims_of(self.input(position))
 

@@ -61,7 +61,7 @@ class Plan:
         """Whether the operator, or one that it calls, may change a variable or a variable tensor."""
         return (
             self._assigns(operator)
-            or any(tensor is not None and tensor.is_variable for tensor in operator.inputs)
+            or bool(_variables_of(operator))
             or not self._stateful.isdisjoint(self.callees(operator))
         )
 
@@ -69,18 +69,23 @@ class Plan:
         needed: set[Tensor | None] = set(wanted)
         kept = []
         for operator in reversed(graph.operators):
+            has_effect = operator.kind == "CALL_ONCE" or self._assigns(operator)
+            has_effect = has_effect or any(tensor.is_variable for tensor in operator.outputs)
             # Several operators may step one variable tensor, and each sees what the others left.
-            written = [*operator.outputs, *(t for t in operator.inputs if t is not None and t.is_variable)]
-            if operator.kind == "CALL_ONCE" or self._assigns(operator) or not needed.isdisjoint(written):
+            if has_effect or not needed.isdisjoint([*operator.outputs, *_variables_of(operator)]):
                 needed.update(operator.inputs)
                 kept.append(operator)
         return kept[::-1]
 
     def variable_tensors(self) -> list[Tensor]:
-        """Those that carry values from call to call. One that is computed afresh is an ordinary tensor."""
-        fresh = {tensor for graph in self.operators for tensor in graph.inputs}
-        fresh.update(tensor for operator in self for tensor in operator.outputs)
-        read = dict.fromkeys(tensor for operator in self for tensor in operator.inputs)
-        return [
-            tensor for tensor in read if tensor is not None and tensor.is_variable and tensor not in fresh
-        ]
+        """Those that carry values from call to call. One that is written before it is read does not."""
+        written = {tensor for graph in self.operators for tensor in graph.inputs}
+        carried: list[Tensor] = []
+        for operator in self:
+            carried += [tensor for tensor in _variables_of(operator) if tensor not in written]
+            written.update(operator.outputs)
+        return list(dict.fromkeys(carried))
+
+
+def _variables_of(operator: Operator) -> list[Tensor]:
+    return [tensor for tensor in operator.inputs if tensor is not None and tensor.is_variable]

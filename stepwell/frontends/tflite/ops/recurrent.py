@@ -68,7 +68,7 @@ def _scanned(
         )
         _, outputs, *final = flow.while_(start < steps, [start, blank, *initial], body)
     for position, state in zip(states, final, strict=True):
-        node.update(position, state)
+        node.importer.update(node.declared(position), state)
     return outputs
 
 
@@ -191,7 +191,7 @@ def svdf(node: Node) -> Value:
     check(rank >= 1 and not dims.refuted(length >= 1), "its rank and its memory's length must be positive")
     earlier = nn.slice_axis(nn.reshape(node.input(4), shape=(batch, filters, length)), 2, 1, length - 1)
     memory = nn.concat(earlier, nn.unsqueeze(responses, axes=[2]), axis=2)
-    node.update(4, memory)
+    node.importer.update(node.declared(4), memory)
     terms = nn.reshape(
         real(memory, node.declared(4)) * weights, shape=(batch, filters // rank, rank * length)
     )
