@@ -83,9 +83,8 @@ def window(padding, size, stride, **fields):
 def float_functions(g):
     """The element functions and activations of one operand."""
     x = g.input("float32", (3, 7))
-    for (
-        kind
-    ) in "CEIL FLOOR ROUND SIN COS SIGN HARD_SWISH RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 LOG_SOFTMAX".split():
+    activations = ("HARD_SWISH", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "LOG_SOFTMAX")
+    for kind in ("CEIL", "FLOOR", "ROUND", "SIN", "COS", "SIGN", *activations):
         g.op(kind, [g.op("MUL", [x, 4.0])])
     positive = g.op("EXP", [x])
     g.op("LOG", [positive])
