@@ -5,6 +5,7 @@ from stepwell.dialects.nn.adaptive_pooling import *
 from stepwell.dialects.nn.convolution import *
 from stepwell.dialects.nn.coordinates import *
 from stepwell.dialects.nn.creation import *
+from stepwell.dialects.nn.cropping import *
 from stepwell.dialects.nn.detection import *
 from stepwell.dialects.nn.determinant import *
 from stepwell.dialects.nn.diagonal import *

@@ -1,0 +1,29 @@
+"""The converters, one module for each family of ops. Importing them fills the table."""
+
+from stepwell.frontends.tensorflow.ops import (
+    control,
+    diagonals,
+    elementwise,
+    images,
+    indexing,
+    layers,
+    movement,
+    reductions,
+    segments,
+    sources,
+    tensor_lists,
+)
+
+__all__ = [
+    "control",
+    "diagonals",
+    "elementwise",
+    "images",
+    "indexing",
+    "layers",
+    "movement",
+    "reductions",
+    "segments",
+    "sources",
+    "tensor_lists",
+]

@@ -1,0 +1,161 @@
+"""Arithmetic, comparisons, logic and activations."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from stepwell.dialects import arith, nn, tensor
+from stepwell.dialects.arith import where
+from stepwell.frontends.tensorflow.translation import TfOp, converts
+from stepwell.ir import Value
+from stepwell.ir.types import is_float
+
+
+def _shift_amount(amount: Value) -> Value:
+    return arith.minimum(arith.maximum(amount, 0), 8 * amount.dtype.itemsize - 1)
+
+
+def _unless_zero(x: Value, result: Value) -> Value:
+    return where(arith.equal(x, 0), 0, result)
+
+
+_UNARY: dict[str, arith.Unary] = {
+    **{name: getattr(arith, name.lower()) for name in ("Ceil", "Floor", "Sqrt", "Erf")},
+    **{name: getattr(arith, name.lower()) for name in ("Exp", "Expm1", "Log", "Log1p")},
+    **{name: getattr(arith, name.lower()) for name in ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan")},
+    **{name: getattr(arith, name.lower()) for name in ("Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh")},
+    **{
+        name: getattr(nn, name.lower()) for name in ("Relu", "Elu", "Selu", "Sigmoid", "Softplus", "Softsign")
+    },
+    "Abs": arith.abs_,
+    "Erfc": lambda x: 1 - arith.erf(x),
+    "Inv": lambda x: 1 / x,
+    "Invert": arith.not_,
+    "IsFinite": lambda x: ~(nn.is_nan(x) | nn.is_inf(x)),
+    "IsInf": nn.is_inf,
+    "IsNan": nn.is_nan,
+    "LogicalNot": arith.not_,
+    "Neg": arith.neg,
+    "Reciprocal": lambda x: 1 / x,
+    "Relu6": lambda x: nn.clip(x, arith.scalar(0, x.dtype), arith.scalar(6, x.dtype)),
+    "Rint": arith.round_,
+    "Round": lambda x: arith.round_(x) if is_float(x.dtype) else x,
+    "Rsqrt": lambda x: 1 / arith.sqrt(x),
+    "Sign": nn.sign,
+    "Square": lambda x: x * x,
+}
+
+_BINARY: dict[str, Callable[[Value, Value], Value]] = {
+    "Add": arith.add,
+    "AddV2": arith.add,
+    "Atan2": arith.atan2,
+    "BitwiseAnd": arith.and_,
+    "BitwiseOr": arith.or_,
+    "BitwiseXor": arith.xor,
+    "Div": nn.divide,
+    "DivNoNan": lambda a, b: _unless_zero(b, a / b),
+    "Equal": arith.equal,
+    "FloorDiv": lambda a, b: arith.floor(a / b) if is_float(a.dtype) else nn.floor_divide(a, b),
+    "FloorMod": nn.floor_mod,
+    "Greater": lambda a, b: a > b,
+    "GreaterEqual": lambda a, b: a >= b,
+    "LeftShift": lambda a, b: a << _shift_amount(b),
+    "Less": arith.less,
+    "LessEqual": arith.less_equal,
+    "LogicalAnd": arith.and_,
+    "LogicalOr": arith.or_,
+    "Maximum": arith.maximum,
+    "Minimum": arith.minimum,
+    "Mod": nn.remainder,
+    "Mul": arith.mul,
+    "MulNoNan": lambda a, b: _unless_zero(b, a * b),
+    "NotEqual": arith.not_equal,
+    "Pow": arith.pow_,
+    "RealDiv": nn.divide,
+    "RightShift": lambda a, b: a >> _shift_amount(b),
+    "SquaredDifference": lambda a, b: _UNARY["Square"](a - b),
+    "Sub": arith.sub,
+    "TruncateDiv": lambda a, b: arith.trunc(a / b) if is_float(a.dtype) else nn.divide(a, b),
+    "TruncateMod": nn.remainder,
+    "Xdivy": lambda a, b: _unless_zero(a, a / b),
+    "Xlog1py": lambda a, b: _unless_zero(a, a * arith.log1p(b)),
+    "Xlogy": lambda a, b: _unless_zero(a, a * arith.log(b)),
+}
+
+
+@converts(*_UNARY)
+def unary(op: TfOp) -> Value:
+    return _UNARY[op.kind](op.input(0))
+
+
+@converts(*_BINARY)
+def binary(op: TfOp) -> Value:
+    return _BINARY[op.kind](op.input(0), op.input(1))
+
+
+@converts("AddN", "AccumulateNV2")
+def add_n(op: TfOp) -> Value:
+    return functools.reduce(arith.add, op.inputs)
+
+
+@converts("ApproximateEqual")
+def approximate_equal(op: TfOp) -> Value:
+    return arith.less(abs(op.input(0) - op.input(1)), op.attr("tolerance", 1e-5))
+
+
+@converts("LeakyRelu")
+def leaky_relu(op: TfOp) -> Value:
+    return nn.leaky_relu(op.input(0), slope=op.attr("alpha", 0.2))
+
+
+@converts("ClipByValue")
+def clip_by_value(op: TfOp) -> Value:
+    return arith.maximum(arith.minimum(op.input(0), op.input(2)), op.input(1))
+
+
+@converts("Cast")
+def cast(op: TfOp) -> Value:
+    return arith.cast(op.input(0), op.dtype("DstT"))
+
+
+@converts("Bitcast")
+def bitcast(op: TfOp) -> Value:
+    """Between widths, the narrower dtype has a last axis of the pieces, least significant first."""
+    x, dtype = op.input(0), op.dtype("type")
+    if x.dtype.itemsize == dtype.itemsize:
+        return arith.bitcast(x, dtype)
+    narrow, wide = (np.dtype(f"u{width}") for width in sorted((x.dtype.itemsize, dtype.itemsize)))
+    shifts = tensor.constant(range(0, 8 * wide.itemsize, 8 * narrow.itemsize), wide)
+    if dtype.itemsize == narrow.itemsize:
+        pieces = nn.unsqueeze(arith.bitcast(x, wide), axes=[-1]) >> shifts
+        return arith.bitcast(arith.cast(pieces, narrow), dtype)
+    x = tensor.conform(x, (*x.shape[:-1], shifts.size), "the last axis has size {}, but must have {}")
+    pieces = arith.cast(arith.bitcast(x, narrow), wide) << shifts
+    return arith.bitcast(nn.reduce(pieces, combine="add", axes=[-1]), dtype)
+
+
+@converts("Select")
+def select(op: TfOp) -> Value:
+    """A vector of conditions chooses whole rows."""
+    condition, a, b = op.inputs
+    if condition.rank == 1:
+        rows = tensor.conform(condition, a.shape[:1], "there are {} conditions for {} rows")
+        condition = tensor.spread(rows, a.shape, [0])
+    return where(condition, a, b)
+
+
+@converts("SelectV2")
+def select_v2(op: TfOp) -> Value:
+    return where(op.input(0), op.input(1), op.input(2))
+
+
+@converts("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
+def fake_quant(op: TfOp) -> Value:
+    x, *bounds = op.inputs
+    low, high = bounds or [arith.scalar(op.attr(*bound), x.dtype) for bound in (("min", -6), ("max", 6))]
+    return nn.fake_quant(
+        x, low, high, bits=op.attr("num_bits", 8), narrow_range=op.attr("narrow_range", False)
+    )

@@ -1,0 +1,60 @@
+"""Reductions, running totals, sorting and searching."""
+
+from __future__ import annotations
+
+from stepwell.dialects import arith, nn
+from stepwell.frontends.tensorflow.translation import TfOp, converts
+from stepwell.ir import Value
+from stepwell.ir.types import I32, I64
+
+_COMBINERS = {"Sum": "add", "Prod": "mul", "Max": "max", "Min": "min", "Any": "max", "All": "min"}
+
+
+@converts(*_COMBINERS, "Mean", "EuclideanNorm")
+def reduce(op: TfOp) -> Value:
+    x, axes, keep_dims = op.input(0), op.ints(1, "the axes"), op.attr("keep_dims", False)
+    if op.kind == "Mean":
+        return nn.mean(x, axes=axes, keep_dims=keep_dims)
+    if op.kind == "EuclideanNorm":
+        return arith.sqrt(nn.reduce(x * x, combine="add", axes=axes, keep_dims=keep_dims))
+    return nn.reduce(x, combine=_COMBINERS[op.kind], axes=axes, keep_dims=keep_dims)
+
+
+@converts("L2Loss")
+def l2_loss(op: TfOp) -> Value:
+    return nn.reduce(op.input(0) * op.input(0), combine="add") / 2
+
+
+@converts("ArgMax", "ArgMin")
+def arg_reduce(op: TfOp) -> Value:
+    places = nn.arg_reduce(op.input(0), combine=op.kind.removeprefix("Arg").lower(), axis=op.axis(1))
+    return arith.cast(places, op.dtype("output_type", I64))
+
+
+@converts("Cumsum", "Cumprod")
+def cumulate(op: TfOp) -> Value:
+    return nn.cumulate(
+        op.input(0),
+        combine="add" if op.kind == "Cumsum" else "mul",
+        axis=op.axis(1),
+        exclusive=op.attr("exclusive", False),
+        reverse=op.attr("reverse", False),
+    )
+
+
+@converts("TopK", "TopKV2")
+def top_k(op: TfOp) -> tuple[Value, Value]:
+    values, places = nn.top_k(op.input(0), k=op.attr("k") if op.kind == "TopK" else op.dim(1))
+    return values, arith.cast(places, op.dtype("index_type", I32))
+
+
+@converts("InTopK", "InTopKV2")
+def in_top_k(op: TfOp) -> Value:
+    """Ties count in the target's favour. A row with a score that is not finite has no top."""
+    scores, targets = op.input(0), nn.unsqueeze(op.input(1), axes=[1])
+    is_target = arith.equal(nn.positions(scores.shape, 1, targets.dtype), targets)
+    own = nn.reduce(arith.where(is_target, scores, 0), combine="add", axes=[1], keep_dims=True)
+    better = nn.reduce(arith.cast(scores > own, I64), combine="add", axes=[1])
+    is_sound = nn.reduce(~(nn.is_nan(scores) | nn.is_inf(scores)), combine="min", axes=[1])
+    k = op.attr("k") if op.kind == "InTopK" else op.dim(2)
+    return (better < k) & is_sound & nn.reduce(is_target, combine="max", axes=[1])

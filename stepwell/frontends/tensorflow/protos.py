@@ -1,0 +1,120 @@
+"""TensorFlow's protobuf messages, and the Python values that they hold."""
+
+from __future__ import annotations
+
+import importlib
+import math
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from google.protobuf import message, text_format
+
+from stepwell.dialects.define import check, within_limits
+from stepwell.errors import ModelError, UnsupportedError, quoted
+from stepwell.ir import Array, DType, TensorType
+from stepwell.ir.types import BF16, BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, is_half
+
+Proto: TypeAlias = Any
+"""A message. The schema package has no type annotations."""
+
+_LARGEST_MESSAGE = 2**31
+
+_DTYPES = {
+    "DT_FLOAT": (F32, "float_val"),
+    "DT_DOUBLE": (F64, "double_val"),
+    "DT_HALF": (F16, "half_val"),
+    "DT_BFLOAT16": (BF16, "half_val"),
+    "DT_BOOL": (BOOL, "bool_val"),
+    "DT_INT8": (I8, "int_val"),
+    "DT_INT16": (I16, "int_val"),
+    "DT_INT32": (I32, "int_val"),
+    "DT_INT64": (I64, "int64_val"),
+    "DT_UINT8": (U8, "int_val"),
+    "DT_UINT16": (U16, "int_val"),
+    "DT_UINT32": (U32, "uint32_val"),
+    "DT_UINT64": (U64, "uint64_val"),
+}
+"""Each type's dtype, and the field in which a tensor lists such values."""
+
+
+def schema(name: str) -> Any:
+    """The module for one of TensorFlow's .proto files."""
+    try:
+        return importlib.import_module(f"tensorboard.compat.proto.{name}_pb2")
+    except ModuleNotFoundError:
+        raise UnsupportedError(
+            "reading TensorFlow models needs their schemas: pip install 'stepwell[tensorflow]'"
+        ) from None
+
+
+def read_message(path: Path, kind: Any) -> Proto:
+    """Parse a binary file or, if it ends in .pbtxt, a text file."""
+    try:
+        if path.suffix.lower() == ".pbtxt":
+            return text_format.Parse(path.read_text("utf-8-sig"), kind(), allow_unknown_field=True)
+        return kind.FromString(path.read_bytes())
+    except (message.DecodeError, text_format.ParseError, ValueError, RecursionError) as error:
+        cause = quoted(str(error)[:200])[1:-1]
+        raise ModelError(f"{quoted(str(path))} is not a TensorFlow {kind.DESCRIPTOR.name}: {cause}") from None
+
+
+def _type_entry(code: int) -> tuple[DType, str]:
+    known = schema("types").DataType.DESCRIPTOR.values_by_number
+    name = known[code].name.removesuffix("_REF") if code in known else f"type {code}"
+    if name not in _DTYPES:
+        raise UnsupportedError(f"tensors of {name.removeprefix('DT_').lower()} are not supported")
+    return _DTYPES[name]
+
+
+def to_dtype(code: int) -> DType:
+    return _type_entry(code)[0]
+
+
+def to_shape(shape: Proto) -> list[int] | None:
+    """The sizes, with -1 for each that is unknown. None if even the rank is."""
+    return None if shape.unknown_rank else [dim.size for dim in shape.dim]
+
+
+def from_bytes(content: bytes, dtype: DType) -> Array:
+    check(
+        len(content) % dtype.itemsize == 0, f"{len(content)} bytes are not a whole number of {dtype} values"
+    )
+    return np.frombuffer(content, U8) != 0 if dtype == BOOL else np.frombuffer(content, dtype)
+
+
+def shaped(elements: Array, shape: Proto) -> Array:
+    sizes = _fixed_sizes(shape)
+    check(elements.size == math.prod(sizes), f"{elements.size} stored values do not fit the shape {sizes}")
+    return elements.reshape(sizes)
+
+
+def _fixed_sizes(shape: Proto) -> list[int]:
+    sizes = [dim.size for dim in shape.dim]
+    within_limits(TensorType(U8, tuple(sizes)))
+    return sizes
+
+
+def to_array(tensor: Proto) -> Array:
+    """A constant. If it lists too few values, the last one repeats; if it lists none, all are zero."""
+    dtype, field = _type_entry(tensor.dtype)
+    if content := tensor.tensor_content:
+        return shaped(from_bytes(content, dtype), tensor.tensor_shape)
+    listed = np.array(getattr(tensor, field)[:] or [0], I32 if field in ("int_val", "half_val") else dtype)
+    listed = listed.astype(U16).view(dtype) if is_half(dtype) else listed.astype(dtype, copy=False)
+    sizes = _fixed_sizes(tensor.tensor_shape)
+    count = math.prod(sizes)
+    if listed.size == 1:
+        return np.broadcast_to(listed[0], sizes)
+    check(count * dtype.itemsize <= _LARGEST_MESSAGE, f"a constant of the shape {sizes} is too large")
+    return shaped(np.pad(listed, (0, max(count - listed.size, 0)), "edge"), tensor.tensor_shape)
+
+
+def to_python(attribute: Proto) -> Any:
+    """An attribute as a number, a string or a list of them. Types stay codes, and messages stay messages."""
+    field = attribute.WhichOneof("value")
+    check(field not in (None, "placeholder"), "an attribute has no value")
+    value = getattr(attribute, field)
+    if field == "list":
+        return [item for _, items in value.ListFields() for item in items]
+    return value.decode(errors="replace") if field == "s" else value

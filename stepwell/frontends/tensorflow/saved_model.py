@@ -1,0 +1,106 @@
+"""SavedModel folders: a graph, signatures that name its inputs and outputs, and a checkpoint."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+
+from stepwell.dialects.define import check
+from stepwell.dialects.graph import ImportOptions, Input
+from stepwell.errors import ModelError, OptionError, UnsupportedError, quoted
+from stepwell.frontends.tensorflow import protos
+from stepwell.frontends.tensorflow.checkpoint import Checkpoint
+from stepwell.frontends.tensorflow.containers import MESSAGES
+from stepwell.frontends.tensorflow.graph_def import main_block, unknown_output
+from stepwell.frontends.tensorflow.nodes import Node, Program, Scope, Tensor
+from stepwell.frontends.tensorflow.protos import Proto
+from stepwell.frontends.tensorflow.reader import Library, Reader, by_name, node_name
+from stepwell.frontends.tensorflow.schedule import ancestors
+from stepwell.ir import Array
+
+
+def read_saved_model(path: Path, options: ImportOptions) -> Program:
+    saved = protos.read_message(path, MESSAGES["SavedModel"])
+    check(saved.meta_graphs, f"{quoted(str(path))} is not a TensorFlow SavedModel, or holds no graph")
+    meta = min(saved.meta_graphs, key=lambda meta: list(meta.meta_info_def.tags) != ["serve"])
+    signature = _chosen_signature(meta.signature_def, options.signature)
+    library, definitions, scope = Library(meta.graph_def), by_name(meta.graph_def.node), Scope()
+
+    inputs = {
+        Node(key, "Placeholder", scope): _input(key, signature.inputs[key])
+        for key in sorted(signature.inputs)
+    }
+    reader = Reader(library, definitions, {}, scope)
+    reader.fed = {reader.address(signature.inputs[node.name].name): Tensor(node) for node in inputs}
+    names = sorted(signature.outputs) if options.outputs is None else list(options.outputs)
+    outputs = _find_outputs(reader, signature, names)
+
+    checkpoint = Checkpoint(path.parent / "variables")
+    keys = functools.cache(lambda: _checkpoint_keys(library, definitions, meta.saver_def.restore_op_name))
+
+    def read_variable(name: str) -> Array:
+        check(name in keys(), "the SavedModel stores no value for this variable")
+        return checkpoint.read(keys()[name])
+
+    return Program(inputs, names, main_block(list(zip(names, outputs, strict=True)), scope), read_variable)
+
+
+def _chosen_signature(signatures: Mapping[str, Proto], name: str | None) -> Proto:
+    # The names that start with two underscores are TensorFlow's own.
+    names = sorted(key for key in signatures if not key.startswith("__"))
+    if not names:
+        raise ModelError("the SavedModel has no signatures; save it again with one")
+    chosen = name if name is not None else names[0] if len(names) == 1 else "serving_default"
+    if chosen not in names:
+        listing = ", ".join(map(quoted, names))
+        raise OptionError(f"the model has no signature {quoted(chosen)}; choose one of {listing}")
+    return signatures[chosen]
+
+
+def _tensor_name(key: str, info: Proto) -> str:
+    if info.WhichOneof("encoding") != "name":
+        raise UnsupportedError(f"{quoted(key)} is a sparse or ragged tensor, which is not supported")
+    return str(info.name).removeprefix("^")
+
+
+def _input(key: str, info: Proto) -> Input:
+    _tensor_name(key, info)
+    try:
+        return Input(key, protos.to_dtype(info.dtype), protos.to_shape(info.tensor_shape))
+    except UnsupportedError as error:
+        raise UnsupportedError(f"input {quoted(key)}: {error}") from None
+
+
+def _find_outputs(reader: Reader, signature: Proto, names: list[str]) -> list[Tensor]:
+    """The tensors for keys of the signature, names in the graph, and names in the functions that it calls."""
+    references = {name: name for name in names if name.partition(":")[0] in reader.definitions}
+    inner = [name for name in names if name not in references and name not in signature.outputs]
+    keys = [key for key in signature.outputs if inner or key in names]
+    references |= {key: _tensor_name(key, signature.outputs[key]) for key in sorted(keys)}
+    block = reader.read(list(references.values()))
+    found = dict(zip(references, block.results, strict=True))
+    nodes: dict[str, list[Node]] = {}
+    for node in ancestors(block) if inner else ():
+        nodes.setdefault(node.name, []).append(node)
+    for name in inner:
+        if node_name(name) not in nodes:
+            raise unknown_output(name, [*signature.outputs, *nodes])
+        node, *others = nodes[node_name(name)]
+        if others:
+            raise OptionError(f"{len(others) + 1} tensors in the model's functions are named {quoted(name)}")
+        found[name] = Tensor(node, reader.address(name)[1])
+    return [found[name] for name in names]
+
+
+def _checkpoint_keys(library: Library, definitions: Mapping[str, Proto], restore: str) -> dict[str, bytes]:
+    """Each variable's key, from the ops that would restore it. This holds for TensorFlow 1 and 2 alike."""
+    keys = {}
+    block = Reader(library, definitions, {}, Scope()).read([f"^{node_name(restore)}"] if restore else [])
+    for node in ancestors(block):
+        if node.kind in ("Assign", "AssignVariableOp") and len(node.inputs) == 2:
+            (variable, _), (restorer, position) = (tensor.source() for tensor in node.inputs)
+            if restorer.kind == "RestoreV2":
+                stored = restorer.inputs[1].source().node.attributes["value"].tensor.string_val
+                keys[variable.name] = stored[position]
+    return keys

@@ -1,0 +1,170 @@
+"""Running the converters over a graph, and what a converter sees of its node."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+from stepwell.dialects import shapes
+from stepwell.dialects.define import check
+from stepwell.dialects.graph import Graph, ImportOptions
+from stepwell.errors import ModelError, UnsupportedError, quoted
+from stepwell.frontends.converters import ConverterTable
+from stepwell.frontends.tensorflow import protos
+from stepwell.frontends.tensorflow.nodes import Block, Node, Program, Tensor
+from stepwell.frontends.tensorflow.schedule import schedule
+from stepwell.ir import Dim, DType, Module, Value
+
+Item: TypeAlias = Any
+"""What flows along an edge: a Value, a tensor list, a variable, or None where nothing reads it."""
+
+MOST_RESULTS = 1 << 16
+
+T = TypeVar("T")
+_REQUIRED: Any = object()
+_CHANNELS_LAST = {
+    **dict.fromkeys(("NHWC", "NDHWC", "CHANNELS_LAST"), True),
+    **dict.fromkeys(("NCHW", "NCDHW", "CHANNELS_FIRST"), False),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class TfOp:
+    """A node, with what its inputs were converted to."""
+
+    node: Node
+    items: Sequence[Item]
+    translation: Translation
+
+    @property
+    def kind(self) -> str:
+        return self.node.kind
+
+    @property
+    def inputs(self) -> list[Value]:
+        return [self.input(k) for k in range(len(self.items))]
+
+    @property
+    def channels_last(self) -> bool:
+        layout = self.attr("data_format", "NHWC")
+        check(layout in _CHANNELS_LAST, f"there is no data format {quoted(layout)}")
+        return _CHANNELS_LAST[layout]
+
+    def item(self, position: int, kind: type[T]) -> T:
+        check(-len(self.items) <= position < len(self.items), f"it has only {len(self.items)} inputs")
+        item = self.items[position]
+        if not isinstance(item, kind):
+            raise ModelError(f"input {position} cannot be a {_described(item)}")
+        return item
+
+    def input(self, position: int) -> Value:
+        return self.item(position, Value)
+
+    def dims(self, position: int) -> list[Dim]:
+        return shapes.dims_of(self.input(position))
+
+    def dim(self, position: int) -> Dim:
+        return shapes.dim_of(self.input(position))
+
+    def pairs(self, position: int) -> list[tuple[Dim, Dim]]:
+        """The rows of a matrix of amounts before and after each axis."""
+        amounts = self.dims(position)
+        return list(zip(amounts[::2], amounts[1::2], strict=True))
+
+    def ints(self, position: int, what: str) -> list[int]:
+        """An input that must be known when compiling."""
+        return shapes.static_ints(self.input(position), what)
+
+    def axis(self, position: int) -> int:
+        (axis,) = self.ints(position, "the axis")
+        return axis
+
+    def attr(self, name: str, default: Any = _REQUIRED) -> Any:
+        """An attribute. SavedModels leave out those that have their default value."""
+        if name in self.node.attributes:
+            return protos.to_python(self.node.attributes[name])
+        check(default is not _REQUIRED, f"the attribute {name} is missing")
+        return default
+
+    def part_count(self, name: str) -> int:
+        """An attribute that says how many results the node has."""
+        count: int = self.attr(name)
+        check(0 <= count <= MOST_RESULTS, f"a node cannot have {count} results; the limit is {MOST_RESULTS}")
+        return count
+
+    def dtype(self, name: str, default: DType | None = None) -> DType:
+        if default is not None and name not in self.node.attributes:
+            return default
+        return protos.to_dtype(self.attr(name))
+
+
+CONVERTERS: ConverterTable[TfOp] = ConverterTable("tensorflow")
+converts = CONVERTERS.converts
+
+
+def _described(item: Item) -> str:
+    return "tensor" if isinstance(item, Value) else getattr(item, "description", "missing value")
+
+
+class Translation:
+    """Holds what each node was last converted to. The nodes of a loop are converted more than once."""
+
+    def __init__(self, program: Program, read: set[Tensor], graph: Graph) -> None:
+        self.program, self.read, self.graph = program, read, graph
+        self.results: dict[Node, Sequence[Item]] = {}
+        self.assigned = {
+            node.inputs[0].source().node
+            for node in program.main.nodes
+            if node.kind.startswith("Assign") and node.inputs
+        }
+        """The variables that the model writes, which are its state."""
+
+    def run(self, block: Block) -> list[Item]:
+        """Convert a block's nodes, and give its results."""
+        for node in block.nodes:
+            if node.kind not in CONVERTERS.converters:
+                _refuse_unsupported(self.program)
+            if node not in self.program.inputs:
+                op = TfOp(node, self._items(node), self)
+                self.results[node] = CONVERTERS.convert(node.name, node.kind, op)
+        return [self._item(tensor) if tensor in self.read else None for tensor in block.results]
+
+    def _items(self, node: Node) -> list[Item]:
+        return [self._item(tensor) if tensor in self.read else None for tensor in node.inputs]
+
+    def _item(self, tensor: Tensor) -> Item:
+        results = self.results.get(tensor.node, ())
+        if tensor.port >= len(results):
+            raise UnsupportedError(
+                f"result {tensor.port} of node {quoted(tensor.node.name)} does not exist, or is not supported"
+            )
+        return results[tensor.port]
+
+
+def _refuse_unsupported(program: Program) -> None:
+    nodes = dict.fromkeys(inner for node in program.main.nodes for inner in node.walk())
+    CONVERTERS.require_support((node.name, node.kind) for node in nodes)
+
+
+def _is_sure_to_fail(node: Node) -> bool:
+    """Whether a node is unsupported. A branch does not count: frozen graphs keep those for training."""
+    inside = [] if node.kind == "Case" else [inner for block in node.blocks for inner in block.nodes]
+    return node.kind not in CONVERTERS.converters or any(map(_is_sure_to_fail, inside))
+
+
+def translate(program: Program, options: ImportOptions) -> Module:
+    read = schedule(program.main)
+    if any(map(_is_sure_to_fail, program.main.nodes)):
+        _refuse_unsupported(program)
+    with Graph(options, output_names=program.output_names) as graph:
+        translation = Translation(program, read, graph)
+        values = graph.inputs(list(program.inputs.values()))
+        translation.results.update(
+            (node, [value]) for node, value in zip(program.inputs, values, strict=True)
+        )
+        for name, item in zip(program.output_names, translation.run(program.main), strict=True):
+            if not isinstance(item, Value):
+                raise UnsupportedError(f"the output {quoted(name)} is a {_described(item)}, not a tensor")
+            graph.output(name, item)
+    return graph.module
