@@ -226,6 +226,15 @@ def test_weights_that_are_cut_short_are_refused(saved):
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("scale", [-1.0, np.inf, np.uint32(0x7F800001).view(np.float32)])
+def test_an_impossible_scale_is_refused(saved, scale):
+    graph = Graph(Tensor("int8", (2,), (scale, 0), name="x"))
+    graph.op("DEQUANTIZE", graph.inputs, "float32")
+    with pytest.raises(ModelError, match='"x" has an impossible scale'):
+        stepwell.import_model(saved(graph))
+
+
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     "name",
     ["int8_layers", "sparse_weights", "variables_through_control_flow", "detection_post_process_uint8"],

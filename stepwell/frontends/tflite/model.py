@@ -80,7 +80,7 @@ class Tensor:
         if not found.is_affine:
             raise UnsupportedError(f"tensor {name} has block-wise or custom quantisation")
         scales, zero_points = found.scales, found.zero_points
-        check(np.all(np.isfinite(scales) & (scales >= 0)), f"tensor {name} has a negative or infinite scale")
+        check(np.isfinite(scales).all() and scales.min() >= 0, f"tensor {name} has an impossible scale")
         least, most = value_range(self.dtype)
         check(
             np.all((zero_points >= least) & (zero_points <= most)),

@@ -166,7 +166,7 @@ def _kind(table: Any) -> str:
 
 def _quantization(table: Any) -> Quantization | None:
     scales, is_affine = _vector(table.ScaleAsNumpy()), not table.DetailsType()
-    if is_affine and not scales.any():
+    if is_affine and not scales.view(U8).any():
         return None
     zero_points = _vector(table.ZeroPointAsNumpy())
     zero_points = zero_points.copy() if zero_points.size else np.zeros(1, I64)
