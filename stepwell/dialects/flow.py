@@ -34,7 +34,7 @@ def func(name: str, region: Region, **attributes: Any) -> None:
 
 def _infer_func(op: Op) -> list[Type]:
     (region,) = op.regions
-    if op["name"] == "main" and "slots" not in op.attributes:
+    if op["name"] == "main" and "input_types" not in op.attributes:
         state = op.attributes.get("state", ())
         for key, values in (("inputs", region.arguments), ("outputs", region.yielded)):
             check(

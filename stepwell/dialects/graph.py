@@ -262,7 +262,7 @@ def _merged_sizes(
 
 
 def signature(module: Module) -> tuple[list[TensorSpec], list[TensorSpec]]:
-    """The inputs and outputs of a module at a tensor level."""
+    """The inputs and outputs of a module."""
 
     def spelled(size: Dim) -> int | str:
         symbol = dims.as_symbol(size)
@@ -276,10 +276,14 @@ def signature(module: Module) -> tuple[list[TensorSpec], list[TensorSpec]]:
 
     def specs(role: str, values: Sequence[Value]) -> list[TensorSpec]:
         names = main[f"{role}s"]
+        # Once a module is loops, its tensors are only addresses, and attributes remember their types.
+        types = main.attributes.get(f"{role}_types")
+        if types is None:
+            types = [(value.dtype, tuple(map(spelled, value.shape))) for value in values]
         quantization = main.attributes.get(f"{role}_quantization", [None] * len(names))
         return [
-            TensorSpec(name, value.dtype, tuple(map(spelled, value.shape)), *(pair or ()))
-            for name, value, pair in zip(names, values, quantization, strict=False)
+            TensorSpec(name, *type, *(pair or ()))
+            for name, type, pair in zip(names, types, quantization, strict=False)
         ]
 
     main = module.main

@@ -135,7 +135,7 @@ def contract(a: Array, b: Array, *, spec: str) -> Array:
     result: Array = product.reshape([sizes[label] for label in order]).transpose(
         [order.index(c) for c in out]
     )
-    return result.astype(I64).astype(I32) if is_narrow else result
+    return np.asarray(result.astype(I64), I32) if is_narrow else result
 
 
 def argsort(x: Array, *, descending: bool) -> Array:

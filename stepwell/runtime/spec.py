@@ -20,6 +20,10 @@ class TensorSpec:
     """For a quantised tensor: real value = scale * (stored value - zero_point)."""
     zero_point: int | None = None
 
+    @property
+    def quantization(self) -> tuple[float, int] | None:
+        return None if self.scale is None else (self.scale, self.zero_point or 0)
+
     def describe(self) -> str:
         sizes = "..." if self.shape is None else ", ".join(map(str, self.shape))
         text = f"{'unknown' if self.dtype is None else self.dtype.name}[{sizes}]"

@@ -1,0 +1,1 @@
+"""From the `loop` dialect to machine code, through LLVM."""

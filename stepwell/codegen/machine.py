@@ -1,0 +1,69 @@
+"""LLVM text to machine code, and a module of loops to a `Program`."""
+
+from __future__ import annotations
+
+import functools
+
+import llvmlite.binding as llvm
+import numpy as np
+
+from stepwell.codegen.translate import Translation
+from stepwell.dialects.graph import signature
+from stepwell.errors import CompilerError
+from stepwell.ir import Array, Module
+from stepwell.runtime.program import Program, aligned_bytes
+from stepwell.target import Target
+
+
+@functools.cache
+def _machine(target: Target) -> llvm.TargetMachine:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    features = ",".join("+" + feature for feature in target.features)
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def _parsed(translation: Translation) -> llvm.ModuleRef:
+    # No optimiser runs: the emitters have already vectorised, hoisted and shared what they wrote.
+    try:
+        module = llvm.parse_assembly(translation.text, context=llvm.create_context())
+        module.verify()
+    except RuntimeError as error:
+        raise CompilerError(f"LLVM refused the generated code: {error}") from error
+    return module
+
+
+def object_code(translation: Translation) -> bytes:
+    code: bytes = _machine(translation.target).emit_object(_parsed(translation))
+    return code
+
+
+def assembly(translation: Translation) -> str:
+    text: str = _machine(translation.target).emit_assembly(_parsed(translation))
+    return text
+
+
+def packed_weights(translation: Translation) -> Array:
+    block = aligned_bytes(translation.weight_bytes)
+    for blob, offset in translation.weights.items():
+        array = blob.array
+        np.copyto(block[offset : offset + array.nbytes].view(array.dtype).reshape(array.shape), array)
+    return block
+
+
+def build_program(module: Module, translation: Translation) -> Program:
+    inputs, outputs = signature(module)
+    attributes = module.main.attributes
+    return Program(
+        code=object_code(translation),
+        weights=packed_weights(translation),
+        target=translation.target.name,
+        prefix=translation.prefix,
+        inputs=tuple(inputs),
+        outputs=tuple(outputs),
+        aliases=dict(attributes.get("aliases", ())),
+        state=tuple(np.array(blob.array, order="C") for blob in attributes.get("state", ())),
+        failures=tuple(translation.failures),
+    )

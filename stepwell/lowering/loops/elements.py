@@ -1,0 +1,236 @@
+"""Emits the value of a formula at given points.
+
+A point gives each loop variable a dim. A vector is a point at which a dim holds a `lane` symbol, and
+whether a load is a broadcast, a vector load or one load per lane follows from its address.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from stepwell.dialects import arith, flow, loop
+from stepwell.dialects.tensor_numpy import identity
+from stepwell.ir import Dim, DType, Expr, Value, builder, dims
+from stepwell.ir.polynomial import Symbol
+from stepwell.ir.types import F32, I64, is_half, is_integer
+from stepwell.lowering.formula import Apply, Axis, Literal, Load, Lookup, Position, Reduce, Term
+from stepwell.lowering.loops import halves
+from stepwell.lowering.loops.functions import FLOAT32_FUNCTIONS
+from stepwell.lowering.loops.scope import Carried, Scope, widened_to
+from stepwell.lowering.schedule import vector_widths
+
+Point = Mapping[Symbol, Dim]
+
+
+def lane(width: int) -> Dim:
+    return dims.index("lane", width) if width > 1 else 0
+
+
+def at(point: Point, axis: Axis, position: Dim) -> Point:
+    """The point moved to a position on one more axis."""
+    return {**point, **dims.bind([axis.variable, *axis.absorbed], [position, *[0] * len(axis.absorbed)])}
+
+
+def _lane_in(*positions: Dim) -> tuple[Symbol | None, int]:
+    for position in positions:
+        for symbol in position.symbols if isinstance(position, Expr) else ():
+            if symbol.name == "lane" and isinstance(symbol.limit, int):
+                return symbol, symbol.limit
+    return None, 1
+
+
+def _lane_of(value: Value, k: int) -> Value:
+    return loop.extract(value, start=k) if value.rank else value
+
+
+class Elements:
+    def __init__(self, scope: Scope, buffers: Sequence[Value], schedule: Mapping[str, Any]) -> None:
+        """`buffers` are the kernel's operands and then its result."""
+        self.scope, self.buffers, self.schedule = scope, buffers, schedule
+        self.given: dict[Term, Callable[[Point], Value]] = {}
+
+    def value(self, term: Term, point: Point) -> Value:
+        return self.values(term, [point])[0]
+
+    def values(self, term: Term, points: Sequence[Point]) -> list[Value]:
+        """A term at several points. They share each loop of a reduction, and so its loads."""
+        keys = [(term, *[point[variable] for variable in term.variables]) for point in points]
+        found = {key: self.scope.recall(key) for key in keys}
+        if missing := {key: point for key, point in zip(keys, points, strict=True) if found[key] is None}:
+            for key, value in zip(missing, self._emit(term, list(missing.values())), strict=True):
+                found[key] = self.scope.remember(key, value)
+        return [value for key in keys if (value := found[key]) is not None]
+
+    def _emit(self, term: Term, points: list[Point]) -> Sequence[Value]:
+        match term:
+            case Apply():
+                operands = [self.values(operand, points) for operand in term.operands]
+                return [self._apply(term, values) for values in zip(*operands, strict=True)]
+            case Load():
+                buffer = self.buffers[term.argument]
+                return [self.read(buffer, dims.substitute(term.address, p), term.dtype) for p in points]
+            case Literal():
+                return [self.scope.literal(term.number, halves.register_dtype(term.dtype))] * len(points)
+            case Position():
+                return [self._position(dims.substitute(term.dim, point)) for point in points]
+            case Reduce():
+                with self.scope.outside_loops(p[variable] for p in points for variable in term.variables):
+                    return [halves.rounded(total, term.dtype) for total in self._reduce(term, points)]
+            case Lookup():
+                return [self._look_up(term, point) for point in points]
+        return [self.given[term](point) for point in points]
+
+    # Memory
+
+    def read(self, buffer: Value, address: Dim, dtype: DType, *, invariant: bool = True) -> Value:
+        scope, (symbol, width) = self.scope, _lane_in(address)
+        if symbol is None:
+            return halves.from_memory(scope.load(buffer, address, invariant=invariant), dtype)
+
+        def whole() -> Carried:
+            return [scope.load(buffer, dims.substitute(address, {symbol: 0}), width, invariant=invariant)]
+
+        def by_lane() -> Carried:
+            addresses = (dims.substitute(address, {symbol: k}) for k in range(width))
+            return [loop.pack(*(scope.load(buffer, a, invariant=invariant) for a in addresses))]
+
+        step = dims.coefficient(address, symbol.dim)
+        if isinstance(step, Expr) and dims.estimate(step) == 1:  # a broadcast that run time decides
+            (stored,) = flow.if_(arith.equal(scope.index(step), 1), whole, by_lane)
+        else:
+            (stored,) = whole() if step == 1 else by_lane()
+        return halves.from_memory(stored, dtype)
+
+    def write(self, address: Dim, value: Value, dtype: DType) -> None:
+        """Store in the kernel's result."""
+        (symbol, width), stored = _lane_in(address), halves.to_memory(value, dtype)
+        if symbol is None or dims.coefficient(address, symbol.dim) == 1:
+            start = dims.substitute(address, {symbol: 0}) if symbol else address
+            self.scope.store(self.buffers[-1], start, widened_to(stored, width))
+        else:
+            for k in range(width):
+                self.scope.store(self.buffers[-1], dims.substitute(address, {symbol: k}), _lane_of(stored, k))
+
+    def _position(self, dim: Dim) -> Value:
+        symbol, width = _lane_in(dim)
+        if symbol is None:
+            return self.scope.index(dim)
+        if (step := dims.coefficient(dim, symbol.dim)) is None:
+            return loop.pack(*(self.scope.index(dims.substitute(dim, {symbol: k})) for k in range(width)))
+        lanes = loop.constant(value=range(width), dtype=I64)
+        return self.scope.index(dims.substitute(dim, {symbol: 0})) + lanes * self.scope.index(step)
+
+    def _look_up(self, term: Lookup, point: Point) -> Value:
+        symbol, width = _lane_in(*(point[v] for index in term.indices for v in index.variables))
+        if symbol is not None:
+            lanes = [{v: dims.substitute(dim, {symbol: k}) for v, dim in point.items()} for k in range(width)]
+            return loop.pack(*(self.value(term, single) for single in lanes))
+        positions = [self.scope.bind(self.value(index, point)) for index in term.indices]
+        return self.value(term.body, {**point, **dims.bind(term.symbols, positions)})
+
+    # Arithmetic
+
+    def _apply(self, term: Apply, operands: Sequence[Value]) -> Value:
+        dtype, source = halves.register_dtype(term.dtype), term.operands[-1].dtype
+        if term.name == "arith.bitcast":
+            bits = arith.bitcast(halves.to_memory(operands[0], source), halves.memory_dtype(term.dtype))
+            return halves.from_memory(bits, term.dtype)
+        if term.name == "arith.cast":
+            result = arith.cast(operands[0], dtype)
+        elif term.name in FLOAT32_FUNCTIONS and dtype == F32:
+            result = FLOAT32_FUNCTIONS[term.name](operands[0])
+        elif term.name == "arith.pow" and is_integer(dtype):
+            result = self._integer_power(*operands)
+        else:
+            (result,) = builder.emit(term.name, operands, {})
+        is_exact = term.name in ("arith.where", "arith.max", "arith.min", "arith.neg", "arith.abs")
+        return halves.rounded(result, term.dtype) if is_half(term.dtype) and not is_exact else result
+
+    def _integer_power(self, base: Value, exponent: Value) -> Value:
+        def square(_: Dim, carried: Carried) -> Carried:
+            total, factor, bits = carried
+            return [arith.where(arith.equal(bits & 1, 1), total * factor, total), factor * factor, bits >> 1]
+
+        width = max(loop.lanes_of(base), loop.lanes_of(exponent))
+        start = [widened_to(value, width) for value in (self.scope.literal(1, base.dtype), base, exponent)]
+        total = self.scope.repeat(8 * base.dtype.itemsize, square, start)[0]
+        return arith.where((exponent >= 0) | arith.equal(abs(base), 1), total, 0)
+
+    # Reductions
+
+    def neutral(self, combine: str, dtype: DType, width: int) -> Value:
+        dtype = halves.register_dtype(dtype)
+        number = dtype.type(identity(combine, dtype)).item()
+        return widened_to(self.scope.literal(number, dtype), width)
+
+    def _reduce(self, term: Reduce, points: list[Point]) -> Carried:
+        if not term.axes:
+            return self.values(term.body, points)
+        _, width = _lane_in(*(points[0][variable] for variable in term.variables))
+        if width == 1 and len(points) == 1:
+            return [self._reduce_along_lanes(term, points[0])]
+        start = [self.neutral(term.combine, term.dtype, width)] * len(points)
+        return self._accumulate(term, term.axes, points, start)
+
+    def _accumulate(
+        self, term: Reduce, axes: Sequence[Axis], points: Sequence[Point], totals: Carried
+    ) -> Carried:
+        """Each point has its own total, so no lanes are combined."""
+        combine = arith.COMBINE[term.combine]
+        if not axes:
+            return list(map(combine, totals, self.values(term.body, points)))
+        axis, size = axes[0], axes[0].size
+        if len(axes) > 1 or "stride" not in self.schedule or not isinstance(size, int) or len(points) == 1:
+            return self.scope.repeat(
+                size,
+                lambda i, sums: self._accumulate(term, axes[1:], [at(p, axis, i) for p in points], sums),
+                totals,
+            )
+        # Going through the input in order lets each element be loaded once and used up at once.
+        steps = sorted(
+            (k * self.schedule["stride"] + tap, k, tap) for k in range(len(points)) for tap in range(size)
+        )
+        totals = list(totals)
+        for _, k, tap in steps:
+            totals[k] = combine(totals[k], self.value(term.body, at(points[k], axis, tap)))
+        return totals
+
+    def _reduce_along_lanes(self, term: Reduce, point: Point) -> Value:
+        scope, combine, last = self.scope, arith.COMBINE[term.combine], term.axes[-1]
+        widths = [width for width in vector_widths(last.size, *self.schedule["sum_lanes"]) if width]
+
+        def run(axes: Sequence[Axis], point: Point, totals: Carried) -> Carried:
+            if axes:
+                return scope.repeat(
+                    axes[0].size, lambda i, sums: run(axes[1:], at(point, axes[0], i), sums), totals
+                )
+            return [
+                add_strips(point, *strips, total)
+                for strips, total in zip(scope.strips(0, last.size, widths), totals, strict=True)
+            ]
+
+        def add_strips(point: Point, start: Dim, count: Dim, width: int, total: Value) -> Value:
+            def add(i: Dim, sums: Carried) -> Carried:
+                return [
+                    combine(sums[0], self.value(term.body, at(point, last, start + i * width + lane(width))))
+                ]
+
+            return scope.repeat(count, add, [total])[0]
+
+        totals = run(
+            term.axes[:-1], point, [self.neutral(term.combine, term.dtype, width) for width in widths]
+        )
+        scalars = [_across_lanes(total, combine) for total in totals]
+        return functools.reduce(combine, scalars) if scalars else self.neutral(term.combine, term.dtype, 1)
+
+
+def _across_lanes(vector: Value, combine: arith.Binary) -> Value:
+    width = loop.lanes_of(vector)
+    if width == 1:
+        return vector
+    half = width // 2
+    folded = combine(loop.extract(vector, start=0, lanes=half), loop.extract(vector, start=half, lanes=half))
+    total = _across_lanes(folded, combine)
+    return combine(total, loop.extract(vector, start=width - 1)) if width % 2 else total

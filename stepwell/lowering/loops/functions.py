@@ -1,0 +1,108 @@
+"""Element functions that LLVM would turn into one library call per lane, written as vector arithmetic.
+
+The coefficients are minimax fits of the relative error. Other functions, and float64, call the C library.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from stepwell.dialects import arith
+from stepwell.dialects.arith import bitcast, maximum, minimum, where
+from stepwell.ir import Value
+from stepwell.ir.types import F32, I32
+
+# ln 2 in two parts. The first has few enough bits that its product with an exponent is exact.
+_LN2_HIGH = 355 / 512
+_LN2_LOW = math.log(2) - _LN2_HIGH
+# Adding this leaves a float's nearest integer in the low bits.
+_ROUNDER = 1.5 * 2**23
+
+_EXP = (1.0, 1.0, 0.49999997, 0.16666543, 0.0416672, 0.008366538, 0.0013882518)
+_LOG = (
+    -0.5,
+    0.3333333,
+    -0.2500082,
+    0.20001227,
+    -0.16623357,
+    0.14201759,
+    -0.13160183,
+    0.12761575,
+    -0.07634493,
+)
+_TANH = (
+    (1.0, 0.13382688, 0.0034974578, 2.0635825e-05, 1.33842954e-08),
+    (1.0, 0.46716008, 0.025884362, 0.00032885178, 7.7902513e-07),
+)
+_ERF = (
+    (1.1283792, 0.19024608, 0.052719217, 0.0037562985, 0.0002842409, 2.0456941e-06),
+    (1.0, 0.5019341, 0.11403511, 0.014951181, 0.0011594564, 3.801261e-05),
+)
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    total = x * coefficients[-1] + coefficients[-2]
+    for coefficient in reversed(coefficients[:-2]):
+        total = total * x + coefficient
+    return total
+
+
+def _exp(x: Value) -> Value:
+    x = minimum(maximum(x, -150), 89)
+    shifted = x * math.log2(math.e) + _ROUNDER
+    exponent = shifted - _ROUNDER
+    rest = exponent * -_LN2_LOW + (exponent * -_LN2_HIGH + x)
+    # The power of two goes on in two halves, so that results may be denormal or infinite.
+    power = bitcast(shifted, I32) << 22
+    half = power & -(1 << 23)
+    first, second = half + (127 << 23), (power << 1) - half + (127 << 23)
+    return _polynomial(rest, _EXP) * bitcast(first, F32) * bitcast(second, F32)
+
+
+def _log(x: Value) -> Value:
+    is_tiny = x < 2.0**-126
+    bits = bitcast(where(is_tiny, x * 2.0**23, x), I32)
+    power = (bits - 0x3F3504F3) >> 23  # leaves a mantissa between sqrt(1/2) and sqrt(2)
+    rest = bitcast(bits - (power << 23), F32) - 1
+    exponent = arith.cast(where(is_tiny, power - 23, power), F32)
+    result = exponent * _LN2_HIGH + (rest + (rest * rest * _polynomial(rest, _LOG) + exponent * _LN2_LOW))
+    special = where(arith.equal(x, 0), -math.inf, where(x < 0, math.nan, x))
+    return where((x > 0) & (x < math.inf), result, special)
+
+
+def _log1p(x: Value) -> Value:
+    total = x + 1
+    # The second term gives back what rounding the sum lost.
+    corrected = _log(total) + (x - (total - 1)) / total
+    return where((total > 0) & (total < math.inf), corrected, _log(total))
+
+
+def _saturating(x: Value, limit: float, fraction: tuple[Sequence[float], Sequence[float]]) -> Value:
+    """An odd function that rounds to +-1 beyond `limit`."""
+    x = minimum(maximum(x, -limit), limit)
+    square = x * x
+    result = x * _polynomial(square, fraction[0]) / _polynomial(square, fraction[1])
+    return minimum(maximum(result, -1), 1)
+
+
+def _tanh(x: Value) -> Value:
+    return _saturating(x, 9.5, _TANH)
+
+
+def _erf(x: Value) -> Value:
+    return _saturating(x, 4.1, _ERF)
+
+
+def _expm1(x: Value) -> Value:
+    return where(abs(x) < 0.34, x * _polynomial(x, _EXP[1:]), _exp(x) - 1)
+
+
+FLOAT32_FUNCTIONS: dict[str, Callable[[Value], Value]] = {
+    "arith.exp": _exp,
+    "arith.expm1": _expm1,
+    "arith.log": _log,
+    "arith.log1p": _log1p,
+    "arith.tanh": _tanh,
+    "arith.erf": _erf,
+}

@@ -1,0 +1,176 @@
+"""Emits the nests that visit each point once: maps, scans, scatters and the borders of pads."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+from stepwell.dialects import arith
+from stepwell.ir import Dim, dims
+from stepwell.ir.types import U64
+from stepwell.lowering.formula import Axis, limit_of
+from stepwell.lowering.loops import halves
+from stepwell.lowering.loops.elements import Elements, Point, at, lane
+from stepwell.lowering.loops.scope import Carried
+from stepwell.lowering.nests import Border, Map, Scan, Scatter
+
+Visit = Callable[[Sequence[Point], int], None]
+"""Emits the work for some neighbouring points, each a vector of this many lanes."""
+
+
+def visit_points(elements: Elements, axes: Sequence[Axis], visit: Visit) -> None:
+    """Loop over the axes as the schedule says."""
+    pixels = elements.schedule.get("pixels", 1)
+    if pixels == 1:
+        _Loops(elements, axes, visit, 1).emit()
+    else:
+        wide, narrow = _Loops(elements, axes, visit, pixels), _Loops(elements, axes, visit, 1)
+        elements.scope.when(axes[-2].size >= pixels, wide.emit, narrow.emit)
+
+
+class _Loops:
+    def __init__(self, elements: Elements, axes: Sequence[Axis], visit: Visit, pixels: int) -> None:
+        self.scope, self.schedule = elements.scope, elements.schedule
+        self.axes, self.visit, self.pixels = axes, visit, pixels
+        self.steps = [axis.size for axis in axes]
+        if pixels > 1:
+            self.steps[-2] = dims.ceildiv(axes[-2].size, pixels)
+
+    def emit(self) -> None:
+        if "split" not in self.schedule:
+            self.descend(0, [{}])
+            return
+        split, chunk = self.schedule["split"], self.schedule["chunk"]
+        size = self.steps[split]
+        pieces = dims.ceildiv(size, chunk)
+
+        def task(position: list[Dim], thread: Dim) -> None:
+            points: Sequence[Point] = [{}]
+            for k, index in enumerate(position[:-1]):
+                points = self.moved(points, k, index)
+            start = position[-1] * chunk
+            is_even = chunk == 1 or (isinstance(size, int) and size % chunk == 0)
+            self.descend(
+                split,
+                points,
+                start,
+                size if pieces == 1 else chunk if is_even else dims.minimum(size - start, chunk),
+            )
+
+        points = (
+            dims.minimum(size, chunk)
+            * dims.product(self.steps[split + 1 :])
+            * (self.pixels if split < len(self.axes) - 1 else 1)
+        )
+        cycles = points * math.ceil(16 * self.schedule["cycles"]) // 16
+        self.scope.parallel([*self.steps[:split], pieces], cycles, task)
+
+    def moved(self, points: Sequence[Point], k: int, index: Dim) -> Sequence[Point]:
+        axis = self.axes[k]
+        if self.pixels == 1 or k != len(self.axes) - 2:
+            return [at(point, axis, index) for point in points]
+        # The last run of pixels overlaps the one before it, which saves a second body for the remainder.
+        first = self.scope.simplified(dims.minimum(index * self.pixels, axis.size - self.pixels))
+        return [at(points[0], axis, first + pixel) for pixel in range(self.pixels)]
+
+    def descend(self, k: int, points: Sequence[Point], start: Dim = 0, length: Dim | None = None) -> None:
+        if k == len(self.axes):
+            self.visit(points, 1)
+            return
+        length = self.steps[k] if length is None else length
+        if k < len(self.axes) - 1:
+            self.scope.repeat(length, lambda i, _: self.descend(k + 1, self.moved(points, k, start + i)))
+            return
+        for first, count, width in self.scope.strips(start, length, self.schedule["lanes"]):
+            self.scope.repeat(count, functools.partial(self.visit_strip, points, first, width))
+
+    def visit_strip(self, points: Sequence[Point], first: Dim, width: int, i: Dim, _: Carried) -> None:
+        self.visit([at(point, self.axes[-1], first + i * width + lane(width)) for point in points], width)
+
+
+def emit_map(nest: Map, elements: Elements) -> None:
+    def visit(points: Sequence[Point], width: int) -> None:
+        for point, value in zip(points, elements.values(nest.value, points), strict=True):
+            elements.write(dims.substitute(nest.address, point), value, nest.value.dtype)
+
+    visit_points(elements, nest.axes, visit)
+
+
+def emit_scan(nest: Scan, elements: Elements) -> None:
+    dtype = nest.value.dtype
+
+    def visit(points: Sequence[Point], width: int) -> None:
+        def step(i: Dim, totals: Carried) -> Carried:
+            point = at(points[0], nest.along, i)
+            total = arith.COMBINE[nest.combine](totals[0], elements.value(nest.value, point))
+            elements.write(dims.substitute(nest.address, point), total, dtype)
+            return [total]
+
+        elements.scope.repeat(nest.along.size, step, [elements.neutral(nest.combine, dtype, width)])
+
+    visit_points(elements, nest.axes, visit)
+
+
+def emit_scatter(nest: Scatter, elements: Elements) -> None:
+    scope, dtype = elements.scope, nest.value.dtype
+
+    def visit(points: Sequence[Point], width: int) -> None:
+        (point,) = points
+        indices = [elements.value(index, point) for index in nest.indices]
+        limits = [scope.index(limit_of(symbol)) for symbol in nest.symbols]
+        inside = [
+            arith.cast(i, U64) < arith.cast(limit, U64) for i, limit in zip(indices, limits, strict=True)
+        ]
+        address = dims.substitute(
+            nest.address, {**point, **dims.bind(nest.symbols, map(scope.bind, indices))}
+        )
+        update = elements.value(nest.value, point)
+
+        def apply() -> None:
+            if nest.combine == "replace":
+                elements.write(address, update, dtype)
+            else:
+                old = elements.read(elements.buffers[-1], address, dtype, invariant=False)
+                elements.write(address, arith.COMBINE[nest.combine](old, update), dtype)
+
+        scope.when(functools.reduce(arith.and_, inside), apply)
+
+    visit_points(elements, nest.axes, visit)
+
+
+def emit_border(nest: Border, elements: Elements) -> None:
+    """On each padded axis, fill the two ends of the part that the axes before it left unfilled."""
+    scope, dtype = elements.scope, halves.register_dtype(nest.dtype)
+    fill = scope.literal(dtype.type(nest.fill).item(), dtype)
+
+    def fill_all(address: Dim, sizes: Sequence[Dim], strides: Sequence[Dim]) -> None:
+        if len(sizes) > 1 and strides[-2] == sizes[-1] * strides[-1]:
+            fill_all(address, [*sizes[:-2], sizes[-2] * sizes[-1]], [*strides[:-2], strides[-1]])
+        elif len(sizes) > 1:
+            scope.repeat(sizes[0], lambda i, _: fill_all(address + i * strides[0], sizes[1:], strides[1:]))
+        else:
+            for first, count, width in scope.strips(0, sizes[0], elements.schedule["lanes"]):
+                scope.repeat(
+                    count, functools.partial(fill_strip, address + first * strides[0], strides[0], width)
+                )
+
+    def fill_strip(address: Dim, stride: Dim, width: int, i: Dim, _: Carried) -> None:
+        elements.write(address + (i * width + lane(width)) * stride, fill, nest.dtype)
+
+    def fill_from(axis: int, address: Dim) -> None:
+        size, stride, low, high = nest.shape[axis], nest.strides[axis], nest.low[axis], nest.high[axis]
+
+        def fill_end(end: Dim, _: Carried) -> None:
+            length = scope.simplified(low + (high - low) * end)
+            fill_all(
+                address + (size - high) * stride * end, [length, *nest.shape[axis + 1 :]], nest.strides[axis:]
+            )
+
+        if (low, high) != (0, 0):
+            scope.repeat(2, fill_end)
+        if any(amount != 0 for amount in nest.low[axis + 1 :] + nest.high[axis + 1 :]):
+            scope.repeat(size - low - high, lambda i, _: fill_from(axis + 1, address + (low + i) * stride))
+
+    if nest.shape:
+        fill_from(0, 0)

@@ -1,0 +1,156 @@
+"""Emits matrix products and convolutions.
+
+A task takes a few tiles of rows across one block of panels. For each tile, the microkernel leaves its sums
+in a small buffer on the stack, and one loop then runs the epilogue over that. The epilogue is therefore
+written once, whatever the shape of the tile and however many rows and columns are left over.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from stepwell.dialects import loop
+from stepwell.ir import Dim, Value, dims
+from stepwell.lowering.loops.elements import Elements, Point, at, lane
+from stepwell.lowering.loops.microkernel import Microkernel
+from stepwell.lowering.loops.scope import Carried
+from stepwell.lowering.nests import Matmul
+
+
+def emit_matmul(nest: Matmul, elements: Elements) -> None:
+    _Product(nest, elements).emit()
+
+
+class _Product:
+    def __init__(self, nest: Matmul, elements: Elements) -> None:
+        self.nest, self.elements, self.scope, self.schedule = (
+            nest,
+            elements,
+            elements.scope,
+            elements.schedule,
+        )
+        cut = len(nest.axes) - 1 - self.schedule["flattened"]
+        self.outer_axes, self.tiled_axes, self.columns = nest.axes[:cut], nest.axes[cut:-1], nest.axes[-1]
+        self.row_count = self.scope.simplified(dims.product(axis.size for axis in self.tiled_axes))
+        self.height: int = self.schedule["tiles"][0][0]
+        self.tile_count = self.scope.simplified(dims.ceildiv(self.row_count, self.height))
+        self.block_width: int = self.schedule["panels"] * nest.panel_width
+        self.block_count = dims.ceildiv(self.columns.size, self.block_width)
+        depth = [axis.size for axis in nest.depth]
+        self.microkernel = Microkernel(
+            self.scope, nest.total.dtype, depth, nest.panel_width, self.schedule["sum_lanes"], nest.group
+        )
+
+    def emit(self) -> None:
+        chunk = self.schedule["chunk"]
+        sizes = [*(axis.size for axis in self.outer_axes), dims.ceildiv(self.tile_count, chunk)]
+        place = self.nest.batch_count if self.schedule["blocks_outermost"] else len(sizes)
+        sizes.insert(place, self.block_count)
+
+        def task(position: list[Dim], thread: Dim) -> None:
+            block, first = position.pop(place), position.pop() * chunk
+            point: Point = {}
+            for axis, index in zip(self.outer_axes, position, strict=True):
+                point = at(point, axis, index)
+            sums = loop.stack(size=self.height * self.block_width, dtype=self.nest.total.dtype)
+            count = 1 if chunk == 1 else dims.minimum(self.tile_count - first, chunk)
+            self.scope.repeat(count, lambda i, _: _Tile(self, point, block, first + i, sums).emit())
+
+        self.scope.parallel(sizes, self.schedule["cycles"] * dims.minimum(self.tile_count, chunk), task)
+
+
+class _Tile:
+    """Up to `height` rows across one block."""
+
+    def __init__(self, product: _Product, point: Point, block: Dim, tile: Dim, sums: Value) -> None:
+        self.product, self.nest, self.scope, self.elements = (
+            product,
+            product.nest,
+            product.scope,
+            product.elements,
+        )
+        self.point, self.tile, self.sums = point, tile, sums
+        self.first_row, self.first_column = tile * product.height, block * product.block_width
+        self.rows = self.extent(product.row_count, self.first_row, product.height)
+        self.columns = self.extent(product.columns.size, self.first_column, product.block_width)
+        self.panel_count = self.scope.simplified(dims.ceildiv(self.columns, self.nest.panel_width))
+        self.block_size = product.schedule["panels"] * self.nest.panel_size
+        start = dims.substitute(self.nest.panels.address, point) + block * self.block_size
+        self.panels = self.scope.moved(self.elements.buffers[self.nest.panels.argument], start)
+
+    def extent(self, size: Dim, first: Dim, most: int) -> Dim:
+        if isinstance(size, int) and (size <= most or size % most == 0):
+            return min(size, most)
+        return self.scope.simplified(dims.minimum(size - first, most))
+
+    def row_point(self, row: Dim) -> Point:
+        axes, point = self.product.tiled_axes, self.point
+        for axis, index in zip(
+            axes, self.scope.split(self.first_row + row, [a.size for a in axes]), strict=True
+        ):
+            point = at(point, axis, index)
+        return point
+
+    def emit(self) -> None:
+        tiles = dict(self.product.schedule["tiles"])
+        for first, count, height in self.scope.strips(0, self.rows, list(tiles)):
+            self.scope.repeat(count, functools.partial(self.multiply, first, height, tiles[height]))
+        self.scope.repeat(self.rows, self.finish_row)
+
+    def multiply(self, first: Dim, height: int, span: int, i: Dim, _: Carried) -> None:
+        nest, scope, product = self.nest, self.scope, self.product
+        top = first + i * height
+        points = [self.row_point(top + row) for row in range(height)]
+
+        def read_row(row: int, position: Sequence[Dim]) -> Value:
+            point = points[row]
+            for axis, index in zip(
+                nest.depth, [*position[:-1], position[-1] + lane(nest.group)], strict=True
+            ):
+                point = at(point, axis, index)
+            return self.elements.value(nest.row, point)
+
+        def multiply_panels(step: Dim, _: Carried) -> None:
+            # A span that runs past the last panel computes that one again.
+            panels = [
+                step * span,
+                *(dims.minimum(step * span + k, self.panel_count - 1) for k in range(1, span)),
+            ]
+            panels = [scope.simplified(panel) for panel in panels]
+            buffers = [scope.moved(self.panels, panel * nest.panel_size) for panel in panels]
+            sums = product.microkernel.emit(height, read_row, buffers, self.prefetch(panels[0], span))
+            lanes = product.microkernel.lanes
+            columns = [
+                panel * nest.panel_width + k for panel in panels for k in range(0, nest.panel_width, lanes)
+            ]
+            for row, vectors in enumerate(sums):
+                for column, vector in zip(columns, vectors, strict=True):
+                    scope.store(self.sums, (top + row) * product.block_width + column, vector)
+
+        scope.repeat(dims.ceildiv(self.panel_count, span), multiply_panels)
+
+    def prefetch(self, panel: Dim, span: int) -> tuple[Value, Dim] | None:
+        """The first tiles of a block each fetch a share of the next block, or of the next layer's weights."""
+        if not self.product.schedule.get("prefetch") or span > 1:
+            return None
+        per_step = self.nest.panel_width * self.nest.group
+        share = self.scope.simplified(dims.ceildiv(per_step, self.product.tile_count))
+        turn = dims.minimum(self.tile, per_step - 1) * self.product.schedule["panels"] + panel
+        start = self.block_size + turn * share * (self.nest.panel_size // per_step)
+        return self.scope.moved(self.panels, start), share
+
+    def finish_row(self, row: Dim, _: Carried) -> None:
+        nest, elements, point = self.nest, self.elements, self.row_point(row)
+
+        def finish_strip(first: Dim, width: int, i: Dim, _: Carried) -> None:
+            column = first + i * width
+            total = self.scope.load(self.sums, row * self.product.block_width + column, width)
+            elements.given[nest.total] = lambda _: total
+            here = at(point, self.product.columns, self.first_column + column + lane(width))
+            elements.write(
+                dims.substitute(nest.address, here), elements.value(nest.value, here), nest.value.dtype
+            )
+
+        for first, count, width in self.scope.strips(0, self.columns, self.product.schedule["lanes"]):
+            self.scope.repeat(count, functools.partial(finish_strip, first, width))

@@ -1,0 +1,272 @@
+"""A builder for loop nests, in which positions are dims.
+
+Each pure op is placed in the outermost loop that has its operands, and is emitted only once. Emitters can
+therefore ask for an address or a value wherever they need it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from stepwell.dialects import arith, flow, loop
+from stepwell.ir import Dim, DType, Expr, Location, Op, Region, Value, attributes, builder, dims
+from stepwell.ir.bounds import lower_bound
+from stepwell.ir.builder import Builder
+from stepwell.ir.polynomial import Atom, Call, Symbol, from_terms, terms_of
+from stepwell.ir.types import I64, U64, RegisterType
+
+Carried = Sequence[Value]
+
+
+@dataclass(eq=False)
+class _Frame:
+    region: Region
+    depth: int
+    guard_depth: int
+    """How far out a load may move: not past a branch, which may be what makes it safe."""
+
+
+class Scope(Builder):
+    """Builds one function."""
+
+    def __init__(self, region: Region, location: Location, *, saturates: bool = False) -> None:
+        """If `saturates`, products of dims cannot wrap around."""
+        super().__init__(None, region, location)
+        self.saturates = saturates
+        self._frames = [_Frame(region, 0, 0)]
+        self._homes = dict.fromkeys(region.arguments, self._frames[0])
+        self._emitted: dict[Hashable, Value] = {}
+        self._symbols: dict[Atom, Value] = {}
+        self._names = itertools.count()
+        self._is_plain_loop = False
+
+    def insert(self, op: Op) -> Sequence[Value]:
+        frame, key = self._frames[-1], None
+        is_fixed_load = op.name == "loop.load" and op["invariant"]
+        if (op.definition.is_pure and not op.regions) or is_fixed_load:
+            key = (op.name, op.operands, attributes.fingerprint(op.attributes) if op.attributes else None)
+            if (twin := self.recall(key)) is not None:
+                return (twin,)
+            depth = frame.guard_depth if is_fixed_load else 0
+            for value in op.operands:
+                depth = max(depth, self._homes[value].depth)
+            frame = self._frames[depth]
+            self._emitted[key] = op.results[0]
+        frame.region.ops.append(op)
+        for result in op.results:
+            self._homes[result] = frame
+        return op.results
+
+    def recall(self, key: Hashable) -> Value | None:
+        """What was remembered under a key, if it is still in scope."""
+        value = self._emitted.get(key)
+        if value is None:
+            return None
+        home = self._homes[value]
+        return value if home.depth < len(self._frames) and self._frames[home.depth] is home else None
+
+    def remember(self, key: Hashable, value: Value) -> Value:
+        self._emitted[key] = value
+        return value
+
+    @contextlib.contextmanager
+    def inside(self, region: Region) -> Iterator[None]:
+        depth = len(self._frames)
+        frame = _Frame(region, depth, self._frames[-1].guard_depth if self._is_plain_loop else depth)
+        self._is_plain_loop = False
+        self._homes.update(dict.fromkeys(region.arguments, frame))
+        self._frames.append(frame)
+        yield
+        self._frames.pop()
+
+    @contextlib.contextmanager
+    def outside_loops(self, positions: Iterable[Dim]) -> Iterator[None]:
+        """Emit outside all the loops that these positions do not depend on."""
+        frames = self._frames
+        depth = max([frames[-1].guard_depth, *map(self._depth_of, positions)])
+        self._frames = frames[: depth + 1]
+        yield
+        self._frames = frames
+
+    def _depth_of(self, dim: Dim) -> int:
+        symbols = dim.symbols if isinstance(dim, Expr) else ()
+        return max((self._homes[self._symbols[s]].depth for s in symbols if s in self._symbols), default=0)
+
+    # Dims
+
+    def define(self, symbol: Symbol, value: Value) -> None:
+        self._symbols[symbol] = value
+
+    def is_defined(self, symbol: Symbol) -> bool:
+        return symbol in self._symbols
+
+    def bind(self, value: Value, limit: Dim | None = None) -> Expr:
+        """A new index that stands for an i64 value, which is not negative."""
+        index = dims.index(f"i{next(self._names)}", limit)
+        assert isinstance(index.atom, Symbol)
+        self.define(index.atom, value)
+        return index
+
+    def simplified(self, dim: Dim) -> Dim:
+        """A dim that is not negative, as one symbol, so that what is built from it stays small."""
+        return dim if isinstance(dim, int) or dims.as_symbol(dim) else self.bind(self.index(dim))
+
+    def literal(self, number: float, dtype: DType = I64) -> Value:
+        key = (dtype.char, repr(number))
+        if key not in self._emitted:
+            self._emitted[key] = loop.constant(value=number, dtype=dtype)
+        return self._emitted[key]
+
+    def index(self, dim: Dim) -> Value:
+        """The i64 value of a dim."""
+        if not isinstance(dim, Expr):
+            return self.literal(dim)
+        if (known := self.recall(dim)) is not None:
+            return known
+        terms = sorted(dim.ordered_terms(), key=lambda term: self._depth_of(from_terms(dict([term]))))
+        return self.remember(dim, functools.reduce(arith.add, itertools.starmap(self._term, terms)))
+
+    def _term(self, atoms: Sequence[Atom], factor: int) -> Value:
+        factors = [self.literal(factor)] * (factor != 1 or not atoms) + [self._atom(atom) for atom in atoms]
+        factors.sort(key=lambda value: self._homes[value].depth)
+        return functools.reduce(loop.saturating_mul if self.saturates else arith.mul, factors)
+
+    def _atom(self, atom: Atom) -> Value:
+        if not isinstance(atom, Call):
+            return self._symbols[atom]
+        if (known := self.recall(atom)) is not None:
+            return known
+        values = [self.index(argument) for argument in atom.arguments]
+        if atom.function in ("floordiv", "mod"):
+            quotient = _floor_quotient(*atom.arguments, *values)
+            return self.remember(
+                atom, quotient if atom.function == "floordiv" else values[0] - quotient * values[1]
+            )
+        return self.remember(atom, functools.reduce(_PAIRWISE[atom.function], values))
+
+    def split(self, flat: Dim, sizes: Sequence[Dim]) -> list[Dim]:
+        """The row-major position with this offset."""
+        position: list[Dim] = [0] * len(sizes)
+        moving = [axis for axis, size in enumerate(sizes) if size != 1]
+        for axis in reversed(moving[1:]):
+            value, size = self.index(flat), self.index(sizes[axis])
+            quotient = _unsigned_quotient(value, size)
+            position[axis], flat = self.bind(value - quotient * size), self.bind(quotient)
+        if moving:
+            position[moving[0]] = flat
+        return position
+
+    # Memory
+
+    def pointer(self, buffer: Value, address: Dim) -> tuple[Value, int]:
+        """A buffer moved on by one step for each loop that the address depends on, and the constant rest."""
+        terms = dict(terms_of(address))
+        rest = terms.pop((), 0)
+        key = (buffer, from_terms(terms))
+        if (known := self.recall(key)) is not None:
+            return known, rest
+        steps: dict[int, Dim] = {}
+        for term in terms.items():
+            step = from_terms(dict([term]))
+            depth = self._depth_of(step)
+            steps[depth] = steps.get(depth, 0) + step
+        for depth in sorted(steps):
+            buffer = loop.offset(buffer, self.index(steps[depth]))
+        return self.remember(key, buffer), rest
+
+    def moved(self, buffer: Value, address: Dim) -> Value:
+        base, rest = self.pointer(buffer, address)
+        return loop.offset(base, self.literal(rest)) if rest else base
+
+    def load(self, buffer: Value, address: Dim, lanes: int = 1, *, invariant: bool = False) -> Value:
+        base, at = self.pointer(buffer, address)
+        attributes = {"at": at, "lanes": lanes, "invariant": invariant}
+        return builder.emit("loop.load", (base,), attributes, (loop.register_type(buffer.dtype, lanes),))[0]
+
+    def store(self, buffer: Value, address: Dim, value: Value) -> None:
+        base, at = self.pointer(buffer, address)
+        builder.emit("loop.store", (base, value), {"at": at}, ())
+
+    # Control flow
+
+    def repeat(
+        self, count: Dim, body: Callable[[Dim, Carried], Carried | None], carried: Carried = ()
+    ) -> Carried:
+        """Call `body(position, carried)` in a loop. It returns the next carried values, if there are any."""
+        if isinstance(count, int) and count <= 1:
+            return (body(0, carried) or ()) if count == 1 else carried
+        trips = self.index(count)
+        self._is_plain_loop = True
+        types = [loop.INDEX, *(value.type for value in carried)]
+        region = builder.build_region(types, lambda i, *values: body(self.bind(i), values) or ())
+        return loop.for_(trips, carried, region)
+
+    def strips(self, start: Dim, length: Dim, widths: Sequence[int]) -> Iterator[tuple[Dim, Dim, int]]:
+        """Cover a range with runs of ever narrower strips. Gives each run's start, count and width."""
+        length = self.simplified(length)
+        for width in widths:
+            count = self.simplified(dims.floordiv(length, max(width, 1)))
+            yield start, count, width
+            start, length = start + count * width, length - count * width
+            if width != widths[-1]:
+                length = self.simplified(length)
+
+    def when(
+        self,
+        condition: Value | dims.Truth,
+        then: Callable[[], object],
+        otherwise: Callable[[], object] = tuple,
+    ) -> None:
+        if isinstance(condition, bool):
+            (then if condition else otherwise)()
+            return
+        holds = condition if isinstance(condition, Value) else self.holds(condition)
+        flow.if_(holds, lambda: (then(), ())[1], lambda: (otherwise(), ())[1])
+
+    def holds(self, truth: dims.Truth) -> Value:
+        return self.index(dims.margin(truth)) >= 0
+
+    def parallel(self, sizes: Sequence[Dim], cycles: Dim, body: Callable[[list[Dim], Dim], None]) -> None:
+        """Call `body(position, thread)` for each position in a grid of tasks that cost `cycles` each."""
+        sizes = [self.simplified(size) for size in sizes]
+        if all(size == 1 for size in sizes):
+            body([0] * len(sizes), 0)
+            return
+
+        def task(flat: Value, thread: Value) -> Carried:
+            body(self.split(self.bind(flat), sizes), self.bind(thread))
+            return ()
+
+        count, cost = self.index(dims.product(sizes)), self.index(cycles)
+        loop.parallel(count, cost, builder.build_region([loop.INDEX] * 2, task))
+
+
+def _unsigned_quotient(a: Value, b: Value) -> Value:
+    return arith.cast(arith.cast(a, U64) / arith.cast(b, U64), I64)
+
+
+def _floor_quotient(numerator: Dim, divisor: Dim, a: Value, b: Value) -> Value:
+    if isinstance(divisor, int) and divisor > 0 and divisor & (divisor - 1) == 0:
+        return a >> divisor.bit_length() - 1
+    if lower_bound(numerator) >= 0 and lower_bound(divisor) >= 0:
+        return _unsigned_quotient(a, b)
+    quotient = a / b
+    rest = a - quotient * b
+    rounded_up = arith.not_equal(rest, 0) & arith.not_equal(b, 0) & ((rest ^ b) < 0)
+    return quotient - arith.cast(rounded_up, I64)
+
+
+def widened_to(value: Value, lanes: int) -> Value:
+    assert isinstance(value.type, RegisterType)
+    return loop.splat(value, lanes=lanes) if lanes > 1 and value.rank == 0 else value
+
+
+_PAIRWISE: dict[str, Callable[[Value, Value], Value]] = {
+    "min": arith.minimum,
+    "max": arith.maximum,
+    "broadcast": lambda a, b: arith.where(arith.equal(a, 1), b, a),
+}

@@ -1,0 +1,78 @@
+"""Emits `tensor.argsort` as a heapsort of positions, which needs no scratch memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from stepwell.dialects import arith, flow
+from stepwell.ir import Dim, Value, dims
+from stepwell.ir.types import is_float
+from stepwell.lowering.loops.elements import Elements, Point, at
+from stepwell.lowering.loops.maps import visit_points
+from stepwell.lowering.loops.scope import Carried
+from stepwell.lowering.nests import Sort
+
+
+def emit_sort(nest: Sort, elements: Elements) -> None:
+    def visit(points: Sequence[Point], width: int) -> None:
+        _Row(nest, elements, points[0]).sort()
+
+    visit_points(elements, nest.axes, visit)
+
+
+class _Row:
+    """A heap whose root is the position that sorts last."""
+
+    def __init__(self, nest: Sort, elements: Elements, point: Point) -> None:
+        self.nest, self.elements, self.point, self.scope = nest, elements, point, elements.scope
+
+    def address(self, slot: Value) -> Dim:
+        return dims.substitute(self.nest.address, at(self.point, self.nest.along, self.scope.bind(slot)))
+
+    def get(self, slot: Value) -> Value:
+        return self.scope.load(self.elements.buffers[-1], self.address(slot))
+
+    def put(self, slot: Value, position: Value) -> None:
+        self.scope.store(self.elements.buffers[-1], self.address(slot), position)
+
+    def is_before(self, first: Value, second: Value) -> Value:
+        a, b = (
+            self.elements.value(self.nest.value, at(self.point, self.nest.along, self.scope.bind(p)))
+            for p in (first, second)
+        )
+        if self.nest.descending:
+            a, b = b, a
+        return self.is_less(a, b) | (~self.is_less(b, a) & (first < second))
+
+    def is_less(self, a: Value, b: Value) -> Value:
+        return (a < b) | (arith.equal(a, a) & arith.not_equal(b, b)) if is_float(a.dtype) else a < b
+
+    def sink(self, position: Value, slot: Value, size: Value) -> None:
+        """Put a position in its place in the heap under an empty slot."""
+
+        def step(slot: Value) -> Carried:
+            left = slot * 2 + 1
+            right = arith.minimum(left + 1, size - 1)
+            child = arith.where(self.is_before(self.get(left), self.get(right)), right, left)
+            later = self.get(child)
+            sinks = self.is_before(position, later)
+            self.put(slot, later)
+            return [sinks & (child * 2 + 1 < size), arith.where(sinks, child, slot)]
+
+        self.put(flow.while_(slot * 2 + 1 < size, [slot], step)[0], position)
+
+    def sort(self) -> None:
+        scope, count = self.scope, self.nest.along.size
+
+        def build(i: Dim, _: Carried) -> None:
+            slot = scope.index(count - 1 - i)
+            self.sink(slot, slot, scope.index(count))
+
+        def extract(i: Dim, _: Carried) -> None:
+            last, root = scope.index(count - 1 - i), scope.index(0)
+            displaced = self.get(last)
+            self.put(last, self.get(root))
+            self.sink(displaced, root, last)
+
+        scope.repeat(count, build)
+        scope.repeat(count - 1, extract)

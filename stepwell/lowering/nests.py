@@ -1,0 +1,155 @@
+"""The kinds of loop nest that a group can be, each described by its loops, formulas and addresses."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stepwell.ir import Dim, DType, Expr, Op, Shape, dims
+from stepwell.ir.types import I64
+from stepwell.lowering.formula import Axis, Formulas, Load, Sum, Term, coalesce, converted, positions_in
+from stepwell.lowering.fusion import PRODUCTS
+
+
+@dataclass
+class Map:
+    """Store `value` at `address`, at every point of the axes."""
+
+    axes: list[Axis]
+    value: Term
+    address: Dim
+
+
+@dataclass
+class Scan(Map):
+    """Store the running total of `value` along one more axis."""
+
+    along: Axis
+    combine: str
+
+
+@dataclass
+class Scatter(Map):
+    """`address` also depends on `symbols`, which stand for the values of `indices`."""
+
+    symbols: Sequence[Expr]
+    indices: Sequence[Term]
+    combine: str
+
+
+@dataclass
+class Sort(Map):
+    """Fill each row at `address` with the positions that sort `value` along one more axis."""
+
+    along: Axis
+    descending: bool
+
+
+@dataclass
+class Matmul(Map):
+    """`value` is the epilogue of `total`, the sum over `depth` of `row` times a column of the panels.
+
+    The axes are the batch axes, then the row axes, then the columns.
+    """
+
+    total: Sum
+    batch_count: int
+    depth: list[Axis]
+    row: Load
+    panels: Load
+    """The first element of a batch's panels."""
+    panel_width: int
+    group: int
+    has_fixed_panels: bool
+
+    @property
+    def row_axes(self) -> list[Axis]:
+        return self.axes[self.batch_count : -1]
+
+    @property
+    def panel_size(self) -> Dim:
+        return dims.product(axis.size for axis in self.depth) * self.panel_width
+
+
+@dataclass
+class Border:
+    """The fill of a pad. Its interior, like all of a concat, is written by the kernels before it."""
+
+    shape: Shape
+    strides: Shape
+    low: Shape
+    high: Shape
+    fill: float
+    dtype: DType
+
+
+Nest = Map | Border | None
+
+
+def nest_of(group: Op) -> Nest:
+    formulas = Formulas(group)
+    root = formulas.root
+    for op in formulas.body.ops:
+        if op.name in PRODUCTS:
+            return _matmul(formulas, op)
+    op = root.op
+    if op is not None and op.name == "tensor.concat":
+        return None
+    if op is not None and op.name == "tensor.pad":
+        strides = tuple(
+            formulas.result_address([int(k == axis) for k in range(root.rank)]) for axis in range(root.rank)
+        )
+        return Border(root.shape, strides, op["low"], op["high"], op["fill"], root.dtype)
+    if op is not None and op.name == "tensor.scatter":
+        return _scatter(formulas, op)
+    if op is not None and op.name in ("tensor.scan", "tensor.argsort"):
+        return _along_axis(formulas, op)
+    position = formulas.new_position(root.shape)
+    value, address = formulas.term(root, position), formulas.result_address(position)
+    return Map(coalesce(position, root.shape, [address, *positions_in(value)]), value, address)
+
+
+def _along_axis(formulas: Formulas, op: Op) -> Scan | Sort:
+    (x,), axis = op.operands, op.attributes.get("axis", op.result.rank - 1)
+    along = Axis(formulas.new_variable(x.shape[axis]), x.shape[axis])
+    shape = x.shape[:axis] + x.shape[axis + 1 :]
+    others = formulas.new_position(shape)
+    position = (*others[:axis], along.variable, *others[axis:])
+    value, address = formulas.term(x, position), formulas.result_address(position)
+    axes = coalesce(others, shape, [address, *positions_in(value)])
+    if op.name == "tensor.scan":
+        return Scan(axes, value, address, along, op["combine"])
+    return Sort(axes, value, address, along, op["descending"])
+
+
+def _scatter(formulas: Formulas, op: Op) -> Scatter:
+    x, updates, *indices = op.operands
+    position = formulas.new_position(updates.shape)
+    symbols, target = formulas.indexed_position(x, op["axes"], position)
+    value, address = formulas.term(updates, position), formulas.result_address(target)
+    terms = [converted(formulas.term(index, position), I64) for index in indices]
+    axes = coalesce(position, updates.shape, [address, *positions_in(value, *terms)])
+    return Scatter(axes, value, address, symbols, terms, op["combine"])
+
+
+def _matmul(formulas: Formulas, op: Op) -> Matmul:
+    (a, panels), batch = op.operands, op["batch"]
+    *shape, columns = op.result.shape
+    kept, summed = formulas.new_position(shape), formulas.new_position(a.shape[len(shape) :])
+    column = Axis(formulas.new_variable(columns), columns)
+    total = formulas.given[op.result] = Sum(op.result.dtype, (*kept, column.variable))
+    position = formulas.root_position(op.result, (*kept, column.variable))
+    value, address = formulas.term(formulas.root, position), formulas.result_address(position)
+    row = formulas.load(a, kept + summed)
+    first = formulas.load(panels, (*(kept[axis] for axis in batch), *[0] * (panels.rank - len(batch))))
+    addresses = [address, row.address, first.address, *positions_in(value)]
+    batch_axes, row_axes = (
+        coalesce([kept[k] for k in axes], [shape[k] for k in axes], addresses)
+        for axes in (batch, [k for k in range(len(shape)) if k not in batch])
+    )
+    axes = [*batch_axes, *(row_axes or [Axis(formulas.new_variable(1), 1)]), column]
+    depth = coalesce(summed, a.shape[len(shape) :], [row.address])
+    width, group = panels.shape[-2:]
+    assert isinstance(width, int) and isinstance(group, int)
+    is_fixed = formulas.group.operands[first.argument].constant is not None
+    return Matmul(axes, value, address, total, len(batch_axes), depth, row, first, width, group, is_fixed)

@@ -1,0 +1,96 @@
+"""The table of passes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from stepwell.dialects.define import BUILDING_BLOCKS
+from stepwell.errors import OptionError, quoted
+from stepwell.ir import Module
+from stepwell.ir.core import DEFINITIONS
+from stepwell.ir.passes import Observer, Pass, PassList, run_passes
+from stepwell.ir.rewriter import expand_composites, rewrite
+from stepwell.lowering.fusion import fuse
+from stepwell.lowering.layout import choose_layouts
+from stepwell.lowering.loops import lower_to_loops
+from stepwell.lowering.memory import plan_memory
+from stepwell.lowering.packing import pack
+from stepwell.lowering.reductions import split_reductions
+from stepwell.lowering.schedule import schedule
+from stepwell.lowering.simplify import simplify
+from stepwell.lowering.weights import fold_weights
+from stepwell.target import target_named
+
+
+def infer_types(module: Module) -> None:
+    """Give hand-written ops their result types."""
+    rewrite(module, [])
+
+
+def decompose(module: Module) -> None:
+    """Write each composite in terms of building blocks and primitives."""
+    expand_composites(module, DEFINITIONS.keys() - BUILDING_BLOCKS)
+
+
+def to_primitives(module: Module) -> None:
+    """Write the building blocks in terms of primitives."""
+    expand_composites(module, DEFINITIONS)
+
+
+_PRIMITIVES = ("flow", "tensor", "arith")
+_COMPOSITES = (*_PRIMITIVES, "nn")
+_KERNELS = (*_PRIMITIVES, "kernel")
+_REQUIRED, _OPTIONAL = False, True
+
+# fmt: off
+PASSES = (
+    Pass("infer-types",      infer_types,      _REQUIRED, _COMPOSITES),
+    Pass("decompose",        decompose,        _REQUIRED, _COMPOSITES),
+    Pass("to-primitives",    to_primitives,    _REQUIRED, _PRIMITIVES),
+    Pass("simplify",         simplify,         _OPTIONAL, _PRIMITIVES),
+    Pass("layout",           choose_layouts,   _OPTIONAL, _PRIMITIVES),
+    Pass("fold-weights",     fold_weights,     _OPTIONAL, _PRIMITIVES),
+    Pass("split-reductions", split_reductions, _OPTIONAL, _PRIMITIVES),
+    Pass("pack",             pack,             _REQUIRED, _KERNELS),
+    Pass("fuse",             fuse,             _REQUIRED, _KERNELS),
+    Pass("plan-memory",      plan_memory,      _REQUIRED, _KERNELS),
+    Pass("schedule",         schedule,         _REQUIRED, _KERNELS),
+    Pass("loops",            lower_to_loops,   _REQUIRED, ("flow", "arith", "loop")),
+)
+# fmt: on
+
+
+class Pipeline(PassList):
+    """An immutable sequence of passes. Iterating gives their names."""
+
+    @classmethod
+    def default(cls) -> Pipeline:
+        """The standard passes, from an imported model down to loops."""
+        return cls(PASSES)
+
+    def remaining(self, module: Module) -> Sequence[Pass]:
+        """The passes that a module still needs: those after the one that last ran on it."""
+        names, standard = list(self), [step.name for step in PASSES]
+        if module.last_pass in names:
+            return self.passes[names.index(module.last_pass) + 1 :]
+        done = standard[: standard.index(module.last_pass) + 1] if module.last_pass in standard else []
+        return self.passes[max((k + 1 for k, name in enumerate(names) if name in done), default=0) :]
+
+    def run(self, module: Module, *, target: str | None = None, observers: Sequence[Observer] = ()) -> Module:
+        """A copy of the module, taken through the passes that it has not had yet."""
+        module = module.copy()
+        self.run_in_place(module, target, observers)
+        return module
+
+    def run_in_place(self, module: Module, target: str | None, observers: Sequence[Observer]) -> None:
+        set_target(module, target)
+        run_passes(self.remaining(module), module, observers)
+
+
+def set_target(module: Module, target: str | None) -> None:
+    is_specialized = module.target is not None and any(
+        op.dialect in ("kernel", "loop") for op in module.body.walk()
+    )
+    if is_specialized and target not in (None, module.target):
+        raise OptionError(f"the module has already been lowered for {quoted(str(module.target))}")
+    module.target = target_named(module.target if is_specialized else target).name

@@ -1,0 +1,76 @@
+"""Questions about views and reshapes that several passes ask."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from stepwell.ir import Dim, Op, Shape, Value, dims
+from stepwell.ir.polynomial import symbols_of
+
+
+def producer(value: Value, name: str) -> Op | None:
+    """The op that gives a value, if it has this name."""
+    return value.op if value.op is not None and value.op.name == name else None
+
+
+def source_position(op: Op, position: Sequence[Dim]) -> Shape:
+    """Where in its operand a view or a reshape reads the element at `position`."""
+    if op.name == "tensor.view":
+        bindings = dims.bind(dims.indices(len(position)), position)
+        return tuple(dims.substitute(index, bindings) for index in op["index"])
+    return reshaped_position(position, op.result.shape, op.operands[0].shape)
+
+
+def reshaped_position(position: Sequence[Dim], shape: Shape, new_shape: Shape) -> Shape:
+    result: list[Dim] = [0] * len(new_shape)
+    for old, new in matching_runs(shape, new_shape):
+        offset = dims.linearize([position[k] for k in old], dims.row_major_strides([shape[k] for k in old]))
+        for axis, index in zip(new, dims.delinearize(offset, [new_shape[k] for k in new]), strict=True):
+            result[axis] = index
+    return tuple(result)
+
+
+def matching_runs(shape: Shape, new_shape: Shape) -> list[tuple[list[int], list[int]]]:
+    """Cut two shapes of one size into the shortest runs of axes that match in size. Unit axes are left out."""
+    old, new = moving_axes(shape), moving_axes(new_shape)
+    runs = []
+    while old and new:
+        sizes = {dims.product(new_shape[k] for k in new[:n]): n for n in range(len(new), 0, -1)}
+        prefixes = ((m, dims.product(shape[k] for k in old[:m])) for m in range(1, len(old)))
+        m, n = next(
+            ((m, sizes[size]) for m, size in prefixes if size in sizes and size != 0), (len(old), len(new))
+        )
+        runs.append((old[:m], new[:n]))
+        old, new = old[m:], new[n:]
+    return runs
+
+
+def moving_axes(shape: Shape) -> list[int]:
+    return [axis for axis, size in enumerate(shape) if size != 1]
+
+
+def used_axes(view: Op) -> list[int]:
+    """The axes of a view's result that its index depends on. It is a broadcast along the others."""
+    used = symbols_of(*view["index"])
+    return [axis for axis, i in enumerate(dims.indices(view.result.rank)) if i.atom in used]
+
+
+def is_affine(view: Op) -> bool:
+    axes = dims.indices(view.result.rank)
+    return all(dims.coefficient(index, axis) is not None for index in view["index"] for axis in axes)
+
+
+def is_expanding(view: Op) -> bool:
+    """Whether a view is likely to have more elements than it reads."""
+    return dims.estimate(view.result.size) > dims.estimate(view.operands[0].size)
+
+
+def permutation(view: Op) -> dict[int, int] | None:
+    """If a view only reorders axes, unit ones aside: the result's axis for each of the operand's."""
+    source, result = view.operands[0].shape, view.result.shape
+    axes = {i: axis for axis, i in enumerate(dims.indices(len(result)))}
+    found = {axis: axes.get(view["index"][axis], -1) for axis in moving_axes(source)}
+    is_exact = sorted(found.values()) == moving_axes(result) and all(
+        source[a] == result[b] for a, b in found.items()
+    )
+    return found if is_exact else None

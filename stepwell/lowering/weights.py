@@ -1,0 +1,136 @@
+"""Folds constant scales and shifts into the contraction before them.
+
+This reassociates float arithmetic, so it assumes finite data, and the pass is optional.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from stepwell.dialects import tensor
+from stepwell.ir import Module, Op, Value, dims
+from stepwell.ir.rewriter import Replacement, rewrite, rule, use_count
+from stepwell.ir.types import F32, F64
+from stepwell.lowering import views
+from stepwell.lowering.folding import stored_constant
+from stepwell.lowering.simplify import RULES
+from stepwell.lowering.views import producer
+
+# How far a scale is followed back, through shifts and reshapes, to find weights.
+_MOST_STEPS = 6
+
+
+def fold_weights(module: Module) -> None:
+    rewrite(module, [*RULES, fold_scale, merge_shifts], merge=True)
+
+
+def _with_constant(op: Op | None) -> tuple[Value, Value] | None:
+    """The operands of a float op on a tensor and a finite constant, with the constant second."""
+    if op is None or op.result.dtype not in (F32, F64):
+        return None
+    x, constant = op.operands
+    if op.name in ("arith.add", "arith.mul") and stored_constant(constant) is None:
+        x, constant = constant, x
+    array = stored_constant(constant)
+    return (
+        (x, constant) if array is not None and x.type == op.result.type and np.isfinite(array).all() else None
+    )
+
+
+def _as_shift(value: Value) -> tuple[Value, Value] | None:
+    """`value` as x + constant, if nothing else reads it."""
+    op = producer(value, "arith.add") or producer(value, "arith.sub")
+    if op is None or use_count(value) > 1 or (operands := _with_constant(op)) is None:
+        return None
+    return operands if op.name == "arith.add" else (operands[0], -operands[1])
+
+
+@rule("arith.mul", "arith.div")
+def fold_scale(op: Op) -> Replacement:
+    if (operands := _with_constant(op)) is None:
+        return None
+    x, factor = operands
+    if op.name == "arith.div":
+        array = stored_constant(factor)
+        if array is None or not (np.abs(array) > 1e-30).all():
+            return None
+        factor = 1 / factor
+    scaled = _scaled(x, factor, _MOST_STEPS)
+    # In an epilogue, a product is several times cheaper than a quotient.
+    if scaled is None and op.name == "arith.div" and _follows_weights(x, _MOST_STEPS + 4):
+        return x * factor
+    if scaled is None and factor.rank == 0 and _follows_weights(x, _MOST_STEPS + 4):
+        inner = _with_constant(producer(x, "arith.mul"))
+        return inner[0] * (inner[1] * factor) if inner and inner[1].rank == 0 else None
+    return scaled
+
+
+def _follows_weights(x: Value, steps: int) -> bool:
+    if x.op is None or steps == 0:
+        return False
+    if x.op.name == "tensor.contract":
+        return stored_constant(x.op.operands[1]) is not None
+    is_transparent = x.op.dialect == "arith" or x.op.name in ("tensor.reshape", "tensor.view")
+    return is_transparent and any(_follows_weights(value, steps - 1) for value in x.op.operands if value.rank)
+
+
+def _scaled(x: Value, factor: Value, steps: int) -> Value | None:
+    """x * factor, with the factor taken into the weights that x was computed with."""
+    if x.op is None or steps == 0 or use_count(x) > 1:
+        return None
+    if x.op.name == "tensor.contract":
+        return _scaled_contraction(x.op, factor)
+    if x.op.name == "tensor.reshape" or (x.op.name == "tensor.view" and views.permutation(x.op) is not None):
+        moved = _moved_before(x.op, factor)
+        inner = None if moved is None else _scaled(x.op.operands[0], moved, steps - 1)
+        return None if inner is None else x.op.definition.build(inner, **x.op.attributes)
+    if shift := _as_shift(x):
+        inner = _scaled(shift[0], factor, steps - 1)
+        return None if inner is None else inner + shift[1] * factor
+    return None
+
+
+def _varying_axes(factor: Value) -> list[int]:
+    view = producer(factor, "tensor.view")
+    return [k for k in views.moving_axes(factor.shape) if view is None or k in views.used_axes(view)]
+
+
+def _compact(factor: Value, axes: list[int]) -> Value:
+    """The factor with only these axes."""
+    index = [dims.index(axes.index(k)) if k in axes else 0 for k in range(factor.rank)]
+    return tensor.view(factor, shape=[factor.shape[k] for k in axes], index=index)
+
+
+def _moved_before(op: Op, factor: Value) -> Value | None:
+    """A factor for a reshape's or transpose's result, as a factor for its operand."""
+    if factor.rank == 0:
+        return factor
+    source, varying = op.operands[0].shape, _varying_axes(factor)
+    if op.name == "tensor.view":
+        origin = {result: axis for axis, result in (views.permutation(op) or {}).items()}
+        return tensor.spread(_compact(factor, varying), source, [origin[axis] for axis in varying])
+    runs = [run for run in views.matching_runs(source, factor.shape) if set(run[1]) & set(varying)]
+    old, new = ([axis for run in runs for axis in run[side]] for side in (0, 1))
+    if not all(isinstance(source[axis], int) for axis in old):
+        return None
+    return tensor.spread(tensor.reshape(_compact(factor, new), shape=[source[k] for k in old]), source, old)
+
+
+def _scaled_contraction(op: Op, factor: Value) -> Value | None:
+    (a, weights), (_, right, out) = op.operands, tensor.contraction_labels(op["spec"])
+    varying = _varying_axes(factor)
+    if weights.constant is None or any(out[axis] not in right for axis in varying):
+        return None
+    per_weight = tensor.spread(
+        _compact(factor, varying), weights.shape, [right.index(out[k]) for k in varying]
+    )
+    return tensor.contract(a, weights * per_weight, spec=op["spec"])
+
+
+@rule("arith.add", "arith.sub")
+def merge_shifts(op: Op) -> Replacement:
+    operands = _with_constant(op)
+    if operands is None or not _follows_weights(operands[0], 4) or (shift := _as_shift(operands[0])) is None:
+        return None
+    total = shift[1] + operands[1] if op.name == "arith.add" else shift[1] - operands[1]
+    return shift[0] + total if stored_constant(total) is not None else None

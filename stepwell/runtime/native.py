@@ -1,0 +1,96 @@
+"""Machine code in this process, and the contexts that it runs in."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import weakref
+from collections.abc import Generator
+
+import llvmlite.binding as llvm
+
+from stepwell.errors import InputError, OptionError
+from stepwell.runtime.program import CANCELLED, Program
+from stepwell.target import target_named
+
+_CancelHook = ctypes.CFUNCTYPE(ctypes.c_int32)
+
+
+class _ContextHead(ctypes.Structure):
+    """The fields of a native context that its owner reads and writes."""
+
+    _fields_ = (
+        ("error_values", ctypes.c_int64 * 40),
+        ("cancel_hook", _CancelHook),
+        ("profile", ctypes.c_void_p),
+    )
+
+
+class Library:
+    """A program's code, loaded. It is unloaded when the last context and model that use it are gone."""
+
+    def __init__(self, program: Program) -> None:
+        if missing := target_named(program.target).missing_features:
+            raise OptionError(
+                f"the model was compiled for {program.target}, and this CPU lacks {', '.join(missing)}"
+            )
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        names = [f"{program.prefix}_{name}" for name in ("create", "run", "destroy")]
+        linker = llvm.JITLibraryBuilder().add_object_img(program.code).add_current_process()
+        for name in names:
+            linker.export_symbol(name)
+        self._jit = llvm.create_lljit_compiler()
+        self._loaded = linker.link(self._jit, "model")
+        pointer = ctypes.c_void_p
+        self.create = ctypes.CFUNCTYPE(pointer, ctypes.c_int64)(self._loaded[names[0]])
+        self.run = ctypes.CFUNCTYPE(ctypes.c_int32, pointer, pointer, pointer)(self._loaded[names[1]])
+        self.destroy = ctypes.CFUNCTYPE(None, pointer)(self._loaded[names[2]])
+
+
+class Context:
+    """An arena and a pool of threads. It serves one call at a time."""
+
+    def __init__(self, library: Library, program: Program, threads: int, table_size: int) -> None:
+        self.program = program
+        self.address = library.create(threads)
+        if not self.address:
+            raise MemoryError
+        self.table = (ctypes.c_int64 * table_size)()
+        self.head = _ContextHead.from_address(self.address)
+        self._interrupts: list[BaseException] = []
+        watcher = _watch_for_signals(self._interrupts)
+        next(watcher)
+        self.head.cancel_hook = self._hook = _CancelHook(watcher.__next__)
+        weakref.finalize(self, _destroy, library, self.address, os.getpid()).atexit = False
+
+    def error(self, status: int) -> BaseException:
+        """What to raise for the status of a call that failed."""
+        if status == CANCELLED:
+            return self._interrupts.pop()
+        location, message = self.program.failures[status - 1]
+        first, *rest = message.split("{}")
+        shown = "".join(f"{value}{text}" for value, text in zip(self.head.error_values, rest, strict=False))
+        return InputError(f"{location}: {first}{shown}")
+
+
+def _watch_for_signals(interrupts: list[BaseException]) -> Generator[int, None, None]:
+    """Native loops call this now and then, which lets Python run its signal handlers, as for Ctrl-C.
+
+    It is a generator so that it resumes inside its `try`: a function could be interrupted before reaching it.
+    """
+    while True:
+        try:
+            yield len(interrupts)
+            while True:
+                yield 0
+        except GeneratorExit:
+            return
+        except BaseException as error:
+            interrupts.append(error)
+
+
+def _destroy(library: Library, address: int, owner: int) -> None:
+    # After a fork, the context's threads do not exist and its locks may be held.
+    if os.getpid() == owner:
+        library.destroy(address)

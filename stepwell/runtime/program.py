@@ -1,0 +1,46 @@
+"""Everything that compiling produces, as plain data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepwell.runtime.spec import TensorSpec
+
+CANCELLED = -1
+"""The status of a call that was asked to stop. 0 is success, and n is `failures[n - 1]`."""
+
+
+class Failure(NamedTuple):
+    """A check that can fail. Each `{}` in the message shows a value that the call left in its context."""
+
+    location: str
+    message: str
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    code: bytes
+    """An object file with the functions PREFIX_create, PREFIX_run and PREFIX_destroy."""
+    weights: NDArray[np.uint8]
+    target: str
+    prefix: str
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    aliases: Mapping[str, str]
+    """Other names for inputs."""
+    state: tuple[NDArray[Any], ...]
+    """The first values of the hidden inputs and outputs that follow the others."""
+    failures: tuple[Failure, ...]
+
+
+def aligned_bytes(count: int) -> NDArray[np.uint8]:
+    """Zeros that start on a cache line."""
+    block = np.empty(count + 64, np.uint8)
+    block.fill(0)
+    start = -block.ctypes.data % 64
+    return block[start : start + count]
