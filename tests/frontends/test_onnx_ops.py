@@ -1,0 +1,100 @@
+"""ONNX ops in situations that the standard's node tests leave out, against independent formulas."""
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper
+
+import stepwell
+from stepwell.errors import InputError
+from stepwell.frontends.onnx import backend
+from tests.generators.onnx_graph import OnnxGraph, f32, i64, scalar
+
+COUNT, CONDITION = (TensorProto.INT64, []), (TensorProto.BOOL, [])
+
+
+@pytest.fixture
+def compiled(tmp_path):
+    return lambda g: stepwell.compile(g.save(tmp_path / "model.onnx"))
+
+
+def run_node(op, *inputs, opset=21, outputs=1, **attributes):
+    node = helper.make_node(op, [f"x{k}" for k in range(len(inputs))], [f"y{k}" for k in range(outputs)], **attributes)
+    return backend.run_node(node, inputs, opset_version=opset)
+
+
+def test_a_transform_of_any_length_needs_one_compile(compiled):
+    g = OnnxGraph()
+    spectrum = g.DFT(g.input("x", [2, "n", 2]))
+    g.output(spectrum, g.DFT(spectrum, inverse=1))
+    model = compiled(g)
+    for length in (1, 2, 97, 5003):
+        x = g.rand(2, length, 2)
+        forward, back = model.run({"x": x})
+        np.testing.assert_allclose(forward @ [1, 1j], np.fft.fft(x @ [1, 1j]), rtol=1e-6, atol=1e-6)
+        np.testing.assert_allclose(back, x, atol=1e-5)
+
+
+def test_determinants_need_pivots_and_may_be_zero():
+    x = np.random.default_rng(0).standard_normal((3, 6, 6))
+    x[0, 0, 0], x[1, :, 2] = 0, 0
+    np.testing.assert_allclose(run_node("Det", x)[0], np.linalg.det(x))
+
+
+def test_an_empty_tensor_has_no_distinct_elements():
+    assert [y.shape for y in run_node("Unique", f32(), outputs=4)] == [(0,)] * 4
+
+
+def test_a_backward_slice_that_starts_before_the_axis_gives_the_first_element():
+    np.testing.assert_array_equal(run_node("Slice", f32(1, 2, 3), i64(-9), i64(-99), i64(0), i64(-1))[0], [1])
+
+
+def test_group_normalization_scales_groups_before_opset_21():
+    (y,) = run_node("GroupNormalization", f32([1, 3, 0, 4]), f32(2, 5), f32(0, 1), num_groups=2, opset=18)
+    np.testing.assert_allclose(y, [[-2, 2, -4, 6]], rtol=1e-4)
+
+
+def test_only_taking_a_branch_that_does_not_fit_is_an_error(compiled):
+    g = OnnxGraph()
+    x = g.input("x", [3])
+    fitting, unfitting = g.subgraph(lambda b: [b.Neg(x)]), g.subgraph(lambda b: [b.Reshape(x, i64(4))])
+    g.output(g.If(g.input("c", [], TensorProto.BOOL), then_branch=unfitting, else_branch=fitting))
+    model = compiled(g)
+    np.testing.assert_array_equal(model.run({"x": f32(1, 2, 3), "c": False})[0], [-1, -2, -3])
+    with pytest.raises(InputError, match="3 elements do not fit"):
+        model.run({"x": f32(1, 2, 3), "c": True})
+
+
+def test_a_loop_that_never_runs_gives_its_first_values_and_no_rows(compiled):
+    g = OnnxGraph()
+    body = g.subgraph(lambda b, _, going, x: [going, b.Neg(x), x], COUNT, CONDITION, (TensorProto.FLOAT, [2]))
+    g.output(*g.Loop(g.input("limit", *COUNT[::-1]), g.input("going", *CONDITION[::-1]), f32(1, 2), body=body, n=2))
+    model = compiled(g)
+    for limit, going in ((0, True), (-3, True), (2**62, False)):
+        last, rows = model.run({"limit": limit, "going": going})
+        assert (last.tolist(), rows.shape) == ([1, 2], (0, 2))
+
+
+def test_random_numbers_have_their_distributions(compiled):
+    g, count = OnnxGraph(), 40_000
+    x = g.input("x", ["n"])
+    g.output(g.RandomNormalLike(x, mean=3.0, scale=2.0), g.RandomUniform(shape=[count], low=-1.0, high=5.0))
+    g.output(g.Bernoulli(x), g.Multinomial(np.log(f32([1, 6, 3])), sample_size=count))
+    g.output(g.Dropout(x, scalar(0.75), scalar(True, bool)))
+    normal, uniform, coins, picks, dropped = compiled(g).run({"x": np.full(count, 0.25, np.float32)})
+    np.testing.assert_allclose(np.quantile(normal, [0.1587, 0.5, 0.8413]), [1, 3, 5], atol=0.06)
+    np.testing.assert_allclose(np.quantile(uniform, [0, 0.25, 1]), [-1, 0.5, 5], atol=0.06)
+    np.testing.assert_allclose(np.bincount(picks[0]) / count, [0.1, 0.6, 0.3], atol=0.01)
+    np.testing.assert_allclose([coins.mean(), dropped.mean()], 0.25, atol=0.01)
+    assert set(dropped) == {0, 1}
+    assert abs(np.corrcoef(normal, uniform)[0, 1]) < 0.02
+
+
+def test_random_numbers_differ_by_call_and_iteration_and_repeat_after_a_reset(compiled):
+    g = OnnxGraph()
+    body = g.subgraph(lambda b, _, going: [going, b.RandomUniform(shape=[4], seed=7.0)], COUNT, CONDITION)
+    g.output(g.Loop(scalar(3, np.int64), "", body=body))
+    model = compiled(g)
+    (first,), (second,) = model.run({}), model.run({})
+    assert len({*first.flat, *second.flat}) == 24
+    model.reset()
+    np.testing.assert_array_equal(model.run({})[0], first)
