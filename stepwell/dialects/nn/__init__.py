@@ -2,6 +2,7 @@
 
 from stepwell.dialects.nn.activation import *
 from stepwell.dialects.nn.adaptive_pooling import *
+from stepwell.dialects.nn.anchors import *
 from stepwell.dialects.nn.convolution import *
 from stepwell.dialects.nn.coordinates import *
 from stepwell.dialects.nn.creation import *
@@ -16,14 +17,17 @@ from stepwell.dialects.nn.linear import *
 from stepwell.dialects.nn.local_response import *
 from stepwell.dialects.nn.movement import *
 from stepwell.dialects.nn.normalization import *
+from stepwell.dialects.nn.norms import *
 from stepwell.dialects.nn.patches import *
 from stepwell.dialects.nn.pooling import *
+from stepwell.dialects.nn.proposals import *
 from stepwell.dialects.nn.quantization import *
 from stepwell.dialects.nn.random import *
 from stepwell.dialects.nn.recurrent import *
 from stepwell.dialects.nn.reduction import *
 from stepwell.dialects.nn.resize import *
 from stepwell.dialects.nn.sampling import *
+from stepwell.dialects.nn.searching import *
 from stepwell.dialects.nn.segment import *
 from stepwell.dialects.nn.sequences import *
 from stepwell.dialects.nn.signal import *

@@ -1,0 +1,41 @@
+"""The converters, one module for each family of ops. Importing this package registers them."""
+
+from stepwell.frontends.paddle.ops import (
+    activation,
+    control_flow,
+    convolution,
+    creation,
+    detection,
+    elementwise,
+    image,
+    indexing,
+    linear,
+    lists,
+    movement,
+    normalization,
+    pooling,
+    quantization,
+    recurrent,
+    reduction,
+    slicing,
+)
+
+__all__ = [
+    "activation",
+    "control_flow",
+    "convolution",
+    "creation",
+    "detection",
+    "elementwise",
+    "image",
+    "indexing",
+    "linear",
+    "lists",
+    "movement",
+    "normalization",
+    "pooling",
+    "quantization",
+    "recurrent",
+    "reduction",
+    "slicing",
+]

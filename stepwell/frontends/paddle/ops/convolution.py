@@ -1,0 +1,111 @@
+"""Convolutions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from stepwell.dialects import nn
+from stepwell.dialects.define import check
+from stepwell.dialects.nn.windows import Padding, explicit_padding, per_axis, sliding_windows, spans
+from stepwell.frontends.paddle.op import PaddleOp, converts
+from stepwell.ir import Shape, Value
+
+
+def spatial_sizes(op: PaddleOp) -> Shape:
+    return op.x.shape[1:-1] if op.channels_last else op.x.shape[2:]
+
+
+def padding(op: PaddleOp) -> Padding:
+    """An op's padding. Its `paddings` has one amount for each spatial axis, or two."""
+    named = op.choice(
+        "padding_algorithm", {"EXPLICIT": None, "SAME": "same_upper", "VALID": "valid"}, "EXPLICIT"
+    )
+    if named is not None:
+        return str(named)
+    rank = op.x.rank - 2
+    amounts = op.integers("paddings", default=[0] * rank)
+    if len(amounts) == rank:
+        return [(amount, amount) for amount in amounts]
+    return list(zip(amounts[0::2], amounts[1::2], strict=True))
+
+
+def _strides_and_dilations(op: PaddleOp) -> tuple[Sequence[int], Sequence[int]]:
+    ones = [1] * (op.x.rank - 2)
+    # Paddle ignores the dilations of an op with SAME padding.
+    dilations = ones if padding(op) == "same_upper" else op.integers("dilations", default=ones)
+    return op.integers("strides", default=ones), dilations
+
+
+@converts("conv2d", "conv3d", "depthwise_conv2d")
+def conv(op: PaddleOp) -> Value:
+    strides, dilations = _strides_and_dilations(op)
+    return nn.conv(
+        op.x,
+        op.input(1, "Filter"),
+        op.optional("Bias"),
+        strides=strides,
+        dilations=dilations,
+        padding=padding(op),
+        groups=op.integer("groups", default=1),
+        channels_last=op.channels_last,
+    )
+
+
+@converts("conv2d_transpose", "conv3d_transpose", "depthwise_conv2d_transpose")
+def conv_transpose(op: PaddleOp) -> Value:
+    weights, sizes, (strides, dilations) = (
+        op.input(1, "Filter"),
+        spatial_sizes(op),
+        _strides_and_dilations(op),
+    )
+    extents = spans(weights.shape[2:], dilations)
+    crop = explicit_padding(padding(op), sizes, extents, strides)
+    if wanted := op.sizes(2, "output_size", default=()):
+        grown = [
+            (size - 1) * stride + extent for size, stride, extent in zip(sizes, strides, extents, strict=True)
+        ]
+        crop = [
+            (before, full - before - size)
+            for (before, _), full, size in zip(crop, grown, wanted, strict=True)
+        ]
+    elif extra := op.integers("output_padding", default=()):
+        crop = [(before, after - more) for (before, after), more in zip(crop, extra, strict=True)]
+    return nn.conv_transpose(
+        op.x,
+        weights,
+        op.optional("Bias"),
+        strides=strides,
+        dilations=dilations,
+        crop=crop,
+        groups=op.integer("groups", default=1),
+        channels_last=op.channels_last,
+    )
+
+
+@converts("deformable_conv", "deformable_conv_v1")
+def deformable_conv(op: PaddleOp) -> Value:
+    strides, dilations = _strides_and_dilations(op)
+    return nn.deformable_conv(
+        op.x,
+        op.input(2, "Filter"),
+        op.input(1, "Offset"),
+        None,
+        op.optional(3, "Mask"),
+        strides=strides,
+        dilations=dilations,
+        padding=padding(op),
+        groups=op.integer("groups", default=1),
+        offset_groups=op.integer("deformable_groups", default=1),
+    )
+
+
+@converts("unfold")
+def unfold(op: PaddleOp) -> Value:
+    x, kernel, amounts = op.x, op.integers("kernel_sizes"), op.integers("paddings")
+    check(x.rank == 4 and len(kernel) == 2, "it needs images of rank 4 and a window of two axes")
+    strides, dilations = (per_axis(values, 2, "steps") for values in _strides_and_dilations(op))
+    sides = list(zip(amounts[:2], amounts[2:], strict=True))
+    windows = sliding_windows(nn.move_axis(x, 1, -1), kernel, strides, dilations, sides)
+    batch, rows, columns, height, width, channels = windows.shape
+    patches = nn.transpose(windows, order=[0, 5, 3, 4, 1, 2])
+    return nn.reshape(patches, shape=[batch, channels * height * width, rows * columns])

@@ -1,0 +1,210 @@
+"""Ops that rearrange elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from stepwell.dialects import arith, nn, shapes, tensor
+from stepwell.dialects.define import check, normalize_axis
+from stepwell.frontends.paddle.op import PaddleOp, converts
+from stepwell.ir import Dim, Value, dims
+from stepwell.ir.polynomial import symbols_of
+
+converts("transpose", "transpose2")(lambda op: nn.transpose(op.x, order=op.integers("perm", "axis")))
+converts("flip", "reverse")(lambda op: nn.flip(op.x, axes=op.integers(1, "axis")))
+converts("stack")(lambda op: nn.stack(*op.inputs(0, "X"), axis=op.integer("axis", default=0)))
+converts("tile")(
+    lambda op: nn.tile(op.x, repeats=op.sizes(1, "RepeatTimes", "repeat_times_tensor", "repeat_times"))
+)
+
+
+@converts("assign", "assign_out", "assign_array", "share_data", "memcpy", "memcpy_d2h", "memcpy_h2d", "print")
+def assign(op: PaddleOp) -> None:
+    op.assign(op.item(0, "In", "X"))
+
+
+def _or_existing(size: Dim, mark: int, existing: Dim) -> Dim:
+    """`size`, unless it is the mark for keeping an axis. One computed from shapes is taken at its word."""
+    is_from_shapes = not isinstance(size, int) and all(symbol.low >= 0 for symbol in symbols_of(size))
+    return size if is_from_shapes else dims.select(dims.equal(size, mark), existing, size)
+
+
+@converts("reshape", "reshape2", "view_shape")
+def reshape(op: PaddleOp) -> Value:
+    x, shape = op.x, op.sizes(1, "ShapeTensor", "Shape", "dims", "shape")
+    shape[: x.rank] = (_or_existing(size, 0, held) for size, held in zip(shape, x.shape, strict=False))
+    return nn.reshape(x, shape=shape)
+
+
+def as_matrix(x: Value, axis: int) -> Value:
+    """x with the axes before `axis` as rows, and the others as columns."""
+    return nn.reshape(x, shape=[dims.product(x.shape[:axis]), dims.product(x.shape[axis:])])
+
+
+def flattened(x: Value) -> Value:
+    return x if x.rank == 1 else nn.reshape(x, shape=[x.size])
+
+
+@converts("flatten", "flatten2", "flatten_contiguous_range")
+def flatten(op: PaddleOp) -> Value:
+    x = op.x
+    if op.is_legacy and op.kind != "flatten_contiguous_range":
+        return as_matrix(x, op.integer("axis", default=1))
+    first, last = (
+        normalize_axis(op.integer(key, default=1), x.rank or 1) for key in ("start_axis", "stop_axis")
+    )
+    check(first <= last, f"axis {first} comes after axis {last}")
+    return nn.reshape(
+        x, shape=(*x.shape[:first], dims.product(x.shape[first : last + 1]), *x.shape[last + 1 :])
+    )
+
+
+@converts("squeeze", "squeeze2")
+def squeeze(op: PaddleOp) -> Value:
+    x, named = op.x, op.integers(1, "axes", default=())
+    if x.rank == 0:
+        return x
+    if not named:
+        sizes = shapes.static_dims(x.shape, "which axes have size 1")
+        return nn.squeeze(x, axes=[axis for axis, size in enumerate(sizes) if size == 1])
+    # An axis of another size stays. Paddle's exporter takes a dynamic one to have size 1.
+    axes = sorted({normalize_axis(axis, x.rank) for axis in named})
+    return nn.squeeze(x, axes=[axis for axis in axes if not dims.refuted(dims.equal(x.shape[axis], 1))])
+
+
+@converts("unsqueeze", "unsqueeze2")
+def unsqueeze(op: PaddleOp) -> Value:
+    x = op.x
+    for axis in op.integers(1, "AxesTensorList", "AxesTensor", "axes"):
+        x = nn.unsqueeze(x, axes=[axis])
+    return x
+
+
+@converts("expand", "expand_v2")
+def expand(op: PaddleOp) -> Value:
+    x = op.x
+    if op.is_legacy and op.kind == "expand":
+        return nn.tile(x, repeats=op.sizes("ExpandTimes", "expand_times_tensor", "expand_times"))
+    shape = op.sizes(1, "Shape", "expand_shapes_tensor", "shape")
+    check(len(shape) >= x.rank, f"{x.type} cannot be expanded to {len(shape)} axes")
+    for axis, held in enumerate(x.shape, len(shape) - x.rank):
+        shape[axis] = _or_existing(shape[axis], -1, held)
+    return nn.broadcast_to(x, shape=shape)
+
+
+@converts("expand_as", "expand_as_v2")
+def expand_as(op: PaddleOp) -> Value:
+    like = op.optional(1, "Y", "target_tensor")
+    return nn.broadcast_to(op.x, shape=op.sizes("target_shape") if like is None else like.shape)
+
+
+def broadcast_together(values: Sequence[Value]) -> list[Value]:
+    shape = tensor.broadcast_shapes(*(value.shape for value in values))
+    return [tensor.broadcast_to(value, shape) for value in values]
+
+
+converts("broadcast_tensors")(lambda op: broadcast_together(op.inputs(0, "X")))
+
+
+@converts("concat")
+def concat(op: PaddleOp) -> Value:
+    parts = op.inputs(0, "X")
+    # Paddle skips an empty part, whatever its shape.
+    filled = [part for part in parts if part.size != 0] or parts
+    return nn.concat(*filled, axis=op.integer(1, "AxisTensor", "axis", default=0))
+
+
+@converts("split", "split_with_num")
+def split(op: PaddleOp) -> Sequence[Value]:
+    x, is_even = op.x, op.kind == "split_with_num"
+    axis = normalize_axis(op.integer(1 if is_even else 2, "AxisTensor", "axis", default=0), x.rank)
+    sizes = [] if is_even else op.sizes(1, "SectionsTensorList", "sections", default=())
+    sizes = sizes or [x.shape[axis] // len(op.results)] * len(op.results)
+    rest = x.shape[axis] - dims.total(sizes) - 1
+    return nn.split(x, axis=axis, sizes=[_or_existing(size, -1, rest) for size in sizes])
+
+
+@converts("unstack", "unbind")
+def unstack(op: PaddleOp) -> Sequence[Value]:
+    return nn.unstack(op.x, axis=op.integer("axis", default=0), count=len(op.results))
+
+
+@converts("roll")
+def roll(op: PaddleOp) -> Value:
+    axes = op.integers("axis", default=())
+    x = op.x if axes else flattened(op.x)
+    for axis, shift in zip(axes or [0], op.sizes(1, "ShiftsTensor", "shifts"), strict=True):
+        size = x.shape[normalize_axis(axis, x.rank)]
+        moved = dims.select(size >= 1, dims.mod(shift, dims.maximum(size, 1)), 0)
+        head, tail = nn.split(x, axis=axis, sizes=[size - moved, moved])
+        x = tensor.conform(nn.concat(tail, head, axis=axis), x.shape)
+    return op.x if x is op.x else nn.reshape(x, shape=op.x.shape)
+
+
+def _padded(x: Value, low: Sequence[Dim], high: Sequence[Dim], mode: str, fill: Value) -> Value:
+    if mode != "constant" or fill.constant is not None:
+        return nn.pad(
+            x, low=low, high=high, mode=mode, fill=0 if fill.constant is None else fill.constant.item()
+        )
+    is_inside = nn.pad(nn.full(tensor.constant(True), shape=x.shape), low=low, high=high)
+    return arith.where(is_inside, tensor.conform(nn.pad(x, low=low, high=high), is_inside.shape), fill)
+
+
+@converts("pad")
+def pad(op: PaddleOp) -> Value:
+    amounts, fill = op.sizes("paddings"), op.scalar(op.x.dtype, 1, "pad_value", default=0)
+    return _padded(op.x, amounts[0::2], amounts[1::2], "constant", fill)
+
+
+@converts("pad2d", "pad3d")
+def pad_spatial(op: PaddleOp) -> Value:
+    amounts = op.sizes(1, "Paddings", "paddings")
+    order = 1 if op.kind == "pad2d" else -1
+    low, high = (
+        [0, *side, 0] if op.channels_last else [0, 0, *side]
+        for side in (amounts[0::2][::order], amounts[1::2][::order])
+    )
+    modes = {
+        "constant": "constant",
+        "reflect": "reflect",
+        "replicate": "edge",
+        "edge": "edge",
+        "circular": "wrap",
+    }
+    fill = op.scalar(op.x.dtype, "pad_value", "value", default=0)
+    return _padded(op.x, low, high, op.choice("mode", modes, "constant"), fill)
+
+
+@converts("tril", "triu", "tril_triu")
+def triangle(op: PaddleOp) -> Value:
+    offset = op.integer("diagonal", default=0)
+    if op.flag("lower", default=op.kind == "tril"):
+        return nn.band_part(op.x, high=offset)
+    return nn.band_part(op.x, low=offset)
+
+
+@converts("diag", "diag_v2")
+def diag(op: PaddleOp) -> Value:
+    x, offset = op.x, op.integer("offset", default=0)
+    if x.rank == 2:
+        return nn.diag_part(x, low=offset)
+    return nn.diag(flattened(x), op.scalar(x.dtype, "padding_value", default=0), low=offset)
+
+
+@converts("diag_embed")
+def diag_embed(op: PaddleOp) -> Value:
+    matrices = nn.diag(op.x, low=op.integer("offset", default=0))
+    order = _with_last(matrices.rank, op.integer("dim1", default=-2), op.integer("dim2", default=-1))
+    return nn.transpose(matrices, order=[order.index(axis) for axis in range(matrices.rank)])
+
+
+@converts("diagonal", "trace")
+def diagonal(op: PaddleOp) -> Value:
+    order = _with_last(op.x.rank, op.integer("axis1", default=0), op.integer("axis2", default=1))
+    found = nn.diag_part(nn.transpose(op.x, order=order), low=op.integer("offset", default=0))
+    return found if op.kind == "diagonal" else nn.reduce(found, combine="add", axes=[-1])
+
+
+def _with_last(rank: int, *axes: int) -> list[int]:
+    last = [normalize_axis(axis, rank) for axis in axes]
+    return [*(axis for axis in range(rank) if axis not in last), *last]

@@ -1,0 +1,124 @@
+"""Reads the JSON programs of Paddle 3, whose IR is called PIR.
+
+Values are named `%ID`, but inputs and parameters keep their own names. A list of tensors is a list of
+names, so the ops that pack and unpack lists leave nothing behind.
+"""
+
+from __future__ import annotations
+
+import json
+import operator
+from typing import Any
+
+from stepwell.dialects.define import check
+from stepwell.dialects.graph import Input
+from stepwell.errors import ModelError
+from stepwell.frontends.paddle.program import Block, Declared, Key, Node, Program, as_dtype
+from stepwell.ir.builder import MAX_NESTING
+
+_OVERWRITTEN = {"assign_out_": 1} | dict.fromkeys(
+    ("batch_norm_", "sync_batch_norm_", "rnn_", "quantize_linear_", "dequantize_linear_")
+)
+"""An op that ends in an underscore writes its first result over operand 0. These are the exceptions."""
+
+
+def read(data: bytes) -> Program:
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise ModelError(f"it is truncated, damaged or not JSON ({error})") from None
+    check(isinstance(document, dict) and "program" in document, "it is JSON, but holds no program")
+    try:
+        return _Reader().program(document["program"])
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        raise ModelError(f"its program is damaged ({error!r})") from error
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.variables: dict[int, list[str]] = {0: []}
+        self.inputs: list[Input] = []
+        self.outputs: list[tuple[int, str, str]] = []
+        self.parameters: dict[str, Declared] = {}
+
+    def program(self, written: Any) -> Program:
+        body = self.block(written["regions"][0], 0)
+        outputs = [(name, variable) for _, name, variable in sorted(self.outputs)]
+        aliases = {f"%{id}": names[0] for id, names in self.variables.items() if len(names) == 1}
+        visible = {name for node in body.nodes for names in node.outputs.values() for name in names}
+        aliases = {alias: name for alias, name in aliases.items() if name in visible}
+        return Program(body, self.inputs, outputs, self.parameters, aliases)
+
+    def block(self, region: Any, depth: int) -> Block:
+        check(depth <= MAX_NESTING, f"control flow nests more than {MAX_NESTING} deep")
+        block = Block()
+        for written in region["blocks"][:1]:
+            block.arguments = [name for a in written["args"] for name in self.define(a["#"], a["TT"])]
+            for op in written["ops"]:
+                if op["#"] == "p":
+                    self.parameter(op)
+                else:
+                    self.op(op, block, depth)
+        return block
+
+    def define(self, id: int, type: Any) -> list[str]:
+        is_list = isinstance(type, dict) and type.get("#") == "0.t_vec"
+        self.variables[id] = [f"%{id}.{k}" for k in range(len(type["D"]))] if is_list else [f"%{id}"]
+        return self.variables[id]
+
+    def parameter(self, op: Any) -> None:
+        name = str(op["A"][3])
+        self.variables[op["O"]["%"]] = [name]
+        # One that is not stored, such as the random state of an LSTM's dropout, is never read.
+        if op["OA"][0]:
+            self.parameters[name] = _declared(op["O"]["TT"])
+
+    def op(self, op: Any, block: Block, depth: int) -> None:
+        kind, results = op["#"], op["O"]
+        operands = [self.variables[operand["%"]] for operand in op["I"]]
+        flat = [name for names in operands for name in names]
+        attributes = {str(attribute["N"]): _attribute(attribute["AT"]) for attribute in op["A"]}
+        match kind:
+            case "1.data" | "1.feed":
+                self.inputs.append(Input(str(attributes["name"]), *_declared(results[0]["TT"])))
+                self.variables[results[0]["%"]] = [self.inputs[-1].name]
+            case "1.fetch":
+                self.outputs.append((operator.index(attributes["col"]), str(attributes["name"]), flat[0]))
+                self.variables[results[0]["%"]] = flat
+            case "0.combine":
+                self.variables[results[0]["%"]] = flat
+            case "0.split":
+                self.variables.update((r["%"], [name]) for r, name in zip(results, flat, strict=True))
+            case "0.slice":
+                self.variables[results[0]["%"]] = [flat[attributes["index"]]]
+            case "2.yield":
+                block.results = flat
+            case _:
+                blocks = [self.block(region, depth + 1) for region in op.get("regions", ())]
+                outputs: dict[Key, list[str]] = {
+                    k: self.define(result["%"], result.get("TT")) for k, result in enumerate(results)
+                }
+                kind = kind.removeprefix("1.")
+                if kind.endswith("_") and (overwritten := _OVERWRITTEN.get(kind, 0)) is not None:
+                    outputs[0] = self.variables[results[0]["%"]] = operands[overwritten]
+                name = f"%{results[0]['%']}" if results else kind
+                if layer := str(attributes.get("struct_name", "")).strip("/"):
+                    name = f"{layer}/{name}"
+                inputs: dict[Key, list[str]] = {k: names for k, names in enumerate(operands) if names}
+                block.nodes.append(Node(name, kind.removesuffix("_"), inputs, outputs, attributes, blocks))
+
+
+def _declared(type: Any) -> Declared:
+    element, shape, *_ = type["D"]
+    return Declared(as_dtype(element["#"]), tuple(map(operator.index, shape)))
+
+
+def _attribute(written: Any) -> Any:
+    if "VD" in written:
+        return float(written["VD"])
+    match written["#"]:
+        case "0.a_array":
+            return list(map(_attribute, written["D"]))
+        case "1.a_scalar":
+            return written["D"][1]
+    return written.get("D")
