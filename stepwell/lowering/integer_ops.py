@@ -30,6 +30,7 @@ class _Quantized(NamedTuple):
 
 
 def use_integer_ops(module: Module) -> None:
+    """Compute convolutions and matrix products of dequantised 8-bit tensors in integers."""
     if any(op.name == "nn.dequantize" for op in module.body.walk()):
         rewrite(module, [integer_conv, integer_matmul])
 

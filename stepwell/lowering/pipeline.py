@@ -11,6 +11,7 @@ from stepwell.ir.core import DEFINITIONS
 from stepwell.ir.passes import Observer, Pass, PassList, run_passes
 from stepwell.ir.rewriter import expand_composites, rewrite
 from stepwell.lowering.fusion import fuse
+from stepwell.lowering.integer_ops import use_integer_ops
 from stepwell.lowering.layout import choose_layouts
 from stepwell.lowering.loops import lower_to_loops
 from stepwell.lowering.memory import plan_memory
@@ -45,6 +46,7 @@ _REQUIRED, _OPTIONAL = False, True
 # fmt: off
 PASSES = (
     Pass("infer-types",      infer_types,      _REQUIRED, _COMPOSITES),
+    Pass("integer-ops",      use_integer_ops,  _OPTIONAL, _COMPOSITES),
     Pass("decompose",        decompose,        _REQUIRED, _COMPOSITES),
     Pass("to-primitives",    to_primitives,    _REQUIRED, _PRIMITIVES),
     Pass("simplify",         simplify,         _OPTIONAL, _PRIMITIVES),

@@ -43,10 +43,9 @@ class _Complex:
 
 
 def _roots(exponents: Value, order: Dim) -> _Complex:
-    """exp(-2 pi i exponents / order). Whole and half turns have no imaginary part at all."""
-    steps = arith.rem(exponents, order)
-    angle = arith.cast(steps, F64) * -math.tau / order
-    return _Complex(arith.cos(angle), where(arith.equal(steps * 2, order), 0, arith.sin(angle)))
+    """exp(-2 pi i exponents / order)."""
+    angle = arith.cast(arith.rem(exponents, order), F64) * -math.tau / order
+    return _Complex(arith.cos(angle), arith.sin(angle))
 
 
 def _matrix(rows: Dim, columns: Dim, order: Dim) -> _Complex:
