@@ -184,10 +184,11 @@ def _cropped(rows: Value, shapes: Value, first_axis: int) -> Value:
     """The rows without their padding on the elements' axes from `first_axis` on, where they must agree."""
     shapes = nn.slice_axis(shapes, 1, first_axis, rows.rank - 1 - first_axis)
     largest = arith.maximum(nn.reduce(shapes, combine="max", axes=[0]), 0)
-    nn.require_all(arith.equal(shapes, largest) | (shapes <= 0), "the list's elements differ in shape")
     # A size that no element changed is still known.
     sizes = [
         size if isinstance(size, int) and size else found
         for size, found in zip(rows.shape[1 + first_axis :], _as_shape(largest), strict=True)
     ]
+    agrees = arith.equal(shapes, tensor.from_dims(values=sizes, shape=[len(sizes)]))
+    nn.require_all(agrees | (shapes <= 0), "the list's elements differ in shape")
     return tensor.view(rows, shape=(*rows.shape[: 1 + first_axis], *sizes), index=dims.indices(rows.rank))

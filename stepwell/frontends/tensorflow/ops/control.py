@@ -128,17 +128,22 @@ def _truth(x: Value) -> Value:
 def case(op: TfOp) -> list[Item]:
     boundary, blocks, selector = _Boundary(), op.node.blocks, op.input(0)
     check(blocks, "it has no branches")
+
+    def run(block: Block) -> list[Item]:
+        results = enumerate(op.translation.run(block))
+        return [item if Tensor(op.node, k) in op.translation.read else None for k, item in results]
+
     if "then_branch" in op.node.attributes:
         selector = _truth(selector)
     index = arith.cast(tensor.conform(selector, ()), I64)
     # An index that is out of range selects the last branch.
     index = arith.where(index < 0, len(blocks), index)
     if index.constant is not None:
-        return op.translation.run(blocks[min(index.constant.item(), len(blocks) - 1)])
+        return run(blocks[min(index.constant.item(), len(blocks) - 1)])
 
     def choose(first: int, count: int) -> Sequence[Value]:
         if count == 1:
-            return boundary.tensors(op.translation.run(blocks[first]))
+            return boundary.tensors(run(blocks[first]))
         half = count // 2
         is_later = selector if selector.dtype == BOOL else index >= first + half
         return flow.if_(is_later, lambda: choose(first + half, count - half), lambda: choose(first, half))

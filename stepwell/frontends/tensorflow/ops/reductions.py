@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from stepwell.dialects import arith, nn
+from stepwell.dialects import arith, nn, tensor
 from stepwell.frontends.tensorflow.translation import TfOp, converts
 from stepwell.ir import Value
-from stepwell.ir.types import I32, I64
+from stepwell.ir.types import F32, F64, I32, I64
 
 _COMBINERS = {"Sum": "add", "Prod": "mul", "Max": "max", "Min": "min", "Any": "max", "All": "min"}
 
@@ -58,3 +58,28 @@ def in_top_k(op: TfOp) -> Value:
     is_sound = nn.reduce(~(nn.is_nan(scores) | nn.is_inf(scores)), combine="min", axes=[1])
     k = op.attr("k") if op.kind == "InTopK" else op.dim(2)
     return (better < k) & is_sound & nn.reduce(is_target, combine="max", axes=[1])
+
+
+@converts("Unique", "UniqueV2", "UniqueWithCounts", "UniqueWithCountsV2")
+def unique(op: TfOp) -> list[Value]:
+    axes = op.ints(1, "the axis") if op.kind.endswith("V2") else []
+    distinct, _, inverse, counts = nn.unique(op.input(0), axis=axes[0] if axes else 0, ascending=False)
+    return [distinct, *(arith.cast(x, op.dtype("out_idx", I32)) for x in (inverse, counts))]
+
+
+@converts("LowerBound", "UpperBound")
+def search_sorted(op: TfOp) -> Value:
+    places = nn.search_sorted(op.input(0), op.input(1), right=op.kind == "UpperBound")
+    return arith.cast(places, op.dtype("out_type", I32))
+
+
+@converts("Bucketize")
+def bucketize(op: TfOp) -> Value:
+    dtype = F64 if op.input(0).dtype == F64 else F32
+    boundaries = tensor.constant(op.attr("boundaries"), dtype)
+    return arith.cast(nn.search_sorted(boundaries, arith.cast(op.input(0), dtype), right=True), I32)
+
+
+@converts("MatrixDeterminant")
+def determinant(op: TfOp) -> Value:
+    return nn.determinant(op.input(0))

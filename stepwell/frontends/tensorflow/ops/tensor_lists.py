@@ -55,7 +55,14 @@ def length(op: TfOp) -> Value:
 @converts("TensorListResize")
 def resize(op: TfOp) -> list[Item]:
     items, size = _list(op), as_size(op.dim(1), "the list's length")
-    return [items.resized(size)]
+    if items.buffer is None:
+        return [replace(items, capacity=size, length=None)]
+    return [TensorList.of_rows(_with_length(items.stacked(), size))]
+
+
+def _with_length(rows: Value, size: Dim) -> Value:
+    zeros = [0] * rows.rank
+    return nn.pad(rows, low=zeros, high=[size - rows.shape[0], *zeros[1:]])
 
 
 @converts("TensorListGetItem")
@@ -127,7 +134,7 @@ def _scattered(items: TensorList, indices: Value, rows: Value) -> list[Item]:
     if items.buffer is None:
         before = nn.full(arith.scalar(0, rows.dtype), shape=(size, *rows.shape[1:]))
     else:
-        before = items.resized(size).stacked()
+        before = _with_length(items.stacked(), size)
     after = nn.scatter_nd(before, nn.unsqueeze(indices, axes=[1]), rows, wrap=False)
     return [replace(TensorList.of_rows(after), grows=items.grows)]
 
