@@ -24,6 +24,7 @@ Order = list[int]
 def choose_layouts(module: Module) -> None:
     # Only an order that a contraction or a window asked for is worth spreading; an input's is not.
     settled: set[Value] = set()
+    is_sinking = False
 
     def order_of(value: Value) -> Order | None:
         view = views.producer(value, "tensor.view")
@@ -31,11 +32,16 @@ def choose_layouts(module: Module) -> None:
 
     @rule("arith.", "tensor.")
     def sink_transposes(op: Op) -> Replacement:
-        sink = _SINKS.get("arith" if op.dialect == "arith" else op.name)
+        # An op that was just reordered stays so, or operands with opposite orders would take turns forever.
+        nonlocal is_sinking
+        sink = None if is_sinking else _SINKS.get("arith" if op.dialect == "arith" else op.name)
         sources = op.operands[:1] if op.name == "tensor.gather" else op.operands
         order = next(filter(None, map(order_of, sources)), None) if sink else None
-        if sink and order and (result := sink(op, order)) is not None:
-            return result
+        if sink and order:
+            is_sinking = True
+            result, is_sinking = sink(op, order), False
+            if result is not None:
+                return result
         is_window = (
             op.name == "tensor.view" and op.result.rank > op.operands[0].rank > 2 and views.is_expanding(op)
         )
