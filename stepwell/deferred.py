@@ -58,7 +58,7 @@ class _Variants:
 
 
 class _WithDefaults(Model):
-    """Its defaults are compiled in as constants. A call that replaces some gets a variant that has them as inputs."""
+    """Its defaults are constants. A call that replaces some gets a variant that has them as inputs."""
 
     def __init__(self, program: Program, threads: int, job: Job, defaults: frozenset[str]) -> None:
         super().__init__(program, threads)
@@ -107,10 +107,10 @@ class _Deferred(Model):
                 strict=True,
             )
         )
-        shapes = {name: (None,) * arrays[name].ndim for name in needs.ranks}
+        shapes: dict[str, tuple[int | None, ...]] = {name: (None,) * arrays[name].ndim for name in needs.ranks}
         shapes |= {name: arrays[name].shape for name in needs.shapes}
         values = {name: arrays.pop(name) for name in needs.values}
-        key = (*shapes.values(), *((x.shape, x.tobytes()) for x in values.values()), frozenset(replaced))
+        key: Hashable = (*shapes.values(), *((x.shape, x.tobytes()) for x in values.values()), frozenset(replaced))
         job = self._job.with_options(
             shapes={**options.shapes, **shapes},
             constants={**options.constants, **values},

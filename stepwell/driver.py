@@ -46,7 +46,7 @@ class Job:
         return dataclasses.replace(self, options=dataclasses.replace(self.options, **changes))  # type: ignore[arg-type]
 
     def imported(self) -> Module:
-        """A module that the caller may change. Raises `NeedsInputs` if that takes more than the options say."""
+        """A module that the caller may change. Raises `NeedsInputs` if the options say too little."""
         if isinstance(self.source, Module):
             module = self.source.copy()
         elif not isinstance(self.source, str | os.PathLike):

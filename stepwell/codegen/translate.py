@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from stepwell.codegen import support
 from stepwell.codegen.arithmetic import Arithmetic
 from stepwell.codegen.instructions import instructions_for
-from stepwell.codegen.writer import Writer, literal, scalar_type, shuffle_mask, vector_type
+from stepwell.codegen.writer import Writer, literal, scalar_type, vector_type
 from stepwell.dialects.loop import lanes_of
 from stepwell.errors import ModelError, quoted
 from stepwell.ir import Module, Op, Region, Value
@@ -123,9 +123,7 @@ class _FunctionWriter(Writer):
         (x,), start, lanes = op.operands, op["start"], op["lanes"]
         if lanes == 1:
             return self.let(f"extractelement {self.typed(x)}, i64 {start}")
-        return self.let(
-            f"shufflevector {self.typed(x)}, {self.type(x)} poison, {shuffle_mask(range(start, start + lanes))}"
-        )
+        return self.shuffle(self.names[x], self.type(x), range(start, start + lanes))
 
     def write_dot(self, op: Op) -> str:
         sums, group, groups = op.operands
@@ -139,9 +137,7 @@ class _FunctionWriter(Writer):
         a, b = (self.let(f"sext {narrow} {name} to {long}") for name in (repeated, self.names[groups]))
         products, total = self.let(f"mul {long} {a}, {b}"), self.names[sums]
         for member in range(size):
-            part = self.let(
-                f"shufflevector {long} {products}, {long} poison, {shuffle_mask(range(member, lanes * size, size))}"
-            )
+            part = self.shuffle(products, long, range(member, lanes * size, size))
             total = self.let(f"add {wide} {total}, {part}")
         return total
 
@@ -167,18 +163,14 @@ class _FunctionWriter(Writer):
 
     def write_store(self, op: Op) -> None:
         buffer, value = op.operands
-        stored = _stored_type(buffer, lanes_of(value))
-        name = (
-            self.let(f"zext {self.typed(value)} to {stored}") if buffer.dtype == BOOL else self.names[value]
-        )
-        self.do(
-            f"store {stored} {name}, ptr {self.element_address(buffer, op['at'])}, align {buffer.dtype.itemsize}"
-        )
+        stored, address = _stored_type(buffer, lanes_of(value)), self.element_address(buffer, op["at"])
+        is_bool = buffer.dtype == BOOL
+        name = self.let(f"zext {self.typed(value)} to {stored}") if is_bool else self.names[value]
+        self.do(f"store {stored} {name}, ptr {address}, align {buffer.dtype.itemsize}")
 
     def write_prefetch(self, op: Op) -> None:
-        self.do(
-            f"call void @llvm.prefetch.p0(ptr {self.element_address(op.operands[0], op['at'])}, i32 0, i32 2, i32 1)"
-        )
+        address = self.element_address(op.operands[0], op["at"])
+        self.do(f"call void @llvm.prefetch.p0(ptr {address}, i32 0, i32 2, i32 1)")
 
     def write_stack(self, op: Op) -> str:
         return self.allocate(f"[{op['size']} x {_stored_type(op.result, 1)}]")
@@ -236,7 +228,8 @@ class _FunctionWriter(Writer):
     # Control flow
 
     def write_call(self, op: Op) -> None:
-        call = f"call void @{kernel_symbol(op['callee'])}({', '.join(['ptr %c', *map(self.typed, op.operands)])})"
+        arguments = ", ".join(["ptr %c", *map(self.typed, op.operands)])
+        call = f"call void @{kernel_symbol(op['callee'])}({arguments})"
         calls = self.translation.calls
         calls.append(op)
         if not self.translation.is_profiled:
@@ -327,19 +320,18 @@ class _FunctionWriter(Writer):
         layout = "{" + ", ".join(map(self.type, captured)) + "}"
         closure = self.allocate(layout)
         for k, value in enumerate(captured):
-            self.do(
-                f"store {self.typed(value)}, ptr {self.let(f'getelementptr {layout}, ptr {closure}, i64 0, i32 {k}')}"
-            )
+            place = self.let(f"getelementptr {layout}, ptr {closure}, i64 0, i32 {k}")
+            self.do(f"store {self.typed(value)}, ptr {place}")
             place = task.let(f"getelementptr {layout}, ptr %closure, i64 0, i32 {k}")
             task.names[value] = task.let(f"load {self.type(value)}, ptr {place}")
         task.names[region.arguments[1]] = "%thread"
         task.write_counted_loop("%first", "%stop", region, region.arguments[:1], None)
         task.do("ret void")
-        header = f"define internal void @{task.symbol}(ptr %closure, i64 %first, i64 %stop, i64 %thread) #0"
+        parameters = "ptr %closure, i64 %first, i64 %stop, i64 %thread"
+        header = f"define internal void @{task.symbol}({parameters}) #0"
         self.translation.functions[task.symbol] = task.text(header)
-        self.do(
-            f"call void @parallel(ptr %c, ptr @{task.symbol}, ptr {closure}, {', '.join(map(self.typed, op.operands))})"
-        )
+        count, cost = map(self.typed, op.operands)
+        self.do(f"call void @parallel(ptr %c, ptr @{task.symbol}, ptr {closure}, {count}, {cost})")
 
 
 def _stored_type(buffer: Value, lanes: int) -> str:

@@ -41,11 +41,6 @@ def literal(number: float, dtype: DType) -> str:
     )
 
 
-def shuffle_mask(lanes: Iterable[int]) -> str:
-    entries = [f"i32 {lane}" for lane in lanes]
-    return f"<{len(entries)} x i32> <{', '.join(entries)}>"
-
-
 class Writer:
     def __init__(self, types: dict[object, str]) -> None:
         self.lines: list[str] = []
@@ -95,6 +90,10 @@ class Writer:
         return self.let(
             f"shufflevector <1 x {element}> {single}, <1 x {element}> poison, <{lanes} x i32> zeroinitializer"
         )
+
+    def shuffle(self, name: str, type: str, lanes: Iterable[int]) -> str:
+        mask = [f"i32 {lane}" for lane in lanes]
+        return self.let(f"shufflevector {type} {name}, {type} poison, <{len(mask)} x i32> <{', '.join(mask)}>")
 
     def text(self, header: str) -> str:
         return "\n".join([header + " {", "entry:", *self.allocations, *self.lines, "}"])

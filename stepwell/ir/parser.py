@@ -59,6 +59,10 @@ def parse_module(text: str, *, source: str = "<text>", read_weights: WeightsRead
     return _Parser(text.removeprefix("\ufeff"), source).module(read_weights)
 
 
+def parse_dim(text: str) -> Dim:
+    return _Parser(text, "<dim>").dim()
+
+
 class _Parser:
     def __init__(self, text: str, source: str) -> None:
         self.text, self.source = text, source

@@ -243,7 +243,7 @@ class Formulas:
         return Reduce(x.dtype, op["combine"], coalesce(new, sizes, positions_in(body)), body)
 
     def root_position(self, source: Value, position: Shape) -> Shape:
-        """Where in the result an element of `source` ends up. Fusion has made sure that there is one place."""
+        """Where in the result an element of `source` ends up. Fusion has made sure of one place."""
         readers = {value: op for op in self.body.ops for value in op.operands}
         while source is not self.root:
             op = readers[source]

@@ -177,8 +177,7 @@ class _Planner:
                     block.slot, given.last_use = given.slot, -1
                     ending[block.last_use].append(block)
             for result in op.results:
-                block = self.places[result].block if result in self.places else None
-                if block is not None and block.slot is None:
+                if result in self.places and (block := self.places[result].block).slot is None:
                     block.slot = self.take_slot(block)
                     ending[block.last_use].append(block)
             self.record(op)

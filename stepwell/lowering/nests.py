@@ -89,9 +89,9 @@ Nest = Map | Border | None
 def nest_of(group: Op) -> Nest:
     formulas = Formulas(group)
     root = formulas.root
-    for op in formulas.body.ops:
-        if op.name in PRODUCTS:
-            return _matmul(formulas, op)
+    for product in formulas.body.ops:
+        if product.name in PRODUCTS:
+            return _matmul(formulas, product)
     op = root.op
     if op is not None and op.name == "tensor.concat":
         return None

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from stepwell.dialects import arith, flow, tensor
-from stepwell.ir import Dim, Module, Op, Value, builder, dims
+from stepwell.dialects import arith, tensor
+from stepwell.ir import Module, Op, Value, builder, dims
 from stepwell.ir.rewriter import Replacement, inline, rewrite, rule
 from stepwell.ir.types import BOOL, F32, F64, is_float, is_half, is_integer, value_range
 from stepwell.lowering import views

@@ -31,7 +31,7 @@ def reshaped_position(position: Sequence[Dim], shape: Shape, new_shape: Shape) -
 
 
 def matching_runs(shape: Shape, new_shape: Shape) -> list[tuple[list[int], list[int]]]:
-    """Cut two shapes of one size into the shortest runs of axes that match in size. Unit axes are left out."""
+    """Cut two shapes of one size into the shortest runs of axes that match in size, less unit axes."""
     old, new = moving_axes(shape), moving_axes(new_shape)
     runs = []
     while old and new:

@@ -32,7 +32,7 @@ class Executable:
         self._library = Library(program)
         self._weights = program.weights.ctypes.data
         self._inputs = [(spec.name, np.dtype(spec.dtype)) for spec in program.inputs]
-        self._output_dtypes = [np.dtype(x.dtype) for x in (*program.outputs, *program.state)]
+        self._output_dtypes = [np.dtype(x.dtype) for x in program.outputs] + [x.dtype for x in program.state]
         input_ranks = [*(len(spec.shape or ()) for spec in program.inputs), *(x.ndim for x in program.state)]
         output_ranks = [
             *(len(spec.shape or ()) for spec in program.outputs),

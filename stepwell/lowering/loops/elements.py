@@ -61,7 +61,7 @@ class Elements:
         if missing := {key: point for key, point in zip(keys, points, strict=True) if found[key] is None}:
             for key, value in zip(missing, self._emit(term, list(missing.values())), strict=True):
                 found[key] = self.scope.remember(key, value)
-        return [value for key in keys if (value := found[key]) is not None]
+        return [known for key in keys if (known := found[key]) is not None]
 
     def _emit(self, term: Term, points: list[Point]) -> Sequence[Value]:
         match term:

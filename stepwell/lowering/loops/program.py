@@ -127,7 +127,7 @@ class _Program:
             )
 
     def reserve(self, group: Op) -> Value:
-        """The block that a group writes in. Every writer of a block asks for it, and the first gets it grown."""
+        """The block that a group writes in. Each of its writers asks for it, and the first grows it."""
         scope, storage, dtype = self.scope, group["storage"], halves.memory_dtype(group.result.dtype)
         size = self.byte_count(storage["block"], dtype.itemsize)
         if "output" not in storage:
@@ -200,7 +200,7 @@ class _Program:
 
 
 def _open_sizes(values: Sequence[Value], *sources: Sequence[Value]) -> list[tuple[int, int]]:
-    """The value and axis of each size that is not spelled the same in all the values that it may come from."""
+    """The value and axis of each size that is spelled otherwise in a value that it may come from."""
     return [
         (k, axis)
         for k, value in enumerate(values)

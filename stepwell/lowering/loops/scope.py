@@ -142,7 +142,7 @@ class Scope(Builder):
             return known
         values = [self.index(argument) for argument in atom.arguments]
         if atom.function in ("floordiv", "mod"):
-            quotient = _floor_quotient(*atom.arguments, *values)
+            quotient = _floor_quotient(atom.arguments, values[0], values[1])
             return self.remember(
                 atom, quotient if atom.function == "floordiv" else values[0] - quotient * values[1]
             )
@@ -249,7 +249,8 @@ def _unsigned_quotient(a: Value, b: Value) -> Value:
     return arith.cast(arith.cast(a, U64) / arith.cast(b, U64), I64)
 
 
-def _floor_quotient(numerator: Dim, divisor: Dim, a: Value, b: Value) -> Value:
+def _floor_quotient(spelled: Sequence[Dim], a: Value, b: Value) -> Value:
+    numerator, divisor = spelled
     if isinstance(divisor, int) and divisor > 0 and divisor & (divisor - 1) == 0:
         return a >> divisor.bit_length() - 1
     if lower_bound(numerator) >= 0 and lower_bound(divisor) >= 0:

@@ -1,0 +1,97 @@
+"""`stepwell bench`"""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from stepwell import profiling
+from stepwell.cli import options
+from stepwell.cli.loading import ready_to_run
+from stepwell.cli.reports import print_json, print_table
+from stepwell.runtime.threads import thread_count
+
+
+def bench(
+    model: options.ModelPath,
+    profile: Annotated[bool, typer.Option("--profile", help="Also time each kernel.")] = False,
+    seconds: Annotated[float, typer.Option(min=0, help="How long to measure for.")] = 2.0,
+    inputs: options.Inputs = None,
+    shape: options.Shapes = None,
+    outputs: options.Outputs = None,
+    signature: options.Signature = None,
+    threads: options.Threads = None,
+    target: options.TargetName = None,
+    without: options.Without = None,
+    dump: options.Dump = None,
+    as_json: options.Json = False,
+) -> None:
+    """Measure a model's latency."""
+    job = options.make_job(model, shape, outputs, signature, target, without, dump)
+    start, threads = time.perf_counter(), thread_count(threads)
+    job, compiled, arrays = ready_to_run(job, inputs, threads)
+    report: dict[str, Any] = {"threads": threads, "compile_seconds": time.perf_counter() - start}
+    durations = profiling.timings(lambda: compiled.run(arrays), seconds)
+    least, median, slow = (1e3 * float(x) for x in np.percentile(durations, [0, 50, 90]))
+    report |= {"runs": len(durations), "min_ms": least, "median_ms": median, "p90_ms": slow}
+    if profile:
+        peak = profiling.peak_flops(threads, target)
+        kernels = profiling.profile(dataclasses.replace(job, observers=()), arrays, threads, seconds)
+        report |= {"peak_gflops": peak / 1e9, "kernels": _kernel_rows(kernels, peak)}
+    if as_json:
+        print_json(report)
+        return
+    if profile:
+        _print_kernels(report["kernels"])
+        typer.echo(f"\nmeasured float32 peak: {report['peak_gflops']:.0f} GFLOP/s")
+    typer.echo(
+        f"{median:.3f} ms median ({least:.3f} min, {slow:.3f} p90) over {len(durations)} runs "
+        f"on {threads} thread{'s' * (threads > 1)}; compiled in {report['compile_seconds']:.1f} s"
+    )
+
+
+def _kernel_rows(kernels: Sequence[profiling.KernelTime], peak: float) -> list[dict[str, Any]]:
+    """The calls that ran, slowest first."""
+    return [
+        {
+            "kernel": kernel.kernel,
+            "ms": kernel.seconds * 1e3,
+            "gflops": kernel.flops / kernel.seconds / 1e9 if kernel.flops else None,
+            "share_of_peak": kernel.flops / kernel.seconds / peak if kernel.flops else None,
+            "gigabytes_per_second": kernel.bytes / kernel.seconds / 1e9 if kernel.bytes else None,
+            "nodes": [{"name": node.name, "op": node.kind} for node in kernel.location.sources],
+        }
+        for kernel in sorted(kernels, key=lambda kernel: -kernel.seconds)
+        if kernel.seconds > 0
+    ]
+
+
+def _print_kernels(rows: Sequence[dict[str, Any]]) -> None:
+    def shown(number: float | None, spec: str) -> str:
+        return "" if number is None else format(number, spec)
+
+    def nodes(row: dict[str, Any]) -> str:
+        kinds = dict.fromkeys(node["op"].partition(" ")[2] or node["op"] for node in row["nodes"])
+        return f"{row['nodes'][0]['name']} ({' '.join(kinds)})"
+
+    total = sum(row["ms"] for row in rows)
+    print_table(
+        ["kernel", "ms>", "time>", "GFLOP/s>", "of peak>", "GB/s>", "source nodes"],
+        [
+            [
+                row["kernel"],
+                f"{row['ms']:.3f}",
+                f"{row['ms'] / total:.1%}",
+                shown(row["gflops"], ".0f"),
+                shown(row["share_of_peak"], ".0%"),
+                shown(row["gigabytes_per_second"], ".1f"),
+                nodes(row),
+            ]
+            for row in rows
+        ],
+    )

@@ -1,0 +1,71 @@
+"""`stepwell inspect`"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import typer
+
+from stepwell.cli import options
+from stepwell.cli.reports import print_json, print_table
+from stepwell.dialects.graph import NeedsInputs
+from stepwell.dialects.graph import signature as signature_of
+from stepwell.frontends.converters import UnsupportedOps
+from stepwell.ir import Module
+from stepwell.runtime.spec import TensorSpec
+
+
+def inspect(
+    model: options.ModelPath,
+    inputs: options.Inputs = None,
+    shape: options.Shapes = None,
+    outputs: options.Outputs = None,
+    signature: options.Signature = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show a model's inputs, outputs, ops and parameters, and every op that is not supported."""
+    job = options.make_job(model, shape, outputs, signature)
+    try:
+        _, module = options.settled(job, options.read_inputs(inputs))
+    except UnsupportedOps as error:
+        if as_json:
+            print_json({"unsupported": [{"node": node.name, "op": node.kind} for node in error.nodes]})
+        raise
+    except NeedsInputs as needs:
+        unknown = [TensorSpec(name, None, None) for name in needs.output_names]
+        _show(needs.inputs, unknown, {"note": f"compiled at its first call: {needs}"}, as_json)
+    else:
+        _show(*signature_of(module), _contents(module), as_json)
+
+
+def _contents(module: Module) -> dict[str, Any]:
+    ops = list(module.body.walk())
+    nodes = {source for op in ops for source in op.location.sources if source.kind not in ("model", "input")}
+    blobs = {op["value"] for op in ops if op.name in ("tensor.constant", "loop.weights") and op["value"].type.shape}
+    return {
+        "ops": dict(sorted(Counter(node.kind for node in nodes).items(), key=lambda item: (-item[1], item[0]))),
+        "parameters": sum(blob.array.size for blob in blobs),
+        "parameter_bytes": sum(blob.array.nbytes for blob in blobs),
+        "unsupported": [],
+    }
+
+
+def _show(inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec], contents: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        specs = {"inputs": inputs, "outputs": outputs}
+        print_json({role: list(map(_as_json, found)) for role, found in specs.items()} | contents)
+        return
+    roles = [*(("input", spec) for spec in inputs), *(("output", spec) for spec in outputs)]
+    print_table(["", "name", "type"], [(role, spec.name, spec.describe()) for role, spec in roles])
+    if "ops" in contents:
+        typer.echo()
+        print_table(["op", "nodes>"], contents["ops"].items())
+        typer.echo(f"\n{contents['parameters']:,} parameters in {contents['parameter_bytes'] / 1e6:.1f} MB")
+    if "note" in contents:
+        typer.echo(f"\n{contents['note']}")
+
+
+def _as_json(spec: TensorSpec) -> dict[str, Any]:
+    return {**vars(spec), "dtype": None if spec.dtype is None else spec.dtype.name}
