@@ -107,10 +107,16 @@ class _Deferred(Model):
                 strict=True,
             )
         )
-        shapes: dict[str, tuple[int | None, ...]] = {name: (None,) * arrays[name].ndim for name in needs.ranks}
+        shapes: dict[str, tuple[int | None, ...]] = {
+            name: (None,) * arrays[name].ndim for name in needs.ranks
+        }
         shapes |= {name: arrays[name].shape for name in needs.shapes}
         values = {name: arrays.pop(name) for name in needs.values}
-        key: Hashable = (*shapes.values(), *((x.shape, x.tobytes()) for x in values.values()), frozenset(replaced))
+        key: Hashable = (
+            *shapes.values(),
+            *((x.shape, x.tobytes()) for x in values.values()),
+            frozenset(replaced),
+        )
         job = self._job.with_options(
             shapes={**options.shapes, **shapes},
             constants={**options.constants, **values},

@@ -63,14 +63,18 @@ def profile(job: Job, inputs: Mapping[str, Array], threads: int, seconds: float)
     sizes: dict[Symbol, Dim] = {}
     for spec in signature(module)[0]:
         pairs = zip(spec.shape or (), np.shape(inputs.get(spec.name, ())), strict=False)
-        sizes |= {s: n for name, n in pairs if isinstance(name, str) and (s := dims.as_symbol(dims.symbol(name)))}
+        sizes |= {
+            s: n for name, n in pairs if isinstance(name, str) and (s := dims.as_symbol(dims.symbol(name)))
+        }
 
     def amount(call: Op, key: str) -> int | None:
         value = dims.substitute(parse_dim(call[key]), sizes)
         return value if isinstance(value, int) else None
 
     return [
-        KernelTime(call["callee"], call.location, float(time) * 1e-9, amount(call, "flops"), amount(call, "bytes"))
+        KernelTime(
+            call["callee"], call.location, float(time) * 1e-9, amount(call, "flops"), amount(call, "bytes")
+        )
         for call, time in zip(translation.calls, np.median(samples, axis=0), strict=False)
     ]
 
@@ -111,4 +115,6 @@ def _multiply_add_loop(target: Target, tasks: int, steps: int, sums: int) -> Mod
         flow.call(loop.reserve(main.index(4 * tasks * sums * lanes), slot=0, dtype=F32), callee="peak")
         flow.yield_()
     nothing = dict.fromkeys(["inputs", "outputs", "input_types", "output_types"], ())
-    return Module(Region([], [function("peak", kernel), function("main", main.region, **nothing)]), target.name)
+    return Module(
+        Region([], [function("peak", kernel), function("main", main.region, **nothing)]), target.name
+    )

@@ -43,16 +43,22 @@ def inspect(
 def _contents(module: Module) -> dict[str, Any]:
     ops = list(module.body.walk())
     nodes = {source for op in ops for source in op.location.sources if source.kind not in ("model", "input")}
-    blobs = {op["value"] for op in ops if op.name in ("tensor.constant", "loop.weights") and op["value"].type.shape}
+    blobs = {
+        op["value"] for op in ops if op.name in ("tensor.constant", "loop.weights") and op["value"].type.shape
+    }
     return {
-        "ops": dict(sorted(Counter(node.kind for node in nodes).items(), key=lambda item: (-item[1], item[0]))),
+        "ops": dict(
+            sorted(Counter(node.kind for node in nodes).items(), key=lambda item: (-item[1], item[0]))
+        ),
         "parameters": sum(blob.array.size for blob in blobs),
         "parameter_bytes": sum(blob.array.nbytes for blob in blobs),
         "unsupported": [],
     }
 
 
-def _show(inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec], contents: dict[str, Any], as_json: bool) -> None:
+def _show(
+    inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec], contents: dict[str, Any], as_json: bool
+) -> None:
     if as_json:
         specs = {"inputs": inputs, "outputs": outputs}
         print_json({role: list(map(_as_json, found)) for role, found in specs.items()} | contents)

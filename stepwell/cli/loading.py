@@ -26,7 +26,9 @@ def showing_progress(job: Job) -> Iterator[None]:
             bar.stop()
 
 
-def ready_to_run(job: Job, words: Sequence[str] | None, threads: int | None) -> tuple[Job, Model, dict[str, Array]]:
+def ready_to_run(
+    job: Job, words: Sequence[str] | None, threads: int | None
+) -> tuple[Job, Model, dict[str, Array]]:
     """The job as specialised for the inputs, its model, and a value for each input that it still has."""
     given = read_inputs(words)
     with showing_progress(job):

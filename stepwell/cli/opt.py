@@ -16,8 +16,12 @@ from stepwell.lowering.pipeline import set_target
 def opt(
     model: options.ModelPath,
     passes: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Run just these passes.")] = None,
-    until: Annotated[str | None, typer.Option(metavar="PASS", help="Run the pipeline up to this pass.")] = None,
-    out: Annotated[Path | None, typer.Option("--out", "-o", metavar="OUT.ir", help="Save with weights.")] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="PASS", help="Run the pipeline up to this pass.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", metavar="OUT.ir", help="Save with weights.")
+    ] = None,
     inputs: options.Inputs = None,
     shape: options.Shapes = None,
     outputs: options.Outputs = None,

@@ -17,7 +17,9 @@ from stepwell.errors import InputError, quoted
 from stepwell.ir import Array, Module
 from stepwell.lowering.pipeline import Pipeline
 
-ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file or folder.", show_default=False)]
+ModelPath = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="A model file or folder.", show_default=False)
+]
 Inputs = Annotated[
     list[str] | None, typer.Option("--input", "-i", metavar="NAME=FILE.npy", help="An input's value.")
 ]
@@ -27,7 +29,9 @@ Shapes = Annotated[
 Outputs = Annotated[list[str] | None, typer.Option(metavar="A,B", help="The tensors to return.")]
 Signature = Annotated[str | None, typer.Option(help="A SavedModel's or TFLite file's entry point.")]
 Threads = Annotated[int | None, typer.Option(min=1, help="By default, the CPUs that this process may use.")]
-TargetName = Annotated[str | None, typer.Option("--target", help="The CPU to compile for; by default this one.")]
+TargetName = Annotated[
+    str | None, typer.Option("--target", help="The CPU to compile for; by default this one.")
+]
 Without = Annotated[list[str] | None, typer.Option(metavar="PASS", help="Leave out an optional pass.")]
 Dump = Annotated[Path | None, typer.Option(metavar="DIR", help="Write the IR after every pass.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
@@ -46,7 +50,9 @@ def parse_shapes(words: Sequence[str] | None) -> dict[str, tuple[Size, ...]]:
         sizes = text.split("," if "," in text else "x") if text else []
         if not equals or not all(sizes[:-1]):
             raise typer.BadParameter(f"{word!r} is not like NAME=1x3x224x224", param_hint="--shape")
-        shapes[name] = tuple(int(size) if size.removeprefix("-").isdecimal() else size for size in sizes if size)
+        shapes[name] = tuple(
+            int(size) if size.removeprefix("-").isdecimal() else size for size in sizes if size
+        )
     return shapes
 
 
@@ -90,6 +96,8 @@ def settled(job: Job, given: Mapping[str, Array]) -> tuple[Job, Module]:
             shapes |= {name: known[name].shape for name in needs.shapes if name in known}
             constants = {name: known[name] for name in needs.values if name in known}
             before = job.options
-            job = job.with_options(shapes={**before.shapes, **shapes}, constants={**before.constants, **constants})
+            job = job.with_options(
+                shapes={**before.shapes, **shapes}, constants={**before.constants, **constants}
+            )
             if not constants and job.options.shapes == before.shapes:
                 raise

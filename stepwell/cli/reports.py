@@ -19,7 +19,10 @@ def print_json(report: object) -> None:
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A header that ends in ">" marks a column of numbers."""
-    columns = [Column(h.removesuffix(">"), justify="right" if h.endswith(">") else "left", overflow="fold") for h in headers]
+    columns = [
+        Column(h.removesuffix(">"), justify="right" if h.endswith(">") else "left", overflow="fold")
+        for h in headers
+    ]
     table = Table(*columns, box=None, pad_edge=False)
     for row in rows:
         table.add_row(*(Text(text if text.isprintable() else quoted(text)) for text in map(str, row)))

@@ -22,7 +22,9 @@ from stepwell.ir.types import BF16, F32, F64
 def run(
     model: options.ModelPath,
     inputs: options.Inputs = None,
-    out: Annotated[Path | None, typer.Option("--out", "-o", metavar="OUT.npz", help="Save the outputs.")] = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", metavar="OUT.npz", help="Save the outputs.")
+    ] = None,
     shape: options.Shapes = None,
     outputs: options.Outputs = None,
     signature: options.Signature = None,
@@ -43,7 +45,12 @@ def run(
         print_json({"outputs": summaries})
         return
     rows = [
-        [s["name"], f"{s['dtype']}{s['shape']}", *("-" if s[k] is None else f"{s[k]:.6g}" for k in ("min", "mean", "max")), s["not_finite"]]
+        [
+            s["name"],
+            f"{s['dtype']}{s['shape']}",
+            *("-" if s[k] is None else f"{s[k]:.6g}" for k in ("min", "mean", "max")),
+            s["not_finite"],
+        ]
         for s in summaries
     ]
     print_table(["output", "type", "min>", "mean>", "max>", "not finite>"], rows)

@@ -93,7 +93,9 @@ class Writer:
 
     def shuffle(self, name: str, type: str, lanes: Iterable[int]) -> str:
         mask = [f"i32 {lane}" for lane in lanes]
-        return self.let(f"shufflevector {type} {name}, {type} poison, <{len(mask)} x i32> <{', '.join(mask)}>")
+        return self.let(
+            f"shufflevector {type} {name}, {type} poison, <{len(mask)} x i32> <{', '.join(mask)}>"
+        )
 
     def text(self, header: str) -> str:
         return "\n".join([header + " {", "entry:", *self.allocations, *self.lines, "}"])

@@ -20,7 +20,6 @@ EVERY = int(os.environ.get("ONNX_TESTS_EVERY", 8))
 KNOWN = tomllib.loads((Path(__file__).parent / "onnx_known_failures.toml").read_text())["known"]
 
 
-
 def node_tests():
     with warnings.catch_warnings(action="ignore"):
         suite = BackendTest(backend).test_cases["OnnxBackendNodeModelTest"]

@@ -64,7 +64,9 @@ def test_a_recursive_function_is_refused(path):
 
 
 def test_functions_that_multiply_without_bound_are_refused(path):
-    doubling = [function(f"F{k}", ["x"], [call(f"F{k + 1}", "x", out="t"), call(f"F{k + 1}", "t")]) for k in range(30)]
+    doubling = [
+        function(f"F{k}", ["x"], [call(f"F{k + 1}", "x", out="t"), call(f"F{k + 1}", "t")]) for k in range(30)
+    ]
     last = function("F30", ["x"], [helper.make_node("Neg", ["x"], ["y"])])
     with pytest.raises(ModelError, match="functions add over"):
         stepwell.import_model(calling(path, "F0", [*doubling, last]))

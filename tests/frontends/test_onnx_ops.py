@@ -18,7 +18,9 @@ def compiled(tmp_path):
 
 
 def run_node(op, *inputs, opset=21, outputs=1, **attributes):
-    node = helper.make_node(op, [f"x{k}" for k in range(len(inputs))], [f"y{k}" for k in range(outputs)], **attributes)
+    node = helper.make_node(
+        op, [f"x{k}" for k in range(len(inputs))], [f"y{k}" for k in range(outputs)], **attributes
+    )
     return backend.run_node(node, inputs, opset_version=opset)
 
 
@@ -67,7 +69,9 @@ def test_only_taking_a_branch_that_does_not_fit_is_an_error(compiled):
 def test_a_loop_that_never_runs_gives_its_first_values_and_no_rows(compiled):
     g = OnnxGraph()
     body = g.subgraph(lambda b, _, going, x: [going, b.Neg(x), x], COUNT, CONDITION, (TensorProto.FLOAT, [2]))
-    g.output(*g.Loop(g.input("limit", *COUNT[::-1]), g.input("going", *CONDITION[::-1]), f32(1, 2), body=body, n=2))
+    g.output(
+        *g.Loop(g.input("limit", *COUNT[::-1]), g.input("going", *CONDITION[::-1]), f32(1, 2), body=body, n=2)
+    )
     model = compiled(g)
     for limit, going in ((0, True), (-3, True), (2**62, False)):
         last, rows = model.run({"limit": limit, "going": going})

@@ -506,7 +506,16 @@ def nested_control_flow(g):
 
     vector, gain, x = (T.FLOAT, [2]), g.input("gain", [2]), g.input("x", [2, "t"])
     layout = {"scan_input_axes": [1], "scan_input_directions": [1], "scan_output_axes": [-1]}
-    g.output(*g.Scan(gain, x, body=g.subgraph(scan_step, vector, vector, outputs=[vector] * 2), num_scan_inputs=1, n=2, **layout))
+    g.output(
+        *g.Scan(
+            gain,
+            x,
+            body=g.subgraph(scan_step, vector, vector, outputs=[vector] * 2),
+            num_scan_inputs=1,
+            n=2,
+            **layout,
+        )
+    )
     g.runs = [{"gain": g.rand(2), "x": g.rand(2, steps)} for steps in (4, 1)]
 
 

@@ -12,7 +12,9 @@ from stepwell.lowering.integer_ops import use_integer_ops
 def weights(shape, scale_shape=()):
     rng = np.random.default_rng(0)
     scale = tensor.constant(rng.uniform(0.01, 0.02, scale_shape).astype(np.float32))
-    return nn.dequantize(nn.quantize(tensor.constant(rng.normal(size=shape).astype(np.float32)), scale, dtype=I8), scale)
+    return nn.dequantize(
+        nn.quantize(tensor.constant(rng.normal(size=shape).astype(np.float32)), scale, dtype=I8), scale
+    )
 
 
 LAYERS = {
@@ -30,7 +32,9 @@ LAYERS = {
 def rewritten(layer, shape):
     with Graph() as graph:
         stored = graph.input("x", "uint8", shape)
-        graph.output("y", layer(nn.dequantize(stored, tensor.constant(np.float32(0.1)), tensor.constant(np.uint8(99)))))
+        graph.output(
+            "y", layer(nn.dequantize(stored, tensor.constant(np.float32(0.1)), tensor.constant(np.uint8(99))))
+        )
     module = graph.module.copy()
     use_integer_ops(module)
     verify(module)
@@ -44,7 +48,9 @@ def test_layers_become_integer_where_the_scales_allow_and_keep_their_values(name
     before, after, is_integer = rewritten(layer, ["n", 4, 6])
     assert is_integer == is_possible
     inputs = {"x": np.random.default_rng(1).integers(0, 256, (3, 4, 6), np.uint8)}
-    np.testing.assert_allclose(stepwell.evaluate(after, inputs), stepwell.evaluate(before, inputs), 1e-5, 1e-4)
+    np.testing.assert_allclose(
+        stepwell.evaluate(after, inputs), stepwell.evaluate(before, inputs), 1e-5, 1e-4
+    )
 
 
 @pytest.mark.parametrize(("terms", "is_safe"), [(33025, True), (33026, False)])
