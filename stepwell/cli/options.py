@@ -43,7 +43,7 @@ def listed(words: Sequence[str] | None) -> list[str]:
 
 
 def parse_shapes(words: Sequence[str] | None) -> dict[str, tuple[Size, ...]]:
-    shapes = {}
+    shapes: dict[str, tuple[Size, ...]] = {}
     for word in words or ():
         name, equals, text = word.rpartition("=")
         # Commas separate sizes too, for names that hold an x.

@@ -47,7 +47,6 @@ _REQUIRED, _OPTIONAL = False, True
 PASSES = (
     Pass("infer-types",      infer_types,      _REQUIRED, _COMPOSITES),
     Pass("integer-ops",      use_integer_ops,  _OPTIONAL, _COMPOSITES),
-    Pass("integer-ops",      use_integer_ops,  _OPTIONAL, _COMPOSITES),
     Pass("decompose",        decompose,        _REQUIRED, _COMPOSITES),
     Pass("to-primitives",    to_primitives,    _REQUIRED, _PRIMITIVES),
     Pass("simplify",         simplify,         _OPTIONAL, _PRIMITIVES),
