@@ -208,7 +208,7 @@ def lerp(op: PaddleOp) -> Value:
 def isclose(op: PaddleOp) -> Value:
     x, y = _real(op.x), _real(op.input(1, "Other"))
     relative, absolute = op.scalar(x.dtype, 2, "Rtol", "rtol"), op.scalar(x.dtype, 3, "Atol", "atol")
-    close = arith.equal(x, y) | ((abs(x - y) <= absolute + relative * abs(y)) & ~nn.is_inf(y))
+    close = arith.equal(x, y) | (abs(x - y) <= absolute + relative * abs(y))
     close = close | (nn.is_nan(x) & nn.is_nan(y)) if op.flag("equal_nan") else close
     return close if op.kind == "isclose" else nn.reduce(close, combine="min")
 

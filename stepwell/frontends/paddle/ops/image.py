@@ -46,7 +46,7 @@ def interpolate(op: PaddleOp) -> Value:
     elif mode == "nearest" or (mode == "linear" and op.integer("align_mode", default=1) == 1):
         coordinates = "asymmetric"
     else:
-        coordinates = "pytorch_half_pixel" if op.is_legacy else "half_pixel"
+        coordinates = "pytorch_half_pixel"
     first = 1 if op.channels_last else 2
     return nn.resize(
         op.x,

@@ -15,9 +15,9 @@ from stepwell.ir.types import I8, I16, is_integer
 def _largest(op: PaddleOp) -> int:
     bits = op.integer("bit_length", default=8)
     check(2 <= bits <= 16, f"values cannot be quantised to {bits} bits")
-    largest = op.integer("qmax", default=127)
-    check(largest < 2**bits, "8-bit floats are not supported")
-    return min(largest, 2 ** (bits - 1) - 1) if bits <= 8 else 2 ** (bits - 1) - 1
+    largest = op.integer("qmax", default=2 ** (bits - 1) - 1)
+    check(0 < largest < 2**15 and largest & (largest + 1) == 0, "only integer quantisation is supported")
+    return largest
 
 
 def _storage(op: PaddleOp) -> DType:

@@ -12,6 +12,8 @@ from stepwell.frontends.paddle.ops.creation import listed_values
 from stepwell.frontends.paddle.ops.lists import slice_list
 from stepwell.ir import Dim, Value, dims
 
+_FIRST_LIKE_PYTHON = 3000000
+
 
 class _Range(NamedTuple):
     axis: int
@@ -29,14 +31,19 @@ def _ranges(op: PaddleOp, first_operand: int) -> list[_Range]:
     stops = op.sizes(first_operand + 1, "EndsTensor", "EndsTensorList", "ends")
     slots = ("StridesTensor", "StridesTensorList", "StepsTensorList", "strides", "steps")
     steps = op.sizes(first_operand + 2, *slots, default=[1] * len(axes))
-    if op.kind == "strided_slice" and op.is_legacy:
-        # Going backwards, the legacy op takes an end of -1 to lie before the first element.
-        stops = [
-            dims.select(dims.all_of(step < 0, dims.equal(stop, -1)), -dims.MAX_SIZE, stop)
-            for stop, step in zip(stops, steps, strict=True)
-        ]
     bounds = zip(axes, starts, stops, steps, strict=True)
-    return [_Range(axis, start, stop, step, axis in dropped) for axis, start, stop, step in bounds]
+    ranges = [_Range(axis, start, stop, step, axis in dropped) for axis, start, stop, step in bounds]
+    if op.is_legacy and (op.program.legacy_version or 0) < _FIRST_LIKE_PYTHON:
+        return [r._replace(stop=_old_stop(op, r)) for r in ranges]
+    return ranges
+
+
+def _old_stop(op: PaddleOp, r: _Range) -> Dim:
+    """Going backwards, -1 lay before the first element, and `strided_slice` stopped short of it otherwise."""
+    stop = r.stop
+    if op.kind == "strided_slice" and dims.proven(r.step < 0):
+        stop = dims.select(stop < -op.x.shape[r.axis], 0, stop)
+    return dims.select(dims.all_of(r.step < 0, dims.equal(r.stop, -1)), -dims.MAX_SIZE, stop)
 
 
 def _sliced(x: Value, ranges: Sequence[_Range]) -> Value:

@@ -1,0 +1,273 @@
+"""Describes a Paddle case, saves its model, and asks Paddle for the answers."""
+
+import json
+import shutil
+import tempfile
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import paddle
+from paddle import static
+
+PIR = int(paddle.__version__.split(".")[0]) >= 3
+SUFFIX = ".json" if PIR else ".pdmodel"
+INF, NAN = float("inf"), float("nan")
+EXACT, CLOSE, LAYERS = (0, 0), (1e-5, 1e-6), (1e-4, 2e-5)  # (rtol, atol)
+
+
+@dataclass
+class Case:
+    name: str
+    about: str
+    # A function of the input tensors (saved with save_inference_model) or, when
+    # `jit` is set, a factory for an nn.Layer (saved with jit.save).
+    build: Callable
+    # One {input name: array or Random} per run. A dim that differs is saved as -1.
+    runs: list
+    tolerance: tuple = CLOSE
+    jit: bool = False
+    only: str | None = None  # "legacy" or "pir"
+    refuse: list | None = None
+    damage: Callable | None = None  # spoils the case folder after saving
+    separate_params: bool = False
+    float64_twin: bool = False  # take expected values from a float64 copy of the model
+
+
+class Random:
+    """An array that is drawn later, from the generator of the case that uses it."""
+
+    def __init__(self, draw):
+        self.draw = draw
+
+
+def normal(*shape, mean=0.0, std=1.0, dtype="float32"):
+    return Random(lambda rng: np.asarray(rng.normal(mean, std, shape), dtype))
+
+
+def uniform(low, high, *shape):
+    return Random(lambda rng: np.asarray(rng.uniform(low, high, shape), "float32"))
+
+
+def ints(low, high, *shape, dtype="int64"):
+    return Random(lambda rng: np.asarray(rng.randint(low, high, shape), dtype))
+
+
+def nonzero(limit, *shape, dtype="int64"):
+    values = [v for v in range(-limit, limit + 1) if v]
+    return Random(lambda rng: np.asarray(rng.choice(values, shape), dtype))
+
+
+def bools(*shape):
+    return ints(0, 2, *shape, dtype="bool")
+
+
+def f32(values):
+    return np.array(values, "float32")
+
+
+def i32(values):
+    return np.array(values, "int32")
+
+
+def i64(values):
+    return np.array(values, "int64")
+
+
+def around(*centres):
+    """Each centre with its two float32 neighbours, then the same negated."""
+    mid = f32(centres)
+    near = np.concatenate([np.nextafter(mid, f32(-INF)), mid, np.nextafter(mid, f32(INF))])
+    return np.concatenate([near, -near])
+
+
+def on(*arrays):
+    """Runs for a model whose only input is x."""
+    return [{"x": array} for array in arrays]
+
+
+def raw_op(kind, inputs, outputs, **attributes):
+    """Append a legacy op directly, to reach what the public API hides. `outputs` maps slots to dtypes."""
+    helper = paddle.base.layer_helper.LayerHelper(kind)
+    results = {slot: helper.create_variable_for_type_inference(dtype) for slot, dtype in outputs.items()}
+    helper.append_op(type=kind, inputs=inputs, outputs=results, attrs=attributes)
+    return list(results.values())
+
+
+def legacy_op(kind, inputs, **attributes):
+    return raw_op(kind, inputs, {"Out": inputs["X"].dtype}, **attributes)[0]
+
+
+def const(values, dtype):
+    return paddle.assign(np.array(values, dtype))
+
+
+def parameter(shape, dtype):
+    """Named here because Paddle 3 numbers unnamed parameters across the whole process."""
+    return static.create_parameter(shape, dtype, name=paddle.utils.unique_name.generate("weight"))
+
+
+def scalar(value, dtype="int64"):
+    return paddle.full([1], value, dtype)
+
+
+def draw_runs(case, rng):
+    return [
+        {name: v.draw(rng) if isinstance(v, Random) else v for name, v in run.items()} for run in case.runs
+    ]
+
+
+def signature(runs):
+    """(name, shape, dtype) of each input, with -1 where the runs disagree."""
+    for name, first in runs[0].items():
+        sizes = zip(*(run[name].shape for run in runs), strict=True)
+        yield name, [dim[0] if len(set(dim)) == 1 else -1 for dim in sizes], str(first.dtype)
+
+
+def weight(rng, shape, dtype, positive=False):
+    """Random everywhere, so that a tensor bound to the wrong name changes the result."""
+    if positive:
+        return rng.uniform(0.5, 1.5, shape).astype("float32").astype(dtype)
+    std = 0.7 if len(shape) < 2 else np.prod(shape[1:]) ** -0.5
+    return rng.normal(0, std, shape).astype("float32").astype(dtype)
+
+
+def save_static(case, runs, folder, rng):
+    paddle.enable_static()
+    main, startup = static.Program(), static.Program()
+    executor = static.Executor(paddle.CPUPlace())
+    with static.scope_guard(static.Scope()), static.program_guard(main, startup):
+        inputs = [static.data(*spec) for spec in signature(runs)]
+        outputs = case.build(*inputs)
+        outputs = list(outputs) if isinstance(outputs, (list, tuple)) else [outputs]
+        executor.run(startup)
+        for name in sorted(p.name for p in main.global_block().all_parameters()):
+            tensor = static.global_scope().find_var(name).get_tensor()
+            old = np.array(tensor)
+            tensor.set(weight(rng, old.shape, old.dtype), paddle.CPUPlace())
+        prefix = str(folder / "model")
+        if case.separate_params and PIR:
+            static.save_inference_model(
+                prefix, inputs, outputs, executor, program=main, separate_parameters=True
+            )
+        else:
+            static.save_inference_model(prefix, inputs, outputs, executor, program=main)
+        if case.separate_params and not PIR:  # the layout that Paddle 1.x wrote
+            (folder / "model.pdmodel").rename(folder / "__model__")
+            (folder / "model.pdiparams").unlink()
+            static.save_vars(executor, str(folder), main, vars=main.all_parameters())
+
+
+def save_jit(case, runs, folder, rng):
+    paddle.disable_static()
+    layer = case.build()
+    for name, tensor in layer.state_dict().items():
+        tensor.set_value(weight(rng, list(tensor.shape), "float32", name.endswith("_variance")))
+    layer.eval()
+    specs = [static.InputSpec(shape, dtype, name) for name, shape, dtype in signature(runs)]
+    paddle.jit.save(layer, str(folder / "model"), input_spec=specs)
+
+
+def strip_call_stacks(path):
+    """Drop op_callstack, which holds source paths of the machine that saved the file."""
+    from paddle.base.proto import framework_pb2
+
+    program = framework_pb2.ProgramDesc.FromString(path.read_bytes())
+    for op in (op for block in program.blocks for op in block.ops):
+        for index in reversed(range(len(op.attrs))):
+            if op.attrs[index].name == "op_callstack":
+                del op.attrs[index]
+    path.write_bytes(program.SerializeToString())
+
+
+def save(case, runs, folder):
+    """Save the model and return its program file."""
+    rng = np.random.RandomState(zlib.crc32(b"weights " + case.name.encode()))
+    with paddle.utils.unique_name.guard():
+        (save_jit if case.jit else save_static)(case, runs, folder, rng)
+    if case.separate_params:
+        path = folder / ("__model__.json" if PIR else "__model__")
+    else:
+        path = folder / f"model{SUFFIX}"
+    if not PIR:
+        strip_call_stacks(path)
+        path.with_suffix(".pdiparams.info").unlink(missing_ok=True)
+    return path
+
+
+def run_saved(path, feed):
+    paddle.enable_static()
+    executor = static.Executor(paddle.CPUPlace())
+    with static.scope_guard(static.Scope()), static.program_guard(static.Program()):
+        if path.stem != "__model__":
+            program, names, fetches = static.load_inference_model(str(path.with_suffix("")), executor)
+        elif PIR:
+            program, names, fetches = load_separate_pir(path, executor)
+        else:
+            program, names, fetches = static.load_inference_model(
+                str(path.parent), executor, model_filename=path.name
+            )
+        if sorted(names) != sorted(feed):
+            raise AssertionError(f"the saved inputs are {names}")
+        return [
+            np.array(out) for out in executor.run(program, feed=feed, fetch_list=fetches, return_numpy=False)
+        ]
+
+
+def load_separate_pir(path, executor):
+    """load_inference_model wants one parameter file, so load the pieces by hand."""
+    program = static.Program()
+    paddle.base.core.deserialize_pir_program(str(path), program)
+    static.pir_io.load_vars_pir(executor, str(path.parent), program)
+    return program, *static.pir_io.get_pir_feed_and_fetch(program)
+
+
+def run_float64_twin(case, runs):
+    wide = [{name: array.astype("float64") for name, array in run.items()} for run in runs]
+    with tempfile.TemporaryDirectory() as scratch:
+        path = save(case, wide, Path(scratch))
+        return [[out.astype("float32") for out in run_saved(path, run)] for run in wide]
+
+
+def confirm_refusal(path, feed):
+    try:
+        run_saved(path, feed)
+    except (ValueError, paddle.base.core.EnforceNotMet):
+        return
+    raise AssertionError("Paddle accepts this case")
+
+
+def write_case(case, folder):
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    runs = draw_runs(case, np.random.RandomState(zlib.crc32(case.name.encode())))
+    path = save(case, runs, folder)
+    meta = {
+        "model": "." if case.separate_params else path.name,
+        "about": case.about,
+        "reference": f"paddlepaddle {paddle.__version__}",
+        "rtol": case.tolerance[0],
+        "atol": case.tolerance[1],
+    }
+    if case.refuse:
+        meta["refuse"] = case.refuse
+        if case.damage:
+            case.damage(folder)
+            results = []
+        else:
+            meta["compiles"] = True
+            for run in runs:
+                confirm_refusal(path, run)
+            results = [[] for _ in runs]
+    elif case.float64_twin:
+        meta["reference"] += " (the same model saved and run in float64)"
+        results = run_float64_twin(case, runs)
+    else:
+        results = [run_saved(path, run) for run in runs]
+    for index, (run, outputs) in enumerate(zip(runs, results, strict=False)):
+        arrays = {f"in:{name}": array for name, array in run.items()}
+        arrays.update({f"out:{k}": array for k, array in enumerate(outputs)})
+        np.savez_compressed(folder / f"run{index}.npz", **arrays)
+    (folder / "case.json").write_text(json.dumps(meta, indent=2) + "\n")
