@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test lint clean
+.PHONY: demo test lint check-keras clean
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -21,6 +21,10 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+check-keras: $(READY)
+	$(BIN)/python -m pip install --quiet tensorflow-cpu ai-edge-litert
+	$(BIN)/python -m tests.frameworks.keras_applications
 
 clean:
 	rm -rf .venv* build dist .hypothesis .*_cache

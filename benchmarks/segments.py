@@ -2,8 +2,9 @@
 
     python benchmarks/segments.py [--threads N] [--nodes N] [--edges N] [--repeats N]
 
-Both run the same frozen graph, with dynamic sizes, on the same number of threads. Each is timed at a tenth of
-the edges and at all of them, with the nodes in proportion. It needs tensorflow-cpu.
+Both run the same graph, with dynamic sizes, on the same number of threads, and must agree. TensorFlow is
+given its own tensors, so that it copies nothing. Each is timed at a tenth of the nodes and edges, and at all
+of them. It needs tensorflow-cpu.
 """
 
 import argparse
@@ -21,7 +22,6 @@ import tensorflow as tf
 import stepwell
 
 FEATURES = 64
-v1 = tf.compat.v1
 rng = np.random.default_rng(0)
 
 
@@ -49,25 +49,21 @@ WORKLOADS = {
 }
 
 
-def engines(function, example, threads):
-    """Two functions from a dict of arrays to the result: stepwell's and TensorFlow's."""
-    with tf.Graph().as_default() as graph:
-        inputs = [v1.placeholder(x.dtype, (None, *x.shape[1:]), name) for name, x in example.items()]
-        result = tf.identity(function(*inputs), "result")
+def compiled(function, example, threads):
+    """The function as TensorFlow traces it, and stepwell's model of that graph."""
+    specs = [tf.TensorSpec((None, *x.shape[1:]), x.dtype, name) for name, x in example.items()]
+    traced = tf.function(function, autograph=False).get_concrete_function(*specs)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.pb"
-        path.write_bytes(graph.as_graph_def().SerializeToString())
-        model = stepwell.compile(path, outputs=["result"], threads=threads)
-    config = v1.ConfigProto(intra_op_parallelism_threads=threads, inter_op_parallelism_threads=1)
-    run = v1.Session(graph=graph, config=config).make_callable(result, inputs)
-    return lambda arrays: model.run(arrays)[0], lambda arrays: run(*arrays.values())
+        path.write_bytes(traced.graph.as_graph_def().SerializeToString())
+        return traced, stepwell.compile(path, outputs=[traced.outputs[0].name], threads=threads)
 
 
-def median_ms(run, arrays, repeats):
+def median_ms(repeats, run, inputs):
     times = []
     for _ in range(repeats):
         start = time.perf_counter()
-        run(arrays)
+        run(*inputs)
         times.append(time.perf_counter() - start)
     return statistics.median(times) * 1e3
 
@@ -79,13 +75,17 @@ def main():
     parser.add_argument("--edges", type=int, default=1_000_000)
     parser.add_argument("--repeats", type=int, default=9)
     options = parser.parse_args()
+    tf.config.threading.set_intra_op_parallelism_threads(options.threads)
+    tf.config.threading.set_inter_op_parallelism_threads(1)
     print(f"{'':20}{'edges':>10}{'stepwell ms':>14}{'TensorFlow ms':>16}{'speed-up':>10}")
     for name, (function, make_inputs) in WORKLOADS.items():
-        runs, own_times = engines(function, make_inputs(1, 1), options.threads), []
+        (traced, model), own_times = compiled(function, make_inputs(1, 1), options.threads), []
         for share in (10, 1):
-            arrays = make_inputs(options.nodes // share, options.edges // share)
-            np.testing.assert_allclose(*(run(arrays) for run in runs), rtol=1e-4, atol=1e-4)
-            ours, theirs = (median_ms(run, arrays, options.repeats) for run in runs)
+            arrays = list(make_inputs(options.nodes // share, options.edges // share).values())
+            tensors = [tf.constant(array) for array in arrays]
+            np.testing.assert_allclose(model(*arrays), traced(*tensors), rtol=1e-4, atol=1e-4)
+            ours = median_ms(options.repeats, model, arrays)
+            theirs = median_ms(options.repeats, traced, tensors)
             own_times.append(ours)
             print(f"{name:20}{options.edges // share:10,}{ours:14.1f}{theirs:16.1f}{theirs / ours:9.2f}x")
         print(f"{'':20}ten times the edges take {own_times[1] / own_times[0]:.1f} times as long")
