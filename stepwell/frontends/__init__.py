@@ -30,7 +30,8 @@ def format_of(path: Path) -> str:
             return "paddle"
         raise ModelError(f"the folder {quoted(str(path))} holds neither a SavedModel nor a Paddle model")
     if not path.exists():
-        if any(Path(f"{path}{suffix}").is_file() for suffix in (".pdmodel", ".json")):
+        programs = {path.name.lower() + suffix for suffix in (".pdmodel", ".json")}
+        if path.parent.is_dir() and any(entry.name.lower() in programs for entry in path.parent.iterdir()):
             return "paddle"
         raise ModelError(f"there is no file or folder {quoted(str(path))}")
     if path.name == "__model__":

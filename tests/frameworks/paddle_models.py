@@ -54,7 +54,7 @@ def export(name, folder):
         if name == "transformer"
         else getattr(paddle.vision.models, name)()
     )
-    # With their first statistics, batch norms let the signal die out, and any answer near the bias would pass.
+    # With their first statistics, batch norms let the signal die out, and a constant answer would pass.
     for layer in model.sublayers():
         if hasattr(layer, "_momentum"):
             layer._momentum = 0.0

@@ -106,7 +106,7 @@ def quantized(x, axis=-1, rounding=0, bits=8):
     scale = const([2.5] if axis < 0 else [1.0, 2.5, 4.0], "float32")
     zero, largest = const([0], "float32"), 2 ** (bits - 1) - 1
     if PIR:
-        # Paddle 3.3 runs `dequantize_linear` as a second `quantize_linear`, so it is no reference for that op.
+        # Paddle 3.3 runs `dequantize_linear` as a second `quantize_linear`, so it is no reference.
         options = axis, bits, -largest - 1, largest, rounding, True, False
         return paddle._C_ops.quantize_linear(x, scale, zero, zero, zero, *options)[:1]
     results, options = [], {"quant_axis": axis, "bit_length": bits, "round_type": rounding, "is_test": True}

@@ -19,9 +19,6 @@ converts("tanh_shrink")(lambda op: op.x - arith.tanh(op.x))
 converts("gelu")(lambda op: nn.gelu(op.x, approximate=op.flag("approximate")))
 converts("elu")(lambda op: nn.elu(op.x, alpha=op.number("alpha", default=1)))
 converts("mish")(lambda op: nn.mish(op.x, threshold=op.number("lambda", "threshold", default=20)))
-converts("softshrink")(
-    lambda op: nn.softshrink(op.x, threshold=op.number("threshold", "lambda", default=0.5))
-)
 converts("leaky_relu")(
     lambda op: nn.leaky_relu(op.x, slope=op.number("negative_slope", "alpha", default=0.02))
 )
@@ -64,6 +61,11 @@ def hardswish(op: PaddleOp) -> Value:
     if (limit, scale, offset) == (6, 6, 3):
         return nn.hard_swish(op.x)
     return op.x * _clipped(op.x + offset, 0, limit) / scale
+
+
+@converts("softshrink")
+def softshrink(op: PaddleOp) -> Value:
+    return nn.softshrink(op.x, threshold=op.number("threshold", "lambda", default=0.5))
 
 
 @converts("hardshrink", "hard_shrink")
