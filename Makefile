@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test lint check-keras clean
+.PHONY: demo test lint check-keras check-paddle paddle-cases docs clean
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -25,6 +25,29 @@ lint: $(READY)
 check-keras: $(READY)
 	$(BIN)/python -m pip install --quiet tensorflow-cpu ai-edge-litert
 	$(BIN)/python -m tests.frameworks.keras_applications
+
+# Paddle 2.6 and 3 write different formats, so each has an environment of its own.
+PADDLE_VERSIONS := 2.6.2 3.3.1
+PADDLES := $(PADDLE_VERSIONS:%=.venv-paddle-%/.ready)
+
+$(PADDLES): .venv-paddle-%/.ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet paddlepaddle==$* setuptools
+	touch $@
+
+check-paddle: $(READY) $(PADDLES)
+	for version in $(PADDLE_VERSIONS); do \
+		.venv-paddle-$$version/bin/python -m tests.frameworks.paddle_models export build/paddle-$$version $(MODELS) && \
+		$(BIN)/python -m tests.frameworks.paddle_models check build/paddle-$$version $(MODELS) || exit; \
+	done
+
+paddle-cases: $(PADDLES)
+	for version in $(PADDLE_VERSIONS); do \
+		.venv-paddle-$$version/bin/python -m tests.generators.make_paddle $(CASES) || exit; \
+	done
+
+docs: $(READY)
+	$(BIN)/python -m tools.ops_page
 
 clean:
 	rm -rf .venv* build dist .hypothesis .*_cache

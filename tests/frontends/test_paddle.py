@@ -148,7 +148,9 @@ def test_dequantize_linear_in_pir(tmp_path):
     path.write_text(path.read_text().replace('"1.quantize_linear"', '"1.dequantize_linear"'))
     x = np.arange(-6, 6, dtype=np.float32).reshape(4, 3)
     whole, by_channel, _, four_bits = evaluated(path, {"x": x})
-    np.testing.assert_allclose([whole, by_channel, four_bits], [x * 2.5 / 127, x * [1, 2.5, 4] / 127, x * 2.5 / 7], 1e-6)
+    np.testing.assert_allclose(
+        [whole, by_channel, four_bits], [x * 2.5 / 127, x * [1, 2.5, 4] / 127, x * 2.5 / 7], 1e-6
+    )
 
 
 def test_quantised_values_stay_integers_between_the_two_ops():
