@@ -343,8 +343,8 @@ _WRITERS: dict[str, Callable[[_FunctionWriter, Op], str | None]] = {
     f"{dialect}.{name}": getattr(_FunctionWriter, f"write_{name}")
     for dialect, names in {
         "flow": "call if while",
-        "loop": "constant splat pack extract dot saturating_mul offset load store prefetch stack weights reserve "
-        "swap buffer_at address_of thread_count check poll for parallel",
+        "loop": "constant splat pack extract dot saturating_mul offset load store prefetch stack weights "
+        "reserve swap buffer_at address_of thread_count check poll for parallel",
     }.items()
     for name in names.split()
 }
