@@ -10,6 +10,7 @@ from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
 import stepwell
 from stepwell.errors import ModelError, OptionError, UnsupportedError
+from stepwell.frontends.onnx import CONVERTERS
 from tests.generators.onnx_graph import OnnxGraph, f32, i64
 
 X = f32(-2, 0.5, 3)
@@ -81,6 +82,13 @@ def test_all_unsupported_ops_are_listed_and_unneeded_ones_are_not(path):
         stepwell.import_model(g.save(path))
     assert "StringConcat" not in str(caught.value)
     np.testing.assert_array_equal(evaluated(path, outputs=["product", "w"]), [[-2, 1, 9], [1, 2, 3]])
+
+
+def test_a_converter_can_be_added_for_another_domain(path, monkeypatch):
+    monkeypatch.setitem(CONVERTERS.converters, "acme.Scale", lambda node: node.x * node["factor"])
+    g = OnnxGraph()
+    g.output(g.Scale(g.given("x", X), factor=2.0, domain="acme"))
+    np.testing.assert_array_equal(evaluated(g.save(path, domains=["acme"]))[0], X * 2)
 
 
 def test_an_unknown_output_gets_a_hint(path):

@@ -15,7 +15,7 @@ from stepwell.dialects.define import check
 from stepwell.dialects.graph import Graph
 from stepwell.errors import quoted
 from stepwell.frontends.onnx.node import CONVERTERS, Node, defaults_of
-from stepwell.frontends.onnx.reader import read_tensor, standard_opset
+from stepwell.frontends.onnx.reader import STANDARD_DOMAINS, read_tensor, standard_opset
 from stepwell.frontends.onnx.structure import (
     initializers,
     kind_of,
@@ -121,7 +121,8 @@ class Scope:
     def _convert(self, proto: NodeProto) -> None:
         kind = kind_of(proto)
         function = None if self.is_library else self.model.functions.get(kind)
-        attributes = {} if function else dict(defaults_of(kind, self.opset))
+        is_standard = function is None and proto.domain in STANDARD_DOMAINS
+        attributes = dict(defaults_of(kind, self.opset)) if is_standard else {}
         for attribute in proto.attribute:
             if not attribute.ref_attr_name:
                 attributes[attribute.name] = attribute
