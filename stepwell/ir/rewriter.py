@@ -22,7 +22,7 @@ from stepwell.ir.types import UNTYPED, TensorType
 Replacement = Value | Sequence[Value] | None
 
 observer: ContextVar[Callable[[Rule, Op], bool] | None] = ContextVar("observer", default=None)
-"""Told of each rule that matched; the rewrite is dropped if it says False. For tracing and bisection."""
+"""Asked before each try of a rule, which is skipped if it says False. For tracing and bisection."""
 
 
 @dataclass(frozen=True)
@@ -188,8 +188,9 @@ class Rewriter(Builder):
                 results: Sequence[Value] = twin.results
                 return results
         for candidate in self.rules_for(op.name):
-            replacement = candidate.apply(op)
-            if replacement is not None and (self.observer is None or self.observer(candidate, op)):
+            if self.observer is not None and not self.observer(candidate, op):
+                continue
+            if (replacement := candidate.apply(op)) is not None:
                 self.has_changed = True
                 return [replacement] if isinstance(replacement, Value) else replacement
         if key is not None:
