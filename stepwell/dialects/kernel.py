@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from stepwell.dialects import tensor_numpy
+from stepwell.dialects import winograd as transforms
 from stepwell.dialects.define import check, primitive, register
 from stepwell.ir import Array, Dim, Op, Region, TensorType, Value, builder
 from stepwell.ir.core import OpDef
@@ -50,3 +51,14 @@ def matmul(a: Value, panels: Value, *, batch: Sequence[int], depth: int, columns
     """
     check(0 < depth <= a.rank and panels.rank == len(batch) + depth + 3, "the panels have the wrong rank")
     return TensorType(I32 if a.dtype.itemsize <= 2 else a.dtype, (*a.shape[: a.rank - depth], columns))
+
+
+@primitive("kernel.winograd", evaluate=transforms.evaluate)
+def winograd(image: Value, panels: Value, *, height: Dim, width: Dim, columns: int) -> Type:
+    """A 3x3 convolution by Winograd's F(4x4, 3x3), of an image [batch, rows, columns, channels].
+
+    The image is padded to whole tiles. `panels` holds the transformed weights, in the shape
+    [panels, 36, channels, panel width].
+    """
+    check(image.rank == panels.rank == 4 and panels.shape[2] == image.shape[3], "the panels do not fit")
+    return TensorType(image.dtype, (image.shape[0], height, width, columns))

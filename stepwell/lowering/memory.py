@@ -18,6 +18,9 @@ from stepwell.ir import Dim, Module, Op, Region, Shape, Value, dims
 from stepwell.ir.polynomial import Symbol, symbols_of
 from stepwell.ir.rewriter import symbol_definers
 
+SCRATCH_SLOT = 0
+"""Kept for what a kernel needs only while it runs."""
+
 # A small tensor in a much larger slot would force the next large tensor to open another.
 _MOST_WASTE = 16
 
@@ -78,7 +81,7 @@ class _Planner:
     def __init__(self, definers: dict[Symbol, Op]) -> None:
         self.definers = definers
         self.places: dict[Value, _Place] = {}
-        self.slot_sizes: list[int] = []
+        self.slot_sizes = [0]
         self.free_slots: list[int] = []
         self.pinned_slots: frozenset[int | None] = frozenset()
         """Those that the branches and loops being planned leave their results in."""

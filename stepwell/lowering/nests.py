@@ -46,19 +46,34 @@ class Sort(Map):
 
 
 @dataclass
-class Matmul(Map):
-    """`value` is the epilogue of `total`, the sum over `depth` of `row` times a column of the panels.
+class Product(Map):
+    """`value` is the epilogue of `total`, a sum of products. The last axis is the columns of the panels."""
+
+    total: Sum
+    panels: Load
+    """The first element of a batch's panels."""
+    panel_width: int
+
+
+@dataclass
+class Winograd(Product):
+    """The axes are the batch, the rows, the columns of pixels and the output channels."""
+
+    image: Load
+    image_position: Shape
+    channels: int
+
+
+@dataclass
+class Matmul(Product):
+    """The sum runs over `depth`, of `row` times a column of the panels.
 
     The axes are the batch axes, then the row axes, then the columns.
     """
 
-    total: Sum
     batch_count: int
     depth: list[Axis]
     row: Load
-    panels: Load
-    """The first element of a batch's panels."""
-    panel_width: int
     group: int
     has_fixed_panels: bool
 
@@ -91,7 +106,11 @@ def nest_of(group: Op) -> Nest:
     root = formulas.root
     for product in formulas.body.ops:
         if product.name in PRODUCTS:
-            return _matmul(formulas, product)
+            return (
+                _matmul(formulas, product)
+                if product.name == "kernel.matmul"
+                else _winograd(formulas, product)
+            )
     op = root.op
     if op is not None and op.name == "tensor.concat":
         return None
@@ -137,9 +156,7 @@ def _matmul(formulas: Formulas, op: Op) -> Matmul:
     *shape, columns = op.result.shape
     kept, summed = formulas.new_position(shape), formulas.new_position(a.shape[len(shape) :])
     column = Axis(formulas.new_variable(columns), columns)
-    total = formulas.given[op.result] = Sum(op.result.dtype, (*kept, column.variable))
-    position = formulas.root_position(op.result, (*kept, column.variable))
-    value, address = formulas.term(formulas.root, position), formulas.result_address(position)
+    total, value, address = _epilogue(formulas, op, (*kept, column.variable))
     row = formulas.load(a, kept + summed)
     first = formulas.load(panels, (*(kept[axis] for axis in batch), *[0] * (panels.rank - len(batch))))
     addresses = [address, row.address, first.address, *positions_in(value)]
@@ -152,4 +169,22 @@ def _matmul(formulas: Formulas, op: Op) -> Matmul:
     width, group = panels.shape[-2:]
     assert isinstance(width, int) and isinstance(group, int)
     is_fixed = formulas.group.operands[first.argument].constant is not None
-    return Matmul(axes, value, address, total, len(batch_axes), depth, row, first, width, group, is_fixed)
+    return Matmul(axes, value, address, total, first, width, len(batch_axes), depth, row, group, is_fixed)
+
+
+def _winograd(formulas: Formulas, op: Op) -> Winograd:
+    image, panels = op.operands
+    axes = [Axis(formulas.new_variable(size), size) for size in op.result.shape]
+    total, value, address = _epilogue(formulas, op, tuple(axis.variable for axis in axes))
+    position = tuple(map(formulas.new_variable, image.shape))
+    channels, width = panels.shape[2:]
+    assert isinstance(channels, int) and isinstance(width, int)
+    first, pixel = formulas.load(panels, (0,) * 4), formulas.load(image, position)
+    return Winograd(axes, value, address, total, first, width, pixel, position, channels)
+
+
+def _epilogue(formulas: Formulas, product: Op, position: Shape) -> tuple[Sum, Term, Dim]:
+    """A product's element at a position, what the group makes of it, and where that goes."""
+    total = formulas.given[product.result] = Sum(product.result.dtype, position)
+    destination = formulas.root_position(product.result, position)
+    return total, formulas.term(formulas.root, destination), formulas.result_address(destination)

@@ -20,6 +20,7 @@ from stepwell.lowering.reductions import split_reductions
 from stepwell.lowering.schedule import schedule
 from stepwell.lowering.simplify import simplify
 from stepwell.lowering.weights import fold_weights
+from stepwell.lowering.winograd import use_winograd
 from stepwell.target import target_named
 
 
@@ -53,6 +54,7 @@ PASSES = (
     Pass("layout",           choose_layouts,   _OPTIONAL, _PRIMITIVES),
     Pass("fold-weights",     fold_weights,     _OPTIONAL, _PRIMITIVES),
     Pass("split-reductions", split_reductions, _OPTIONAL, _PRIMITIVES),
+    Pass("winograd",         use_winograd,     _OPTIONAL, _KERNELS),
     Pass("pack",             pack,             _REQUIRED, _KERNELS),
     Pass("fuse",             fuse,             _REQUIRED, _KERNELS),
     Pass("plan-memory",      plan_memory,      _REQUIRED, _KERNELS),

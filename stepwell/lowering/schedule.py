@@ -9,10 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from stepwell.dialects.winograd import SPAN
 from stepwell.ir import Dim, Module, dims
+from stepwell.ir.types import F32
 from stepwell.lowering import tiles
 from stepwell.lowering.formula import Apply, Axis, Load, Reduce, Term, positions_in, walk
-from stepwell.lowering.nests import Border, Map, Matmul, Scan, Scatter, Sort, nest_of
+from stepwell.lowering.nests import Border, Map, Matmul, Scan, Scatter, Sort, Winograd, nest_of
 from stepwell.target import Target, target_named
 
 Schedule = dict[str, Any]
@@ -227,11 +229,36 @@ def _flattened_axes(axes: list[Axis], rows: int, tile_cycles: int) -> int:
     return len(axes) if waste * tile_cycles > division_cycles else 1
 
 
+def _schedule_winograd(nest: Winograd, target: Target) -> Schedule:
+    lanes, width, columns = target.lanes(4), nest.panel_width, nest.axes[-1]
+    rows = tiles.tile_rows(target, width // lanes, F32)
+    points = SPAN * SPAN
+    weight_bytes = points * nest.channels * dims.estimate(columns.size) * 4
+    # Weights that do not stay in the cache are read again for each block, so blocks are then made larger.
+    is_large = weight_bytes > target.level2_bytes * 3 // 4
+    groups = -(-18 // rows) if is_large else 1
+    sizes = [nest.address, *positions_in(nest.value)]
+    widths = _plain_widths(columns.size, lanes, sizes, columns)
+    if dims.estimate(columns.size) > width:
+        widths = vector_widths(columns.size, width if widths[0] >= 2 * lanes else min(widths[0], lanes))
+    return {
+        "rows": rows,
+        "groups": groups,
+        "sum_lanes": lanes,
+        # One cache line between the points keeps their addresses from competing for one cache set.
+        "scratch": points * (-(-rows * groups * nest.channels // 16) * 16 + 16),
+        "cycles": rows * groups * weight_bytes // (8 * lanes),
+        "lanes": widths,
+        "prefetch": is_large,
+    }
+
+
 def _schedule_border(nest: Border, target: Target) -> Schedule:
     return {"lanes": (target.lanes(nest.dtype.itemsize), 1) if nest.strides[-1:] == (1,) else (1,)}
 
 
 _SCHEDULERS: dict[type, Callable[[Any, Target], Schedule]] = {
     Matmul: _schedule_matmul,
+    Winograd: _schedule_winograd,
     Border: _schedule_border,
 }

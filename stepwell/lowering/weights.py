@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from stepwell.dialects import tensor
-from stepwell.ir import Module, Op, Value, dims
+from stepwell.ir import Module, Op, Value, builder, dims, located
 from stepwell.ir.rewriter import Replacement, rewrite, rule, use_count
 from stepwell.ir.types import F32, F64
 from stepwell.lowering import views
@@ -78,12 +78,17 @@ def _scaled(x: Value, factor: Value, steps: int) -> Value | None:
     """x * factor, with the factor taken into the weights that x was computed with."""
     if x.op is None or steps == 0 or use_count(x) > 1:
         return None
-    if x.op.name == "tensor.contract":
-        return _scaled_contraction(x.op, factor)
-    if x.op.name == "tensor.reshape" or (x.op.name == "tensor.view" and views.permutation(x.op) is not None):
-        moved = _moved_before(x.op, factor)
-        inner = None if moved is None else _scaled(x.op.operands[0], moved, steps - 1)
-        return None if inner is None else x.op.definition.build(inner, **x.op.attributes)
+    with located(x.op.location.merge(builder.current().location)):
+        return _scaled_result(x, x.op, factor, steps)
+
+
+def _scaled_result(x: Value, op: Op, factor: Value, steps: int) -> Value | None:
+    if op.name == "tensor.contract":
+        return _scaled_contraction(op, factor)
+    if op.name == "tensor.reshape" or (op.name == "tensor.view" and views.permutation(op) is not None):
+        moved = _moved_before(op, factor)
+        inner = None if moved is None else _scaled(op.operands[0], moved, steps - 1)
+        return None if inner is None else op.definition.build(inner, **op.attributes)
     if shift := _as_shift(x):
         inner = _scaled(shift[0], factor, steps - 1)
         return None if inner is None else inner + shift[1] * factor

@@ -19,6 +19,7 @@ from stepwell.lowering.formula import Apply, Axis, Literal, Load, Lookup, Positi
 from stepwell.lowering.loops import halves
 from stepwell.lowering.loops.functions import FLOAT32_FUNCTIONS
 from stepwell.lowering.loops.scope import Carried, Scope, widened_to
+from stepwell.lowering.nests import Product
 from stepwell.lowering.schedule import vector_widths
 
 Point = Mapping[Symbol, Dim]
@@ -46,10 +47,12 @@ def _lane_of(value: Value, k: int) -> Value:
 
 
 class Elements:
-    def __init__(self, scope: Scope, buffers: Sequence[Value], schedule: Mapping[str, Any]) -> None:
+    def __init__(
+        self, scope: Scope, buffers: Sequence[Value], scratch: Value, schedule: Mapping[str, Any]
+    ) -> None:
         """`buffers` are the kernel's operands and then its result."""
-        self.scope, self.buffers, self.schedule = scope, buffers, schedule
-        self.given: dict[Term, Callable[[Point], Value]] = {}
+        self.scope, self.buffers, self.scratch, self.schedule = scope, buffers, scratch, schedule
+        self._sums: dict[Term, Value] = {}
 
     def value(self, term: Term, point: Point) -> Value:
         return self.values(term, [point])[0]
@@ -80,7 +83,21 @@ class Elements:
                     return [halves.rounded(total, term.dtype) for total in self._reduce(term, points)]
             case Lookup():
                 return [self._look_up(term, point) for point in points]
-        return [self.given[term](point) for point in points]
+        return [self._sums[term]]
+
+    def finish_sums(
+        self, nest: Product, point: Point, sums: tuple[Value, Dim], first: Dim, count: Dim
+    ) -> None:
+        """Run a product's epilogue over `count` columns from `first` on, whose sums wait at an address."""
+
+        def finish_strip(start: Dim, width: int, i: Dim, _: Carried) -> None:
+            column = start + i * width
+            self._sums[nest.total] = self.scope.load(sums[0], sums[1] + column, width)
+            here = at(point, nest.axes[-1], first + column + lane(width))
+            self.write(dims.substitute(nest.address, here), self.value(nest.value, here), nest.value.dtype)
+
+        for start, strips, width in self.scope.strips(0, count, self.schedule["lanes"]):
+            self.scope.repeat(strips, functools.partial(finish_strip, start, width))
 
     # Memory
 

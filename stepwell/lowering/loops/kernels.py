@@ -9,7 +9,7 @@ from typing import Any
 from stepwell.dialects import flow, loop
 from stepwell.ir import Dim, Op, Region, Value, attributes, dims
 from stepwell.ir.polynomial import Symbol, symbols_of
-from stepwell.ir.types import BufferType
+from stepwell.ir.types import F32, BufferType
 from stepwell.lowering import nests
 from stepwell.lowering.formula import Reduce, walk
 from stepwell.lowering.loops import halves, maps
@@ -17,6 +17,7 @@ from stepwell.lowering.loops.elements import Elements
 from stepwell.lowering.loops.matmul import emit_matmul
 from stepwell.lowering.loops.scope import Scope
 from stepwell.lowering.loops.sort import emit_sort
+from stepwell.lowering.loops.winograd import emit_winograd
 from stepwell.lowering.memory import strides_of
 
 EMITTERS: dict[type, Callable[[Any, Elements], None]] = {
@@ -26,12 +27,13 @@ EMITTERS: dict[type, Callable[[Any, Elements], None]] = {
     nests.Border: maps.emit_border,
     nests.Sort: emit_sort,
     nests.Matmul: emit_matmul,
+    nests.Winograd: emit_winograd,
 }
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """A function that takes a group's operands, its result and the values of `symbols`."""
+    """A function that takes a group's operands, its result, any scratch memory and the values of `symbols`."""
 
     function: Op
     symbols: list[Symbol]
@@ -79,13 +81,14 @@ def _emit(group: Op, number: int) -> Kernel | None:
     symbols = sorted(used, key=str)
     buffers = [Value(BufferType(halves.memory_dtype(value.dtype))) for value in tensors]
     sizes = [Value(loop.INDEX) for _ in symbols]
-    body = Region([*buffers, *sizes])
+    scratch = Value(BufferType(F32))
+    body = Region([*buffers, *[scratch] * ("scratch" in group["schedule"]), *sizes])
     scope = Scope(body, group.location)
     for symbol, size in zip(symbols, sizes, strict=True):
         scope.define(symbol, size)
     visited = [*group.result.shape, *(axis.size for axis in getattr(nest, "axes", ()))]
     with scope.active():
-        elements = Elements(scope, buffers, group["schedule"])
+        elements = Elements(scope, buffers, scratch, group["schedule"])
         scope.when(
             dims.all_of(*(size >= 1 for size in dict.fromkeys(visited))),
             lambda: EMITTERS[type(nest)](nest, elements),
@@ -100,6 +103,8 @@ def _flops(nest: nests.Map | nests.Border) -> Dim:
     if isinstance(nest, nests.Border):
         return 0
     points = dims.product(axis.size for axis in nest.axes)
+    if isinstance(nest, nests.Winograd):
+        return 2 * points * 9 * nest.channels  # as a direct convolution would need
     if isinstance(nest, nests.Matmul):
         return 2 * points * dims.product(axis.size for axis in nest.depth)
     sums = [term for term in walk(nest.value) if isinstance(term, Reduce) and term.combine == "add"]

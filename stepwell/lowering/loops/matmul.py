@@ -72,17 +72,12 @@ class _Tile:
         )
         self.point, self.tile, self.sums = point, tile, sums
         self.first_row, self.first_column = tile * product.height, block * product.block_width
-        self.rows = self.extent(product.row_count, self.first_row, product.height)
-        self.columns = self.extent(product.columns.size, self.first_column, product.block_width)
+        self.rows = self.scope.extent(product.row_count, self.first_row, product.height)
+        self.columns = self.scope.extent(product.columns.size, self.first_column, product.block_width)
         self.panel_count = self.scope.simplified(dims.ceildiv(self.columns, self.nest.panel_width))
         self.block_size = product.schedule["panels"] * self.nest.panel_size
         start = dims.substitute(self.nest.panels.address, point) + block * self.block_size
         self.panels = self.scope.moved(self.elements.buffers[self.nest.panels.argument], start)
-
-    def extent(self, size: Dim, first: Dim, most: int) -> Dim:
-        if isinstance(size, int) and (size <= most or size % most == 0):
-            return min(size, most)
-        return self.scope.simplified(dims.minimum(size - first, most))
 
     def row_point(self, row: Dim) -> Point:
         axes, point = self.product.tiled_axes, self.point
@@ -141,16 +136,5 @@ class _Tile:
         return self.scope.moved(self.panels, start), share
 
     def finish_row(self, row: Dim, _: Carried) -> None:
-        nest, elements, point = self.nest, self.elements, self.row_point(row)
-
-        def finish_strip(first: Dim, width: int, i: Dim, _: Carried) -> None:
-            column = first + i * width
-            total = self.scope.load(self.sums, row * self.product.block_width + column, width)
-            elements.given[nest.total] = lambda _: total
-            here = at(point, self.product.columns, self.first_column + column + lane(width))
-            elements.write(
-                dims.substitute(nest.address, here), elements.value(nest.value, here), nest.value.dtype
-            )
-
-        for first, count, width in self.scope.strips(0, self.columns, self.product.schedule["lanes"]):
-            self.scope.repeat(count, functools.partial(finish_strip, first, width))
+        sums = (self.sums, row * self.product.block_width)
+        self.elements.finish_sums(self.nest, self.row_point(row), sums, self.first_column, self.columns)

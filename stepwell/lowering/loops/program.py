@@ -15,10 +15,11 @@ from stepwell.dialects import arith, flow, loop
 from stepwell.dialects.graph import signature
 from stepwell.ir import Dim, Location, Module, Op, Region, Value, builder, dims
 from stepwell.ir.bounds import lower_bound
-from stepwell.ir.types import I64, MAX_BYTES, U64, BufferType
+from stepwell.ir.types import F32, I64, MAX_BYTES, U64, BufferType
 from stepwell.lowering.loops import halves
 from stepwell.lowering.loops.kernels import Kernels
 from stepwell.lowering.loops.scope import Carried, Scope
+from stepwell.lowering.memory import SCRATCH_SLOT
 
 
 def lower_to_loops(module: Module) -> None:
@@ -119,6 +120,10 @@ class _Program:
         self.tensors[op.result] = result
         if kernel := self.kernels.kernel_for(op):
             buffers = [self.tensors[value].buffer for value in (*op.operands, op.result)]
+            if per_thread := op["schedule"].get("scratch"):
+                buffers.append(
+                    loop.reserve(loop.thread_count() * (4 * per_thread), slot=SCRATCH_SLOT, dtype=F32)
+                )
             traffic = dims.total(value.size * value.dtype.itemsize for value in (*op.operands, op.result))
             # The work is text, because the dims that it names are gone at this level.
             work = {"callee": kernel.function["name"], "flops": str(kernel.flops), "bytes": str(traffic)}

@@ -205,6 +205,12 @@ class Scope(Builder):
         region = builder.build_region(types, lambda i, *values: body(self.bind(i), values) or ())
         return loop.for_(trips, carried, region)
 
+    def extent(self, size: Dim, first: Dim, most: int) -> Dim:
+        """The length of a piece of an axis that is cut into pieces of `most`."""
+        if isinstance(size, int) and (size <= most or size % most == 0):
+            return min(size, most)
+        return self.simplified(dims.minimum(size - first, most))
+
     def strips(self, start: Dim, length: Dim, widths: Sequence[int]) -> Iterator[tuple[Dim, Dim, int]]:
         """Cover a range with runs of ever narrower strips. Gives each run's start, count and width."""
         length = self.simplified(length)

@@ -1,0 +1,181 @@
+"""Emits `kernel.winograd` as one chain that stays in a core's cache.
+
+A task transforms a block of tiles into its thread's scratch memory. Then, one panel at a time, it runs the
+microkernel at each of the 36 points, transforms the sums back, and applies the epilogue.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+
+from stepwell.dialects import loop
+from stepwell.dialects.winograd import SPAN, TILE, transform_input, transform_output
+from stepwell.ir import Dim, Value, dims
+from stepwell.ir.types import F32
+from stepwell.lowering.loops.elements import Elements, Point, at, lane
+from stepwell.lowering.loops.microkernel import Microkernel
+from stepwell.lowering.loops.scope import Carried
+from stepwell.lowering.nests import Winograd
+
+_POINTS = SPAN * SPAN
+
+
+def emit_winograd(nest: Winograd, elements: Elements) -> None:
+    scope, schedule = elements.scope, elements.schedule
+    batch, height, width, columns = (axis.size for axis in nest.axes)
+    grid = [batch, *(scope.simplified(dims.ceildiv(side, TILE)) for side in (height, width))]
+    tile_count, block = scope.simplified(dims.product(grid)), schedule["rows"] * schedule["groups"]
+    block_count = scope.simplified(dims.ceildiv(tile_count, block))
+    # With too few blocks to go round, threads share the panels too, and each repeats the input transform.
+    threads, panel_count = scope.bind(loop.thread_count()), dims.ceildiv(columns, nest.panel_width)
+    shares = scope.simplified(dims.select(block_count >= 4 * threads, 1, dims.minimum(threads, panel_count)))
+
+    def task(position: list[Dim], thread: Dim) -> None:
+        share, first = position[0], position[1] * block
+        scratch = scope.moved(elements.scratch, thread * schedule["scratch"])
+        work = _Block(
+            nest, elements, grid, first, scope.simplified(dims.minimum(tile_count - first, block)), scratch
+        )
+        start, stop = (scope.simplified(dims.floordiv(k * panel_count, shares)) for k in (share, share + 1))
+        scope.repeat(work.group_count * schedule["rows"], work.transform_tile)
+        scope.repeat(stop - start, lambda i, _: work.finish_panel(start + i))
+
+    scope.parallel([shares, block_count], schedule["cycles"], task)
+
+
+class _Block:
+    def __init__(
+        self, nest: Winograd, elements: Elements, grid: Sequence[Dim], first: Dim, count: Dim, scratch: Value
+    ) -> None:
+        self.nest, self.elements, self.scope, self.schedule = (
+            nest,
+            elements,
+            elements.scope,
+            elements.schedule,
+        )
+        self.grid, self.first, self.count, self.inputs = grid, first, count, scratch
+        self.lanes: int = self.schedule["sum_lanes"]
+        self.rows: int = self.schedule["rows"]
+        self.group_count = self.scope.simplified(dims.ceildiv(count, self.rows))
+        self.input_stride: int = self.schedule["scratch"] // _POINTS
+        self.halfway = loop.stack(size=_POINTS * self.lanes, dtype=F32)
+        self.sums = loop.stack(
+            size=_POINTS * self.rows * self.schedule["groups"] * nest.panel_width, dtype=F32
+        )
+        self.results = loop.stack(size=TILE * TILE * nest.panel_width, dtype=F32)
+
+    def corner(self, tile: Dim) -> list[Dim]:
+        image, row, column = self.scope.split(self.scope.simplified(self.first + tile), self.grid)
+        return [image, row * TILE, column * TILE]
+
+    def transform(
+        self,
+        function: Callable[[Sequence[Value]], list[Value]],
+        size: int,
+        read: Callable[[Dim, Dim], Value],
+        write: Callable[[Dim, Dim, Value], None],
+    ) -> None:
+        """Apply a function that gives `size` values down the columns of a square, and then along its rows."""
+        scope, lanes = self.scope, self.lanes
+
+        def down(column: Dim, _: Carried) -> None:
+            for row, value in enumerate(function([read(row, column) for row in range(SPAN)])):
+                scope.store(self.halfway, (row * SPAN + column) * lanes, value)
+
+        def along(row: Dim, _: Carried) -> None:
+            values = [
+                scope.load(self.halfway, (row * SPAN + column) * lanes, lanes) for column in range(SPAN)
+            ]
+            for column, value in enumerate(function(values)):
+                write(row, column, value)
+
+        scope.repeat(SPAN, down)
+        scope.repeat(size, along)
+
+    def transform_tile(self, tile: Dim, _: Carried) -> None:
+        nest, scope, lanes = self.nest, self.scope, self.lanes
+        # The rows that fill up the last group repeat the last tile, and the last channels overlap others.
+        image, top, left = self.corner(dims.minimum(tile, self.count - 1))
+
+        def transform_channels(step: Dim, _: Carried) -> None:
+            channel = step * lanes
+            if nest.channels % lanes:
+                channel = scope.simplified(dims.minimum(channel, nest.channels - lanes))
+
+            def read(row: Dim, column: Dim) -> Value:
+                position = [image, top + row, left + column, channel + lane(lanes)]
+                return self.elements.value(nest.image, dims.bind(nest.image_position, position))
+
+            def write(row: Dim, column: Dim, value: Value) -> None:
+                scope.store(
+                    self.inputs,
+                    (row * SPAN + column) * self.input_stride + tile * nest.channels + channel,
+                    value,
+                )
+
+            self.transform(transform_input, SPAN, read, write)
+
+        scope.repeat(dims.ceildiv(nest.channels, lanes), transform_channels)
+
+    def sum_address(self, tile: Dim, point: Dim, column: Dim) -> Dim:
+        return (tile * _POINTS + point) * self.nest.panel_width + column
+
+    def finish_panel(self, panel: Dim) -> None:
+        nest, scope = self.nest, self.scope
+        microkernel = Microkernel(scope, F32, [nest.channels], nest.panel_width, self.lanes)
+        size = nest.channels * nest.panel_width
+
+        def multiply(point: Dim, group: Dim, _: Carried) -> None:
+            weights = scope.moved(
+                self.elements.buffers[nest.panels.argument], (panel * _POINTS + point) * size
+            )
+            start = point * self.input_stride + group * self.rows * nest.channels
+
+            def read_row(row: int, position: Sequence[Dim]) -> Value:
+                return scope.load(self.inputs, start + row * nest.channels + position[0])
+
+            # Each group of rows fetches its share of the weights that come next.
+            prefetch = None
+            if self.schedule.get("prefetch"):
+                share = scope.simplified(dims.ceildiv(nest.panel_width, self.group_count))
+                prefetch = scope.moved(weights, size + group * share * nest.channels), share
+            for row, vectors in enumerate(microkernel.emit(self.rows, read_row, [weights], prefetch)):
+                for k, vector in enumerate(vectors):
+                    scope.store(
+                        self.sums, self.sum_address(group * self.rows + row, point, k * self.lanes), vector
+                    )
+
+        def at_point(point: Dim, _: Carried) -> None:
+            scope.repeat(self.group_count, functools.partial(multiply, point))
+
+        scope.repeat(_POINTS, at_point)
+        scope.repeat(self.count, functools.partial(self.finish_tile, panel))
+
+    def finish_tile(self, panel: Dim, tile: Dim, _: Carried) -> None:
+        nest, scope, elements, width = self.nest, self.scope, self.elements, self.nest.panel_width
+
+        def transform_columns(step: Dim, _: Carried) -> None:
+            def read(row: Dim, column: Dim) -> Value:
+                return scope.load(
+                    self.sums, self.sum_address(tile, row * SPAN + column, step * self.lanes), self.lanes
+                )
+
+            def write(row: Dim, column: Dim, value: Value) -> None:
+                scope.store(self.results, (row * TILE + column) * width + step * self.lanes, value)
+
+            self.transform(transform_output, TILE, read, write)
+
+        scope.repeat(width // self.lanes, transform_columns)
+        (image, top, left), (batch, rows, across, columns) = self.corner(tile), nest.axes
+
+        def finish_row(row: Dim, _: Carried) -> None:
+            point = at(at({}, batch, image), rows, top + row)
+            scope.repeat(scope.extent(across.size, left, TILE), functools.partial(finish_pixel, point, row))
+
+        def finish_pixel(point: Point, row: Dim, column: Dim, _: Carried) -> None:
+            sums = (self.results, (row * TILE + column) * width)
+            count = scope.extent(columns.size, panel * width, width)
+            elements.finish_sums(nest, at(point, across, left + column), sums, panel * width, count)
+
+        scope.repeat(scope.extent(rows.size, top, TILE), finish_row)

@@ -1,0 +1,91 @@
+"""Computes 3x3 convolutions by Winograd's method where a cost model expects that to be faster.
+
+It rounds differently from a direct sum, and spreads a NaN or an infinity over a whole tile, so the pass is
+optional.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from stepwell.dialects import kernel, tensor
+from stepwell.dialects.winograd import SPAN, TILE, transform_weights
+from stepwell.ir import Dim, Module, Op, Value, dims
+from stepwell.ir.rewriter import Replacement, rewrite, rule
+from stepwell.ir.types import F32
+from stepwell.lowering import tiles, views
+from stepwell.lowering.simplify import STRUCTURAL
+from stepwell.target import Target, target_named
+
+# Cycles to transform one vector of channels of one tile, on the way in and on the way out.
+_INPUT_CYCLES, _OUTPUT_CYCLES = 110, 90
+# What one core reads from main memory in a cycle while the others read too.
+_BYTES_PER_CYCLE = 4
+# The transformed weights are four times the size of the others.
+_MOST_WEIGHT_BYTES = 16 << 20
+_TYPICAL_IMAGE_SIDE = 512
+
+
+def use_winograd(module: Module) -> None:
+    target = target_named(module.target)
+
+    @rule("tensor.contract")
+    def winograd_convolution(op: Op) -> Replacement:
+        (windows, weights), (left, right, out) = op.operands, tensor.contraction_labels(op["spec"])
+        is_convolution = (
+            len(left) == 6 and out[:-1] == left[:3] and sorted(right) == sorted(left[3:] + out[-1])
+        )
+        if (
+            not is_convolution
+            or weights.constant is None
+            or weights.dtype != F32
+            or not _slides_by_one(windows)
+        ):
+            return None
+        taps = weights.constant.transpose([right.index(label) for label in left[3:] + out[-1]])
+        _, height, width, _ = op.result.shape
+        channels, columns = taps.shape[2:]
+        if not _pays(target, height, width, channels, columns) or not np.isfinite(taps).all():
+            return None
+        panel_width = tiles.panel_width(target, columns, F32)
+        padded = np.pad(taps, [(0, 0)] * 3 + [(0, -columns % panel_width)])
+        panels = (
+            transform_weights(padded).reshape(SPAN * SPAN, channels, -1, panel_width).transpose(2, 0, 1, 3)
+        )
+        image = _padded_image(windows)
+        return kernel.winograd(image, tensor.constant(panels), height=height, width=width, columns=columns)
+
+    rewrite(module, [*STRUCTURAL, winograd_convolution])
+
+
+def _slides_by_one(windows: Value) -> bool:
+    view = views.producer(windows, "tensor.view")
+    if view is None or windows.shape[3:5] != (3, 3) or not views.is_affine(view):
+        return False
+    _, row, column, tap_row, tap_column, _ = dims.indices(6)
+    pairs = ((row, tap_row), (column, tap_column))
+    return all(dims.coefficient(i, a) == dims.coefficient(i, b) for i in view["index"] for a, b in pairs)
+
+
+def _padded_image(windows: Value) -> Value:
+    assert windows.op is not None
+    batch, height, width, _, _, channels = windows.shape
+    *pixel, channel = dims.indices(4)
+    index = views.source_position(windows.op, (*pixel, 0, 0, channel))
+    image = tensor.view(windows.op.operands[0], shape=(batch, height + 2, width + 2, channels), index=index)
+    spare = [dims.round_up(side, TILE) - side for side in (height, width)]
+    return tensor.pad(image, low=[0] * 4, high=[0, *spare, 0])
+
+
+def _pays(target: Target, height: Dim, width: Dim, channels: int, columns: int) -> bool:
+    """Compares the cycles for one image."""
+    lanes, weight_bytes = target.lanes(4), SPAN * SPAN * channels * columns * 4
+    rows, across = (dims.estimate(side, _TYPICAL_IMAGE_SIDE) for side in (height, width))
+    tile_count = -(-rows // TILE) * -(-across // TILE)
+    if channels < lanes or tile_count < 16 or not 0 < weight_bytes <= _MOST_WEIGHT_BYTES:
+        return False
+    vectors = -(-columns // lanes)
+    direct = rows * across * 9 * channels * vectors / 2
+    transforms = -(-channels // lanes) * _INPUT_CYCLES + vectors * _OUTPUT_CYCLES
+    products = max(tile_count * SPAN * SPAN * channels * vectors / 2 * 1.2, weight_bytes / _BYTES_PER_CYCLE)
+    return tile_count * transforms + products < 0.8 * direct
