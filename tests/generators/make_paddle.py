@@ -11,16 +11,17 @@ import warnings
 import zlib  # noqa: F401  Paddle 2.6 crashes if it loads its own zlib first.
 from pathlib import Path
 
-from tests.generators import paddle_core_cases, paddle_detection_cases, paddle_op_cases
+from tests.generators import paddle_core_cases, paddle_detection_cases, paddle_export_cases, paddle_op_cases
 from tests.generators.paddle_writer import PIR, write_case
 
+MODULES = (paddle_core_cases, paddle_op_cases, paddle_detection_cases, paddle_export_cases)
 ROOT = Path(__file__).parents[1] / "cases" / ("paddle3" if PIR else "paddle2")
 
 
 def main(names):
     warnings.simplefilter("ignore")
     failures = []
-    for case in [*paddle_core_cases.CASES, *paddle_op_cases.CASES, *paddle_detection_cases.CASES]:
+    for case in (case for module in MODULES for case in module.CASES):
         if case.only == ("legacy" if PIR else "pir") or (names and case.name not in names):
             continue
         try:

@@ -13,6 +13,7 @@ from stepwell.dialects.nn.diagonal import *
 from stepwell.dialects.nn.elementwise import *
 from stepwell.dialects.nn.fake_quantization import *
 from stepwell.dialects.nn.indexing import *
+from stepwell.dialects.nn.inverse import *
 from stepwell.dialects.nn.linear import *
 from stepwell.dialects.nn.local_response import *
 from stepwell.dialects.nn.movement import *

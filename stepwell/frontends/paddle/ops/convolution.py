@@ -109,3 +109,16 @@ def unfold(op: PaddleOp) -> Value:
     batch, rows, columns, height, width, channels = windows.shape
     patches = nn.transpose(windows, order=[0, 5, 3, 4, 1, 2])
     return nn.reshape(patches, shape=[batch, channels * height * width, rows * columns])
+
+
+@converts("fold")
+def fold(op: PaddleOp) -> Value:
+    amounts = op.integers("paddings")
+    return nn.fold_windows(
+        op.x,
+        size=op.sizes("output_sizes"),
+        kernel=op.sizes("kernel_sizes"),
+        strides=op.integers("strides"),
+        dilations=op.integers("dilations"),
+        padding=list(zip(amounts[:2], amounts[2:], strict=True)),
+    )

@@ -8,6 +8,7 @@ from stepwell.frontends.paddle.ops.movement import as_matrix
 from stepwell.ir import Value
 
 converts("einsum")(lambda op: nn.einsum(*op.inputs(0, "Operands"), equation=op.text("equation")))
+converts("inverse")(lambda op: nn.inverse(op.x))
 converts("dot")(lambda op: nn.reduce(op.x * op.y, combine="add", axes=[-1]))
 
 

@@ -59,7 +59,7 @@ def norm(op: PaddleOp) -> Value:
 
 @converts("affine_channel")
 def affine_channel(op: PaddleOp) -> Value:
-    axis = -1 if op.channels_last else 1
+    axis = 1 if op.text("data_layout", default="AnyLayout") == "NCHW" else -1
     scale, bias = (nn.along_axis(v, op.x, axis) for v in (op.input(1, "Scale"), op.input(2, "Bias")))
     return op.x * scale + bias
 
