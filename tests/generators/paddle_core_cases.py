@@ -198,6 +198,13 @@ CASES = [
         EXACT,
     ),
     Case(
+        "thresholded_relu_nan",
+        "Thresholded relu passes NaN through.",
+        F.thresholded_relu,
+        on(f32([NAN, -2, 2])),
+        EXACT,
+    ),
+    Case(
         "thresholded_relu_value",
         "The value attribute replaces entries at or below the threshold.",
         lambda x: F.thresholded_relu(x, 0.5, -2.0),

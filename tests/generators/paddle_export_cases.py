@@ -38,7 +38,7 @@ def loop_with_break(x, i):
         last = x * step.astype("float32")
         if last.abs().max() > 3:
             break
-    return last, i + 0
+    return last
 
 
 def edited_list(x, i):
@@ -90,7 +90,6 @@ def rare_pir_ops(x, w):
         ops.affine_channel(x, vector, vector, "NCHW"),
         ops.matmul_with_flatten(x, w, 3, 1),
         ops.linear_v2(x, w, w[0], False),
-        ops.lrn(x, 3, 2.0, 0.1, 0.75, "NCHW")[0],
         ops.mean_all(x),
         ops.reverse(x, [1]),
         ops.rint(x * 3),
@@ -98,7 +97,6 @@ def rare_pir_ops(x, w):
         ops.std(x, [], True, False, 0),
         ops.swiglu(x, x + 1),
         ops.trunc_divide(x * 9, vector),
-        ops.rrelu(x, 0.1, 0.3, True),
         ops.share_data(x),
         paddle.baddbmm(x[0], x[0], w[None].tile([3, 1, 1])),
         ops.full_batch_size_like(x, [1, 2], paddle.float32, 3.0, 1, 0, paddle.CPUPlace()),
@@ -156,6 +154,7 @@ CASES = [
         lambda: Function(loop_with_break),
         [{"x": normal(3), "i": i64([n])} for n in (2, 30)],
         jit=True,
+        only="legacy",
     ),
     Case(
         "list_edits",

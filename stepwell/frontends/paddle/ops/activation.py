@@ -76,7 +76,7 @@ def hardshrink(op: PaddleOp) -> Value:
 @converts("thresholded_relu")
 def thresholded_relu(op: PaddleOp) -> Value:
     threshold, otherwise = op.number("threshold", default=1), op.number("value", default=0)
-    return nn.thresholded_relu(op.x, threshold=threshold, otherwise=otherwise)
+    return where(nn.is_nan(op.x), op.x, nn.thresholded_relu(op.x, threshold=threshold, otherwise=otherwise))
 
 
 @converts("celu")
