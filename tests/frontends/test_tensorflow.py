@@ -101,11 +101,13 @@ def dropout(flag):
     )
 
 
-def test_a_fixed_flag_rules_out_a_branch(graph):
+def test_a_flag_rules_out_a_branch(graph):
     path = graph(*dropout(placeholder("training", "BOOL", "")))
     assert run(path, {"x": X}, constants={"training": False}) == [[-1, 2]]
+    model = stepwell.compile(path)
+    assert model(X, False).tolist() == [-1, 2]
     with pytest.raises(UnsupportedError, match="RandomShuffle"):
-        run(path, {"x": X, "training": False})
+        model(X, True)
     with pytest.raises(OptionError, match='"kept" lies inside a branch'):
         run(path, {"x": X}, outputs=["kept"])
 

@@ -394,5 +394,55 @@ def detection(w):
         LAYERS,
     )
 
+    def combined(boxes, scores):
+        suppress = tf.image.combined_non_max_suppression
+        return [
+            *suppress(boxes[:, :, :1], scores, 2, 5, 0.3, 0.0),
+            *suppress(boxes, scores, 3, 20, 0.5, -1.0, True, False),
+        ]
 
-GROUPS = [element_ops, movement, indexing, layers, detection]
+    w.graph(
+        "combined_non_max_suppression",
+        "Shared and per-class boxes, clipped or not, with room to spare.",
+        combined,
+        [
+            {"boxes": w.floats(n, m, 3, 4) / 8 + f32([0, 0, 1, 1]), "scores": w.floats(n, m, 3)}
+            for n, m in ((2, 7), (1, 1))
+        ],
+        EXACT,
+    )
+
+
+def rarer_ops(w):
+    kernel, ones, four = w.floats(2, 3, 3), [1, 1, 1, 1], [w.floats(3) + 3 for _ in range(4)]
+    w.graph(
+        "rarer_image_ops",
+        "Pooling with positions, grey dilation, and running statistics.",
+        lambda x: [
+            *tf.nn.max_pool_with_argmax(x, 3, 2, "SAME"),
+            tf.nn.max_pool_with_argmax(x, 2, 1, "VALID", include_batch_in_index=True)[1],
+            tf.nn.dilation2d(x, kernel, ones, "SAME", "NHWC", [1, 2, 1, 1]),
+            tf.linalg.cross(x, x[::-1] + 1),
+            raw.Reverse(tensor=x, dims=[False, True, False, True]),
+            *(
+                y
+                for share in (1.0, 0.25)
+                for y in tf.compat.v1.nn.fused_batch_norm(x, *four, exponential_avg_factor=share)
+            ),
+        ],
+        [{"x": w.floats(n, 4, 3 + n, 3)} for n in (1, 2)],
+        LAYERS,
+    )
+    w.graph(
+        "set_difference_and_histogram",
+        "ListDiff keeps order and repeats; a histogram's outer bins are open.",
+        lambda x, y: [
+            *raw.ListDiff(x=x, y=y),
+            tf.histogram_fixed_width(tf.cast(x, tf.float32), [-4.0, 6.0], 4),
+        ],
+        [{"x": w.ints(12), "y": w.ints(n)} for n in (9, 0)],
+        EXACT,
+    )
+
+
+GROUPS = [element_ops, movement, indexing, layers, detection, rarer_ops]

@@ -177,7 +177,14 @@ def _enlarged(x: Value, least: Sequence[Dim]) -> Value:
     """x padded to at least this shape. It is copied only if it has to be."""
     extra = [dims.maximum(wanted - size, 0) for wanted, size in zip(least, x.shape, strict=True)]
     is_short = arith.scalar(dims.total(extra), I64) > 0
-    return flow.if_(is_short, lambda: [nn.pad(x, low=[0] * x.rank, high=extra)], lambda: [x])[0]
+
+    def grow(x: Value) -> list[Value]:
+        return [tensor.constant(False), nn.pad(x, low=[0] * x.rank, high=extra)]
+
+    if is_short.constant is not None:
+        return grow(x)[1] if is_short.constant else x
+    # A loop that runs once at most, because a loop takes over its value's memory where a branch copies it.
+    return flow.while_(is_short, [x], grow)[0]
 
 
 def _cropped(rows: Value, shapes: Value, first_axis: int) -> Value:

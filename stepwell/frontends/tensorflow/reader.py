@@ -23,7 +23,10 @@ Address: TypeAlias = tuple[str, int]
 
 _BATCH_NORM = ("y", "batch_mean", "batch_variance", "reserve_space_1", "reserve_space_2", "reserve_space_3")
 _RESULT_NAMES: dict[str, Sequence[str]] = {
+    "CombinedNonMaxSuppression": ("nmsed_boxes", "nmsed_scores", "nmsed_classes", "valid_detections"),
     "FusedBatchNorm": _BATCH_NORM,
+    "ListDiff": ("out", "idx"),
+    "MaxPoolWithArgmax": ("output", "argmax"),
     "Merge": ("output", "value_index"),
     "NonMaxSuppressionV4": ("selected_indices", "valid_outputs"),
     "NonMaxSuppressionV5": ("selected_indices", "selected_scores", "valid_outputs"),

@@ -8,6 +8,7 @@ from dataclasses import replace
 from stepwell.dialects import arith, flow, nn, tensor
 from stepwell.dialects.define import check
 from stepwell.errors import UnsupportedError
+from stepwell.frontends.converters import UnsupportedOps
 from stepwell.frontends.tensorflow.lists import Form, TensorList
 from stepwell.frontends.tensorflow.nodes import Block, Tensor
 from stepwell.frontends.tensorflow.translation import Item, TfOp, converts
@@ -148,7 +149,13 @@ def case(op: TfOp) -> list[Item]:
         is_later = selector if selector.dtype == BOOL else index >= first + half
         return flow.if_(is_later, lambda: choose(first + half, count - half), lambda: choose(first, half))
 
-    return boundary.build(lambda: choose(0, len(blocks)))
+    try:
+        return boundary.build(lambda: choose(0, len(blocks)))
+    except UnsupportedOps:
+        # A flag such as `is_training` guards ops that inference never runs, so its value is waited for.
+        if op.node.inputs[0].source().node in op.translation.program.inputs:
+            raise flow.NotStatic(selector, "the choice of a branch with unsupported ops") from None
+        raise
 
 
 @converts("While")

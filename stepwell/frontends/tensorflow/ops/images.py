@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from stepwell.dialects import arith, nn
 from stepwell.frontends.tensorflow.translation import TfOp, converts
-from stepwell.ir import Value
+from stepwell.ir import Value, dims
 from stepwell.ir.types import F32, I32
 
 
@@ -64,3 +64,15 @@ def non_max_suppression(op: TfOp) -> list[Value]:
     if op.attr("pad_to_max_output_size", False):
         results = [nn.pad(vector, low=[0], high=[op.dim(2) - picks.size]) for vector in results]
     return [*results, arith.scalar(picks.size, I32)]
+
+
+@converts("CombinedNonMaxSuppression")
+def combined_non_max_suppression(op: TfOp) -> list[Value]:
+    boxes, scores, _, _, overlap, least = op.inputs
+    per_class, keep = op.dim(2), op.dim(3)
+    keep = dims.minimum(keep, per_class * scores.shape[-1]) if op.attr("pad_per_class", False) else keep
+    corners, best, classes, counts = nn.combined_nms(
+        boxes, scores, overlap, least, per_class=per_class, keep=keep
+    )
+    corners = arith.minimum(arith.maximum(corners, 0), 1) if op.attr("clip_boxes", True) else corners
+    return [corners, best, arith.cast(classes, F32), arith.cast(counts, I32)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -28,6 +29,17 @@ def matmul(op: TfOp) -> Value:
 @converts("Einsum")
 def einsum(op: TfOp) -> Value:
     return nn.einsum(*op.inputs, equation=op.attr("equation"))
+
+
+@converts("MatrixDeterminant")
+def determinant(op: TfOp) -> Value:
+    return nn.determinant(op.input(0))
+
+
+@converts("Cross")
+def cross(op: TfOp) -> Value:
+    (a0, a1, a2), (b0, b1, b2) = (nn.unstack(x, axis=-1, count=3) for x in op.inputs)
+    return nn.stack(a1 * b2 - a2 * b1, a2 * b0 - a0 * b2, a0 * b1 - a1 * b0, axis=-1)
 
 
 @converts("BiasAdd", "BiasAddV1")
@@ -143,6 +155,30 @@ def pool(op: TfOp) -> Value:
     )
 
 
+@converts("MaxPoolWithArgmax")
+def max_pool_with_argmax(op: TfOp) -> list[Value]:
+    """A position is an offset into one image, channels included, or else into the whole batch."""
+    x, kernel = op.input(0), _steps(op, op.attr("ksize"), "windows") or ()
+    found = nn.max_pool_with_indices(
+        nn.move_axis(x, -1, 1), kernel=kernel, strides=_strides(op), padding=_padding(op)
+    )
+    largest, pixels = (nn.move_axis(result, 1, -1) for result in found)
+    offsets = pixels * x.shape[-1] + nn.positions(pixels.shape, -1)
+    if op.attr("include_batch_in_index", False):
+        offsets = offsets + nn.positions(pixels.shape, 0) * dims.product(x.shape[1:])
+    return [largest, arith.cast(offsets, op.dtype("Targmax", offsets.dtype))]
+
+
+@converts("Dilation2D")
+def dilation(op: TfOp) -> Value:
+    x, weights = op.inputs
+    kernel, strides = weights.shape[:2], per_axis(_strides(op), 2, "strides")
+    rates = per_axis(_steps(op, op.attr("rates"), "rates"), 2, "rates")
+    amounts = explicit_padding(_padding(op), x.shape[1:-1], spans(kernel, rates), strides)
+    windows = sliding_windows(x, kernel, strides, rates, amounts, fill=-math.inf)
+    return nn.reduce(windows + weights, combine="max", axes=(3, 4))
+
+
 @converts("ExtractImagePatches", "ExtractVolumePatches")
 def extract_patches(op: TfOp) -> Value:
     x = op.input(0)
@@ -156,13 +192,20 @@ def extract_patches(op: TfOp) -> Value:
 
 
 @converts("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
-def fused_batch_norm(op: TfOp) -> Value:
+def fused_batch_norm(op: TfOp) -> list[Value]:
+    """The other results are the running statistics. Graphs that were frozen while training read them."""
     x, scale, bias, mean, variance = op.inputs
-    axis = x.rank - 1 if op.channels_last else 1
+    axis, running = x.rank - 1 if op.channels_last else 1, [mean, variance]
     if op.attr("is_training", True):
         others = [k for k in range(x.rank) if k != axis]
         mean, variance = nn.mean(nn.widened(x), axes=others), nn.var(nn.widened(x), axes=others)
-    return nn.batch_norm(x, mean, variance, scale, bias, axis=axis, epsilon=op.attr("epsilon", 1e-4))
+        count, share = dims.product(x.shape[k] for k in others), op.attr("exponential_avg_factor", 1.0)
+        latest = [mean, variance * count / dims.maximum(count - 1, 1)]
+        running = (
+            latest if share == 1 else [a + (b - a) * share for a, b in zip(running, latest, strict=True)]
+        )
+    epsilon = op.attr("epsilon", 1e-4)
+    return [nn.batch_norm(x, mean, variance, scale, bias, axis=axis, epsilon=epsilon), *running]
 
 
 @converts("BatchNormWithGlobalNormalization")

@@ -13,7 +13,7 @@ def reshape(op: TfOp) -> Value:
     return nn.reshape(op.input(0), shape=op.dims(1))
 
 
-@converts("Transpose")
+@converts("Transpose", "ConjugateTranspose")
 def transpose(op: TfOp) -> Value:
     return nn.transpose(op.input(0), order=op.ints(1, "the order of the axes"))
 
@@ -121,8 +121,13 @@ def strided_slice_update(op: TfOp) -> Value:
     return tensor.scatter(x, updates, *places, axes=[None] * x.rank)
 
 
-@converts("ReverseV2")
+@converts("Reverse")
 def reverse(op: TfOp) -> Value:
+    return nn.flip(op.input(0), axes=[k for k, is_flipped in enumerate(op.ints(1, "the axes")) if is_flipped])
+
+
+@converts("ReverseV2")
+def reverse_v2(op: TfOp) -> Value:
     return nn.flip(op.input(0), axes=op.ints(1, "the axes"))
 
 

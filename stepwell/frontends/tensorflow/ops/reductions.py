@@ -73,13 +73,16 @@ def search_sorted(op: TfOp) -> Value:
     return arith.cast(places, op.dtype("out_type", I32))
 
 
+@converts("ListDiff")
+def list_diff(op: TfOp) -> list[Value]:
+    x, others = op.inputs
+    ordered, _ = nn.top_k(others, k=others.size, largest=False)
+    places = nn.nonzero(arith.equal(nn.search_sorted(ordered, x), nn.search_sorted(ordered, x, right=True)))
+    return [nn.gather_nd(x, places), arith.cast(nn.squeeze(places, axes=[1]), op.dtype("out_idx", I32))]
+
+
 @converts("Bucketize")
 def bucketize(op: TfOp) -> Value:
     dtype = F64 if op.input(0).dtype == F64 else F32
     boundaries = tensor.constant(op.attr("boundaries"), dtype)
     return arith.cast(nn.search_sorted(boundaries, arith.cast(op.input(0), dtype), right=True), I32)
-
-
-@converts("MatrixDeterminant")
-def determinant(op: TfOp) -> Value:
-    return nn.determinant(op.input(0))

@@ -7,6 +7,7 @@ from stepwell.dialects.define import check
 from stepwell.dialects.shapes import as_size, static_dims
 from stepwell.frontends.tensorflow.translation import TfOp, converts
 from stepwell.ir import Value, dims
+from stepwell.ir.types import F64, I32
 
 _COMBINERS = {"Sum": "add", "Prod": "mul", "Max": "max", "Min": "min", "Mean": "mean", "SqrtN": "sqrt_n"}
 
@@ -53,6 +54,17 @@ def bincount(op: TfOp) -> Value:
         weights, arith.where(ids < count, bins, -1), combine="add", count=dims.product(batch) * count
     )
     return nn.reshape(arith.minimum(totals, 1) if is_binary else totals, shape=(*batch, count))
+
+
+@converts("HistogramFixedWidth")
+def histogram(op: TfOp) -> Value:
+    """Values outside the range count in its first or last bin."""
+    x, count = arith.cast(op.input(0), F64), op.dim(2)
+    low, high = nn.unstack(arith.cast(op.input(1), F64), axis=0, count=2)
+    nn.require_all(low < high, "the range is empty")
+    bins = arith.cast(arith.minimum((arith.maximum(x, low) - low) / ((high - low) / count), count - 1), I32)
+    ones = nn.full(arith.scalar(1, op.dtype("dtype", I32)), shape=x.shape)
+    return nn.unsorted_segment_reduce(ones, bins, combine="add", count=count)
 
 
 @converts("SparseTensorDenseMatMul")
