@@ -15,10 +15,11 @@ from stepwell.errors import (
 )
 
 if TYPE_CHECKING:
-    from stepwell.api import compile, evaluate, import_model, parse
+    from stepwell.api import compile, load
     from stepwell.ir import Module
     from stepwell.ir.passes import Pass
     from stepwell.lowering.pipeline import Pipeline
+    from stepwell.modules import evaluate, import_model, parse
     from stepwell.runtime.model import Model
     from stepwell.runtime.spec import TensorSpec
 
@@ -37,14 +38,15 @@ __all__ = [
     "compile",
     "evaluate",
     "import_model",
+    "load",
     "parse",
 ]
 
 # Names are imported when they are first used, so that running a saved model does not load the compiler.
 _HOMES = {
-    **dict.fromkeys(["compile", "evaluate", "import_model", "parse"], "api"),
+    **dict.fromkeys(["compile", "load"], "api"),
+    **dict.fromkeys(["Module", "evaluate", "import_model", "parse"], "modules"),
     "Model": "runtime.model",
-    "Module": "api",
     "Pass": "ir.passes",
     "Pipeline": "lowering.pipeline",
     "TensorSpec": "runtime.spec",

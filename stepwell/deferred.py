@@ -6,47 +6,66 @@ caller replaces an input's default value. Each variant is specialised on only wh
 
 from __future__ import annotations
 
+import copy
+import dataclasses
+import os
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from stepwell.dialects.graph import NeedsInputs
-from stepwell.driver import Job
-from stepwell.errors import UnsupportedError
-from stepwell.ir import Array
+from stepwell.cache import program_for
+from stepwell.errors import OptionError, UnsupportedError
+from stepwell.request import NeedsInputs, Request
 from stepwell.runtime.arrays import ordered_inputs
+from stepwell.runtime.executable import Array
 from stepwell.runtime.model import Model
 from stepwell.runtime.program import Program
 from stepwell.runtime.spec import TensorSpec
 
 _MOST_VARIANTS = 32
+_all_variants: weakref.WeakSet[_Variants] = weakref.WeakSet()
 
 
-def compiled(job: Job, threads: int) -> Model:
+def compiled(request: Request, threads: int | None) -> Model:
     try:
-        module = job.imported()
+        program = program_for(request)
     except NeedsInputs as needs:
-        return _Deferred(job, threads, needs)
-    defaults = frozenset(module.main.attributes.get("defaults", ()))
-    program = job.program(module)
-    return _WithDefaults(program, threads, job, defaults) if defaults else Model(program, threads)
+        # Its traceback would keep the whole imported model alive.
+        return _Deferred(_anchored(request), threads, copy.copy(needs))
+    # In IR, a default is a constant like any other, and can no longer be replaced.
+    if program.defaults and request.framework_path is not None:
+        return _WithDefaults(program, threads, _anchored(request))
+    return Model(program, threads)
+
+
+def _anchored(request: Request) -> Request:
+    """The request in a form that holds in any working directory."""
+    path = request.framework_path
+    return request if path is None else dataclasses.replace(request, source=Path(path).absolute())
 
 
 class _Variants:
     """The models compiled most recently."""
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int | None, models: Mapping[Hashable, Model] | None = None) -> None:
         self.threads = threads
-        self.models: OrderedDict[Hashable, Model] = OrderedDict()
+        self.models = OrderedDict(models or {})
         self.lock = threading.Lock()
+        _all_variants.add(self)
 
-    def get(self, key: Hashable, job: Job) -> Model:
+    def __reduce__(self) -> tuple[object, ...]:
+        with self.lock:
+            return _Variants, (self.threads, dict(self.models))
+
+    def get(self, key: Hashable, request: Request) -> Model:
         with self.lock:
             if key not in self.models:
-                self.models[key] = compiled(job, self.threads)
+                self.models[key] = compiled(request, self.threads)
                 if len(self.models) > _MOST_VARIANTS:
                     self.models.popitem(last=False)
             self.models.move_to_end(key)
@@ -57,32 +76,44 @@ class _Variants:
             model.reset()
 
 
+def _drop_locks_of_parent() -> None:
+    for variants in _all_variants:
+        variants.lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_drop_locks_of_parent)
+
+
 class _WithDefaults(Model):
     """Its defaults are constants. A call that replaces some gets a variant that has them as inputs."""
 
-    def __init__(self, program: Program, threads: int, job: Job, defaults: frozenset[str]) -> None:
+    def __init__(self, program: Program, threads: int | None, request: Request) -> None:
         super().__init__(program, threads)
-        self._job, self._defaults, self._variants = job, defaults, _Variants(threads)
+        self._request, self._variants = request, _Variants(threads)
+        self._defaults = frozenset(program.defaults)
 
     def run(self, inputs: Mapping[str, Any]) -> list[Array]:
         if not isinstance(inputs, Mapping) or self._defaults.isdisjoint(inputs):
             return super().run(inputs)
-        overridden = self._job.options.overridden | self._defaults.intersection(inputs)
-        return self._variants.get(overridden, self._job.with_options(overridden=overridden)).run(inputs)
+        overridden = self._request.options.overridden | self._defaults.intersection(inputs)
+        return self._variants.get(overridden, self._request.with_options(overridden=overridden)).run(inputs)
+
+    def reset(self) -> None:
+        super().reset()
+        self._variants.reset()
 
 
 class _Deferred(Model):
-    def __init__(self, job: Job, threads: int, needs: NeedsInputs) -> None:
-        options = job.options
+    def __init__(self, request: Request, threads: int | None, needs: NeedsInputs) -> None:
+        options = request.options
         if not {*needs.ranks, *needs.values} and all(
             _is_fixed(options.shapes.get(name)) for name in needs.shapes
         ):
             raise UnsupportedError(str(needs))
-        self._job, self._needs, self._variants = job, needs, _Variants(threads)
+        self._request, self._needs, self._variants = request, needs, _Variants(threads)
 
-    @property
-    def _program(self) -> Program:  # type: ignore[override]
-        raise self._needs
+    def save(self, path: str | os.PathLike[str]) -> None:
+        raise OptionError(f"a model that is compiled at its first call cannot be saved: {self._needs}")
 
     @property
     def inputs(self) -> list[TensorSpec]:
@@ -93,7 +124,7 @@ class _Deferred(Model):
         return [TensorSpec(name, None, None) for name in self._needs.output_names]
 
     def run(self, inputs: Mapping[str, Any]) -> list[Array]:
-        needs, options = self._needs, self._job.options
+        needs, options = self._needs, self._request.options
         replaced = {
             name: inputs[name] for name in needs.defaults if isinstance(inputs, Mapping) and name in inputs
         }
@@ -117,12 +148,12 @@ class _Deferred(Model):
             *((x.shape, x.tobytes()) for x in values.values()),
             frozenset(replaced),
         )
-        job = self._job.with_options(
+        request = self._request.with_options(
             shapes={**options.shapes, **shapes},
             constants={**options.constants, **values},
             overridden=options.overridden.union(replaced),
         )
-        return self._variants.get(key, job).run(arrays | replaced)
+        return self._variants.get(key, request).run(arrays | replaced)
 
     def reset(self) -> None:
         self._variants.reset()

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from stepwell.codegen.machine import build_program
 from stepwell.codegen.translate import Translation, translate
-from stepwell.dialects.graph import ImportOptions
 from stepwell.errors import OptionError, quoted
 from stepwell.frontends import import_file
 from stepwell.frontends.ir import apply_options
@@ -19,31 +16,34 @@ from stepwell.ir.files import load_module
 from stepwell.ir.passes import Observer
 from stepwell.ir.verifier import verify
 from stepwell.lowering.pipeline import Pipeline
+from stepwell.request import Request
+from stepwell.runtime.files import SUFFIX
 from stepwell.runtime.program import Program
 from stepwell.target import target_named
-
-Source = str | os.PathLike[str] | Module
 
 
 class CompileObserver(Observer):
     """Also sees the LLVM module."""
+
+    is_dispensable = False
+    """Whether a program may come from the cache, leaving this observer with nothing to see."""
 
     def translated(self, module: Module, translation: Translation) -> None:
         """The loops have been translated, and are about to become machine code."""
 
 
 @dataclass(frozen=True)
-class Job:
-    """A model and all that decides its machine code."""
+class Job(Request):
+    """A request, with the means to carry it out."""
 
-    source: Source
-    options: ImportOptions = field(default_factory=ImportOptions)
-    target: str | None = None
     pipeline: Pipeline = field(default_factory=Pipeline.default)
-    observers: Sequence[CompileObserver] = ()
 
-    def with_options(self, **changes: object) -> Job:
-        return dataclasses.replace(self, options=dataclasses.replace(self.options, **changes))  # type: ignore[arg-type]
+    @classmethod
+    def of(cls, request: Request) -> Job:
+        pipeline = Pipeline.default() if request.pipeline is None else request.pipeline
+        if not isinstance(pipeline, Pipeline):
+            raise OptionError(f"pipeline must be a Pipeline, not {type(pipeline).__name__}")
+        return cls(request.source, request.options, request.target, pipeline, request.observers)
 
     def imported(self) -> Module:
         """A module that the caller may change. Raises `NeedsInputs` if the options say too little."""
@@ -53,6 +53,11 @@ class Job:
             raise OptionError(f"a model is a path or a Module, not {type(self.source).__name__}")
         elif Path(self.source).suffix.lower() == ".ir":
             module = load_module(Path(self.source))
+        elif Path(self.source).suffix.lower() == SUFFIX:
+            raise OptionError(
+                f"{quoted(str(self.source))} is compiled already: stepwell.load and the run, bench and "
+                "inspect commands take it, and all else needs the model that it came from"
+            )
         else:
             return import_file(Path(self.source), self.options)
         verify(module)
@@ -70,5 +75,5 @@ class Job:
             observer.translated(module, translation)
         return translation
 
-    def program(self, module: Module) -> Program:
-        return build_program(module, self.translated(module))
+    def program(self, module: Module, *, prefix: str = "stepwell") -> Program:
+        return build_program(module, self.translated(module, prefix=prefix))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import platform
+import sys
 from dataclasses import dataclass, replace
 
 import llvmlite.binding as llvm
@@ -75,7 +77,11 @@ def host_architecture() -> str:
 
 @functools.cache
 def _host_features() -> dict[str, bool]:
-    return dict(llvm.get_host_cpu_features())
+    features = dict(llvm.get_host_cpu_features())
+    if host_architecture() == "aarch64" and sys.platform == "linux":
+        # LLVM does not look for it there. It is HWCAP_ASIMDDP in AT_HWCAP.
+        features["dotprod"] = bool(ctypes.CDLL(None).getauxval(16) & 1 << 20)
+    return features
 
 
 def target_named(name: str | None) -> Target:

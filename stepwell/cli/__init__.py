@@ -7,7 +7,7 @@ import warnings
 
 import typer
 
-from stepwell.cli import bench, inspect, opt, run
+from stepwell.cli import bench, compile, export, inspect, opt, run
 from stepwell.errors import StepwellError
 
 app = typer.Typer(
@@ -17,6 +17,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(run.run)
+app.command()(compile.compile)
+app.command()(export.export)
 app.command()(inspect.inspect)
 app.command()(opt.opt)
 app.command()(bench.bench)

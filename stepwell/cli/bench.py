@@ -12,8 +12,9 @@ import typer
 
 from stepwell import profiling
 from stepwell.cli import options
-from stepwell.cli.loading import ready_to_run
+from stepwell.cli.loading import is_saved, ready_to_run
 from stepwell.cli.reports import print_json, print_table
+from stepwell.errors import OptionError
 from stepwell.runtime.threads import thread_count
 
 
@@ -32,6 +33,10 @@ def bench(
     as_json: options.Json = False,
 ) -> None:
     """Measure a model's latency."""
+    if profile and is_saved(model):
+        raise OptionError(
+            "--profile compiles timers into a model, so it needs the original, not a .swell file"
+        )
     job = options.make_job(model, shape, outputs, signature, target, without, dump)
     start, threads = time.perf_counter(), thread_count(threads)
     job, compiled, arrays = ready_to_run(job, inputs, threads)
@@ -51,7 +56,7 @@ def bench(
         typer.echo(f"\nmeasured float32 peak: {report['peak_gflops']:.0f} GFLOP/s")
     typer.echo(
         f"{median:.3f} ms median ({least:.3f} min, {slow:.3f} p90) over {len(durations)} runs "
-        f"on {threads} thread{'s' * (threads > 1)}; compiled in {report['compile_seconds']:.1f} s"
+        f"on {threads} thread{'s' * (threads > 1)}; ready in {report['compile_seconds']:.1f} s"
     )
 
 

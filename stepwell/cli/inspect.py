@@ -9,9 +9,11 @@ from typing import Any
 import typer
 
 from stepwell.cli import options
+from stepwell.cli.loading import saved_program
 from stepwell.cli.reports import print_json, print_table
 from stepwell.dialects.graph import NeedsInputs
 from stepwell.dialects.graph import signature as signature_of
+from stepwell.errors import quoted
 from stepwell.frontends.converters import UnsupportedOps
 from stepwell.ir import Module
 from stepwell.runtime.spec import TensorSpec
@@ -27,6 +29,10 @@ def inspect(
 ) -> None:
     """Show a model's inputs, outputs, ops and parameters, and every op that is not supported."""
     job = options.make_job(model, shape, outputs, signature)
+    if (program := saved_program(job)) is not None:
+        sizes = {"code_bytes": len(program.code), "weight_bytes": program.weights.nbytes}
+        _show(program.inputs, program.outputs, {"target": program.target, **sizes}, as_json)
+        return
     try:
         _, module = options.settled(job, options.read_inputs(inputs))
     except UnsupportedOps as error:
@@ -61,7 +67,7 @@ def _show(
 ) -> None:
     if as_json:
         specs = {"inputs": inputs, "outputs": outputs}
-        print_json({role: list(map(_as_json, found)) for role, found in specs.items()} | contents)
+        print_json({role: [spec.as_json() for spec in found] for role, found in specs.items()} | contents)
         return
     roles = [*(("input", spec) for spec in inputs), *(("output", spec) for spec in outputs)]
     print_table(["", "name", "type"], [(role, spec.name, spec.describe()) for role, spec in roles])
@@ -69,9 +75,10 @@ def _show(
         typer.echo()
         print_table(["op", "nodes>"], contents["ops"].items())
         typer.echo(f"\n{contents['parameters']:,} parameters in {contents['parameter_bytes'] / 1e6:.1f} MB")
+    if "target" in contents:
+        typer.echo(
+            f"\ncompiled for {quoted(contents['target'])}: {contents['code_bytes'] / 1e3:.0f} kB of code "
+            f"and {contents['weight_bytes'] / 1e6:.1f} MB of weights"
+        )
     if "note" in contents:
         typer.echo(f"\n{contents['note']}")
-
-
-def _as_json(spec: TensorSpec) -> dict[str, Any]:
-    return {**vars(spec), "dtype": None if spec.dtype is None else spec.dtype.name}

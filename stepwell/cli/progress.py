@@ -14,6 +14,8 @@ from stepwell.ir.passes import Pass
 
 
 class Progress(CompileObserver):
+    is_dispensable = True
+
     def __init__(self) -> None:
         console = rich.console.Console(stderr=True)
         self.bar = rich.progress.Progress(

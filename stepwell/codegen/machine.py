@@ -64,6 +64,7 @@ def build_program(module: Module, translation: Translation) -> Program:
         inputs=tuple(inputs),
         outputs=tuple(outputs),
         aliases=dict(attributes.get("aliases", ())),
+        defaults=tuple(attributes.get("defaults", ())),
         state=tuple(np.array(blob.array, order="C") for blob in attributes.get("state", ())),
         failures=tuple(translation.failures),
     )

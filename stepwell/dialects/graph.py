@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from types import TracebackType
 from typing import Any
 
@@ -20,21 +20,11 @@ from stepwell.ir.core import Module, Op, Region, Value
 from stepwell.ir.location import Location
 from stepwell.ir.polynomial import Dim, Kind, Symbol, symbols_of
 from stepwell.ir.types import DTYPE_NAMES, Array, TensorType
+from stepwell.request import ImportOptions as ImportOptions
+from stepwell.request import NeedsInputs as NeedsInputs
+from stepwell.request import Size as Size
 from stepwell.runtime.arrays import as_dtype
 from stepwell.runtime.spec import TensorSpec
-
-Size = int | str | None
-"""A size as users and files give it. Equal names are one dim; None, "", "?" and -1 are each their own."""
-
-
-@dataclass(frozen=True)
-class ImportOptions:
-    shapes: Mapping[str, Sequence[Size]] = field(default_factory=dict)
-    constants: Mapping[str, Any] = field(default_factory=dict)
-    outputs: Sequence[str] | None = None
-    signature: str | None = None
-    overridden: frozenset[str] = frozenset()
-    """Inputs with a default value that the caller is going to replace."""
 
 
 @dataclass(frozen=True)
@@ -47,21 +37,6 @@ class Input:
     quantization: tuple[float, int] | None = None
     default: Array | None = None
     aliases: Sequence[str] = ()
-
-
-class NeedsInputs(OptionError):
-    """The model cannot be built until more is known of its inputs."""
-
-    def __init__(
-        self, graph: Graph, ranks: Sequence[str], shapes: Sequence[str], values: Sequence[str]
-    ) -> None:
-        asks = [f"the rank of {quoted(name)} (give shapes= or --shape)" for name in ranks]
-        asks += [f"the shape of {quoted(name)} (give shapes= or --shape)" for name in shapes]
-        asks += [f"the value of {quoted(name)} (give constants= or -i)" for name in values]
-        super().__init__("the model's structure depends on " + " and ".join(asks))
-        self.ranks, self.shapes, self.values = tuple(ranks), tuple(shapes), tuple(values)
-        self.inputs, self.output_names = tuple(graph.specs), tuple(graph.output_names)
-        self.defaults, self.aliases = tuple(graph.defaults), dict(graph.aliases)
 
 
 class Graph(Builder):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from typing import Generic, TypeVar
 
 import networkx as nx
 
+from stepwell import provenance
 from stepwell.errors import ModelError, StepwellError, UnsupportedError, quoted
 from stepwell.ir import Location, Value, located
 from stepwell.ir.location import Source
@@ -44,6 +46,9 @@ class ConverterTable(Generic[Node]):
 
     def converts(self, *kinds: str) -> Callable[[Converter[Node]], Converter[Node]]:
         """Register a function that builds these ops and returns their results."""
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        if not caller.startswith("stepwell."):
+            provenance.extenders.add(caller)
 
         def add(converter: Converter[Node]) -> Converter[Node]:
             self.converters.update(dict.fromkeys(kinds, converter))

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stepwell.errors import InputError, quoted
 from stepwell.runtime.arrays import ordered_inputs
 from stepwell.runtime.native import Context, Library
 from stepwell.runtime.program import Program
@@ -47,7 +48,7 @@ class Executable:
         self._first_guess = tuple((0,) * rank for rank in output_ranks)
         # Inputs of the same shapes mostly give outputs of the same shapes, so those are offered to be filled.
         self._output_shapes: dict[Shapes, Shapes] = {}
-        self._state = program.state
+        self.state = program.state
         self._after_fork()
         _executables.add(self)
 
@@ -60,19 +61,19 @@ class Executable:
 
     def reset(self) -> None:
         with self._turn:
-            self._state = self.program.state
+            self.state = self.program.state
 
     def run(self, inputs: Mapping[str, Any], context: Context | None = None) -> list[Array]:
         arrays = self._ready_arrays(inputs)
         shapes = tuple([array.shape for array in arrays or ()])
         if arrays is None or shapes not in self._output_shapes:
-            arrays = ordered_inputs(self.program.inputs, inputs, self.program.aliases)
+            arrays = self._checked_arrays(inputs)
             shapes = tuple([array.shape for array in arrays])
-        if not self._state:
+        if not self.state:
             return self._call(arrays, shapes, context)
         with self._turn:
-            results = self._call([*arrays, *self._state], shapes, context)
-            self._state = tuple(results[len(self.program.outputs) :])
+            results = self._call([*arrays, *self.state], shapes, context)
+            self.state = tuple(results[len(self.program.outputs) :])
         return results[: len(self.program.outputs)]
 
     def _ready_arrays(self, inputs: Mapping[str, Any]) -> list[Array] | None:
@@ -86,6 +87,15 @@ class Executable:
                 return None
             arrays.append(array)
         return arrays
+
+    def _checked_arrays(self, inputs: Mapping[str, Any]) -> list[Array]:
+        for name in self.program.defaults:
+            if isinstance(inputs, Mapping) and name in inputs:
+                raise InputError(
+                    f"input {quoted(name)} is fixed at its default value here; to keep it as an input, "
+                    "name it in shapes= or --shape when the original model is compiled"
+                )
+        return ordered_inputs(self.program.inputs, inputs, self.program.aliases)
 
     def _call(self, arrays: Sequence[Array], shapes: Shapes, given: Context | None) -> list[Array]:
         expected = self._output_shapes.get(shapes, self._first_guess)

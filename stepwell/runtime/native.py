@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
 import weakref
 from collections.abc import Generator
 
 import llvmlite.binding as llvm
 
-from stepwell.errors import InputError, OptionError
+from stepwell.errors import InputError, ModelError, OptionError, quoted
 from stepwell.runtime.program import CANCELLED, Program
 from stepwell.target import target_named
 
@@ -30,6 +31,10 @@ class Library:
     """A program's code, loaded. It is unloaded when the last context and model that use it are gone."""
 
     def __init__(self, program: Program) -> None:
+        if program.system != sys.platform:
+            raise OptionError(
+                f"the model was compiled on {quoted(program.system)}, and this is {sys.platform}"
+            )
         if missing := target_named(program.target).missing_features:
             raise OptionError(
                 f"the model was compiled for {program.target}, and this CPU lacks {', '.join(missing)}"
@@ -41,7 +46,10 @@ class Library:
         for name in names:
             linker.export_symbol(name)
         self._jit = llvm.create_lljit_compiler()
-        self._loaded = linker.link(self._jit, "model")
+        try:
+            self._loaded = linker.link(self._jit, "model")
+        except RuntimeError as error:
+            raise ModelError(f"the model's code cannot be loaded on this system: {error}") from None
         pointer = ctypes.c_void_p
         self.create = ctypes.CFUNCTYPE(pointer, ctypes.c_int64)(self._loaded[names[0]])
         self.run = ctypes.CFUNCTYPE(ctypes.c_int32, pointer, pointer, pointer)(self._loaded[names[1]])
@@ -94,3 +102,12 @@ def _destroy(library: Library, address: int, owner: int) -> None:
     # After a fork, the context's threads do not exist and its locks may be held.
     if os.getpid() == owner:
         library.destroy(address)
+
+
+# A fork waits for other threads to leave LLVM, or the child could never load or drop a model.
+_llvm_lock = llvm.ffi.lib._lock
+os.register_at_fork(
+    before=_llvm_lock.__enter__,
+    after_in_parent=lambda: _llvm_lock.__exit__(None, None, None),
+    after_in_child=lambda: _llvm_lock.__exit__(None, None, None),
+)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,6 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepwell.runtime.spec import TensorSpec
+
+ALIGNMENT = 64
+"""The weights start on a cache line."""
 
 CANCELLED = -1
 """The status of a call that was asked to stop. 0 is success, and n is `failures[n - 1]`."""
@@ -36,11 +40,22 @@ class Program:
     state: tuple[NDArray[Any], ...]
     """The first values of the hidden inputs and outputs that follow the others."""
     failures: tuple[Failure, ...]
+    defaults: tuple[str, ...] = ()
+    """Inputs of the original model that are fixed here at their default values."""
+    warnings: tuple[str, ...] = ()
+    """What the frontend had to say about the model."""
+    system: str = sys.platform
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update(fields)
+        if self.weights.ctypes.data % ALIGNMENT:
+            vars(self)["weights"] = aligned_bytes(self.weights.size)
+            self.weights[:] = fields["weights"]
 
 
 def aligned_bytes(count: int) -> NDArray[np.uint8]:
     """Zeros that start on a cache line."""
-    block = np.empty(count + 64, np.uint8)
+    block = np.empty(count + ALIGNMENT, np.uint8)
     block.fill(0)
-    start = -block.ctypes.data % 64
+    start = -block.ctypes.data % ALIGNMENT
     return block[start : start + count]

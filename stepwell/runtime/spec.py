@@ -24,6 +24,9 @@ class TensorSpec:
     def quantization(self) -> tuple[float, int] | None:
         return None if self.scale is None else (self.scale, self.zero_point or 0)
 
+    def as_json(self) -> dict[str, Any]:
+        return {**vars(self), "dtype": None if self.dtype is None else self.dtype.name}
+
     def describe(self) -> str:
         sizes = "..." if self.shape is None else ", ".join(map(str, self.shape))
         text = f"{'unknown' if self.dtype is None else self.dtype.name}[{sizes}]"

@@ -16,6 +16,7 @@ from stepwell.dialects.graph import Input
 from stepwell.errors import ModelError, UnsupportedError, quoted
 from stepwell.ir import Array, DType, TensorType
 from stepwell.ir.types import DTYPE_NAMES
+from stepwell.provenance import consulted
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 
@@ -105,7 +106,7 @@ def _read_external(tensor: TensorProto, dtype: DType, path: Path) -> Array:
         int(entries.get("offset", 0)),
         math.prod(tensor.dims),
     )
-    what, file = f"the file of weights {quoted(location)}", (path.parent / location).resolve()
+    what, file = f"the file of weights {quoted(location)}", consulted(path.parent / location).resolve()
     # A download cache links both the model and its weights into one other folder, which onnx's own loader
     # refuses. There the weights must lie beside the model's real file.
     is_linked = ".." not in Path(location).parts and file.parent == path.resolve().parent

@@ -15,6 +15,7 @@ from stepwell.frontends.paddle.op import CONVERTERS, Scope, convert_block
 from stepwell.frontends.paddle.parameters import read_parameters
 from stepwell.frontends.paddle.program import Program
 from stepwell.ir import Location, Module, Value, located
+from stepwell.provenance import consulted
 
 __all__ = ["CONVERTERS", "import_model", "ops"]
 
@@ -45,7 +46,7 @@ def import_model(path: Path, options: ImportOptions) -> Module:
 
 
 def _read(path: Path) -> Program:
-    data = path.read_bytes()
+    data = consulted(path).read_bytes()
     if data.startswith(b"version https://git-lfs"):
         raise ModelError(f"{quoted(str(path))} is a Git LFS pointer; fetch the model with `git lfs pull`")
     try:

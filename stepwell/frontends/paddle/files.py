@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from stepwell.errors import ModelError, quoted
+from stepwell.provenance import consulted
 
 _PROGRAM_SUFFIXES = (".json", ".pdmodel")
 
@@ -41,6 +42,6 @@ def sibling(path: Path, *names: str) -> Path | None:
     present = {file.name.lower(): file for file in path.parent.iterdir()}
     for name in names:
         for file in (path.parent / name, present.get(name.lower())):
-            if file is not None and file.is_file():
+            if file is not None and consulted(file).is_file():
                 return file
     return None

@@ -22,6 +22,7 @@ from stepwell.frontends.paddle.program import Declared, as_dtype
 from stepwell.frontends.paddle.schema import TensorMessage
 from stepwell.ir import Array, TensorType
 from stepwell.ir.types import I8, U8, is_float
+from stepwell.provenance import consulted
 
 
 def read_parameters(program: Path, declared: Mapping[str, Declared]) -> dict[str, Array]:
@@ -41,7 +42,7 @@ def read_parameters(program: Path, declared: Mapping[str, Declared]) -> dict[str
 def _read_file(
     path: Path, program: Path, names: Sequence[str], declared: Mapping[str, Declared]
 ) -> dict[str, Array]:
-    with path.open("rb") as file:
+    with consulted(path).open("rb") as file:
         try:
             check(not file.peek().startswith(b"version https://git-lfs"), "it is a Git LFS pointer")
             stream = _Stream(file, path.stat().st_size)

@@ -15,6 +15,7 @@ from stepwell.frontends.tensorflow import protos
 from stepwell.frontends.tensorflow.containers import MESSAGES
 from stepwell.frontends.tensorflow.protos import Proto
 from stepwell.ir import Array
+from stepwell.provenance import consulted
 
 _FOOTER_BYTES = 48
 _MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
@@ -32,7 +33,7 @@ class Checkpoint:
             raise UnsupportedError("partitioned and big-endian variables are not supported")
         shard = self._index.with_suffix(f".data-{entry.shard_id:05}-of-{header.num_shards:05}")
         check(entry.offset + entry.size <= shard.stat().st_size, f"{quoted(str(shard))} is cut short")
-        with shard.open("rb") as file:
+        with consulted(shard).open("rb") as file:
             file.seek(entry.offset)
             content = file.read(entry.size)
         return protos.shaped(protos.from_bytes(content, protos.to_dtype(entry.dtype)), entry.shape)
@@ -47,7 +48,7 @@ class Checkpoint:
 
     @functools.cached_property
     def _entries(self) -> dict[bytes, bytes]:
-        table = self._index.read_bytes()
+        table = consulted(self._index).read_bytes()
         if not table.endswith(_MAGIC):
             raise ValueError
         footer = io.BytesIO(table[-_FOOTER_BYTES:])

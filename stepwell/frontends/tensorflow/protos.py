@@ -14,6 +14,7 @@ from stepwell.dialects.define import check, within_limits
 from stepwell.errors import ModelError, UnsupportedError, quoted
 from stepwell.ir import Array, DType, TensorType
 from stepwell.ir.types import BF16, BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, is_half
+from stepwell.provenance import consulted
 
 Proto: TypeAlias = Any
 """A message. The schema package has no type annotations."""
@@ -52,8 +53,8 @@ def read_message(path: Path, kind: Any) -> Proto:
     """Parse a binary file or, if it ends in .pbtxt, a text file."""
     try:
         if path.suffix.lower() == ".pbtxt":
-            return text_format.Parse(path.read_text("utf-8-sig"), kind(), allow_unknown_field=True)
-        return kind.FromString(path.read_bytes())
+            return text_format.Parse(consulted(path).read_text("utf-8-sig"), kind(), allow_unknown_field=True)
+        return kind.FromString(consulted(path).read_bytes())
     except (message.DecodeError, text_format.ParseError, ValueError, RecursionError) as error:
         cause = quoted(str(error)[:200])[1:-1]
         raise ModelError(f"{quoted(str(path))} is not a TensorFlow {kind.DESCRIPTOR.name}: {cause}") from None

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
-
 from stepwell.dialects import arith, flow, nn, tensor
 from stepwell.dialects.define import check
 from stepwell.frontends.tflite.node import Node, converts, grid_of
 from stepwell.ir import Value, builder, dims
 from stepwell.ir.types import BOOL, I64, is_float
+from stepwell.provenance import warn
 
 
 @converts("GATHER")
@@ -130,10 +129,9 @@ def matrix_set_diag(node: Node) -> Value:
         declared.scale_and_zero_point() for declared in (node.declared(0), node.declared(1), node.output)
     ]
     if len(set(grids)) > 1:
-        warnings.warn(
+        warn(
             f"{builder.current().location}: the input, diagonal and output differ in quantisation, with "
             f"the scales and zero points {', '.join(map(str, grids))}. As in LiteRT, stored values are "
-            "copied without rescaling, which changes the real values that they stand for.",
-            stacklevel=1,
+            "copied without rescaling, which changes the real values that they stand for."
         )
     return result

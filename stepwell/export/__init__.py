@@ -1,0 +1,127 @@
+"""Writes a program as a C library: its object file, its weights, and the files in `templates` filled in."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from importlib import resources
+from pathlib import Path
+
+import numpy as np
+
+from stepwell.errors import OptionError, quoted
+from stepwell.ir.types import MAX_RANK
+from stepwell.runtime.files import replacing
+from stepwell.runtime.program import ALIGNMENT, Program
+from stepwell.runtime.spec import TensorSpec
+from stepwell.target import target_named
+
+# NAME_create, libNAME.so or NAME.h would hide a part of the system.
+_TAKEN_NAMES = (
+    "c m dl rt pthread timer assert cpuid ctype errno fcntl features float inttypes limits math sched signal "
+    "stdarg stdbool stddef stdint stdio stdlib string strings time unistd"
+)
+
+
+def library_name(path: Path) -> str:
+    """The name to use for a model if its user gives none."""
+    name = re.sub(r"\W+", "_", path.absolute().stem, flags=re.ASCII).strip("_")
+    return name if _is_usable(name) else f"model_{name}".rstrip("_")
+
+
+def symbol_prefix(name: str) -> str:
+    """The prefix to compile with. Each library has its own, so that several link into one program."""
+    if not _is_usable(name):
+        raise OptionError(
+            f"{quoted(name)} cannot name a C library: use letters, digits and _, starting with a letter, "
+            "and no name of a system library or header"
+        )
+    return f"stepwell_code_{name}"
+
+
+def _is_usable(name: str) -> bool:
+    return bool(re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII)) and name.lower() not in _TAKEN_NAMES.split()
+
+
+def export(program: Program, name: str, folder: Path) -> None:
+    weights, state_offsets = _weights_and_state(program)
+    target = target_named(program.target)
+    state = [TensorSpec("state", array.dtype, array.shape) for array in program.state]
+    inputs, outputs = [*program.inputs, *state], [*program.outputs, *state]
+    values = {
+        "name": name,
+        "NAME": name.upper(),
+        "prefix": program.prefix,
+        "target": target.name,
+        "architecture": target.architecture,
+        "features": _items(map(_string, target.features)),
+        "most_rank": MAX_RANK,
+        "signature": "\n".join([*_summary("input", program.inputs), *_summary("output", program.outputs)]),
+        "input_count": len(program.inputs),
+        "output_count": len(program.outputs),
+        "state_count": len(state),
+        "inputs": _items(map(_spec, inputs)),
+        "outputs": _items(map(_spec, outputs)),
+        "state_offsets": _items(f"{offset}u" for offset in state_offsets),
+        "table_size": sum(1 + _rank(spec) for spec in inputs) + sum(2 + _rank(spec) for spec in outputs),
+        "failures": _items(f"{{{_string(where)}, {_string(what)}}}" for where, what in program.failures),
+        "weight_bytes": len(weights),
+        "checksum": _checksum(weights),
+    }
+    files: dict[str, bytes | bytearray] = {f"{name}.o": program.code, f"{name}.weights": weights}
+    for template in resources.files(__package__).joinpath("templates").iterdir():
+        text = re.sub(r"@(\w+)@", lambda match: str(values[match[1]]), template.read_text(encoding="utf-8"))
+        files[template.name.replace("NAME", name)] = text.encode()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for file_name, content in files.items():
+            with replacing(folder / file_name) as file:
+                file.write(content)
+    except OSError as error:
+        raise OptionError(f"cannot write to {quoted(str(folder))}: {error.strerror or error}") from None
+
+
+def _weights_and_state(program: Program) -> tuple[bytearray, list[int]]:
+    """The weights and then the first value of each state, and where those start. It is never empty."""
+    content, offsets = bytearray(program.weights.data), []
+    for array in program.state:
+        content += bytes(-len(content) % ALIGNMENT)
+        offsets.append(len(content))
+        content += array.tobytes()
+    content += bytes(ALIGNMENT - len(content) % ALIGNMENT)
+    return content, offsets
+
+
+def _checksum(content: bytearray) -> int:
+    """A sum that C repeats in one line. Each word has an odd factor of its own, so their order counts."""
+    words = np.frombuffer(content, "<u8")
+    return int(words @ np.arange(1, 2 * words.size, 2, dtype=np.uint64))
+
+
+def _rank(spec: TensorSpec) -> int:
+    return len(spec.shape or ())
+
+
+def _spec(spec: TensorSpec) -> str:
+    sizes = ", ".join(str(size if isinstance(size, int) else -1) for size in spec.shape or [0])
+    dtype, (scale, zero_point) = np.dtype(spec.dtype).name.upper(), spec.quantization or (0, 0)
+    scale = scale if np.isfinite(scale) else 0
+    return f"{{{_string(spec.name)}, STEPWELL_{dtype}, {_rank(spec)}, {{{sizes}}}, {scale}, {zero_point}}}"
+
+
+def _summary(role: str, specs: Sequence[TensorSpec]) -> list[str]:
+    return [f" *   {role} {k}: {_string(s.name)}, {_escaped(s.describe())}" for k, s in enumerate(specs)]
+
+
+def _items(items: Iterable[str]) -> str:
+    return "".join(f"\n    {item}," for item in items)
+
+
+def _string(text: str) -> str:
+    return f'"{_escaped(text)}"'
+
+
+def _escaped(text: str) -> str:
+    """Text that can neither end a string or a comment, nor form a trigraph."""
+    data = text.encode(errors="replace")
+    return re.sub(rb'[^ -~]|["\\*]|\?(?=\?)', lambda match: b"\\%03o" % match[0][0], data).decode()

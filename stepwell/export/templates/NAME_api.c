@@ -1,0 +1,220 @@
+/* The functions of @name@.h, over the machine code in @name@.o. Written by stepwell. */
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
+
+#include "@name@.h"
+
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "@name@_system.h"
+
+#define INTERNAL __attribute__((visibility("hidden")))
+INTERNAL void *@prefix@_create(int64_t threads);
+INTERNAL int32_t @prefix@_run(void *context, const void *weights, int64_t *table);
+INTERNAL void @prefix@_destroy(void *context);
+
+/* To the machine code, each state is one more input and one more output. */
+enum { INPUTS = @input_count@, OUTPUTS = @output_count@, STATES = @state_count@, RESULTS = OUTPUTS + STATES };
+enum { MOST_THREADS = 1024, MOST_ERROR_VALUES = 40, ALIGNMENT = 64 };
+
+static const size_t weight_bytes = @weight_bytes@u;
+static const uint64_t weight_checksum = @checksum@u;
+
+/* C has no empty arrays, so each of these has an extra item at its end. */
+const stepwell_spec @name@_inputs[] = {@inputs@
+    {0}};
+const stepwell_spec @name@_outputs[] = {@outputs@
+    {0}};
+static const size_t state_offsets[] = {@state_offsets@
+    0};
+static const char *const cpu_features[] = {@features@
+    0};
+static const struct { const char *location, *message; } failures[] = {@failures@
+    {0}};
+
+typedef struct {
+    void *data;
+    size_t capacity;
+} buffer;
+
+struct @name@_model {
+    const char *weights;
+    void *context;
+    long threads;
+    pid_t owner;
+    /* Calls write to these two sets in turn, so that what one call gave can be the next one's input. */
+    buffer results[2][RESULTS];
+    int turn, has_run;
+    int64_t table[@table_size@];
+    char error[1024];
+};
+
+__attribute__((format(printf, 2, 3))) static void add_to_error(@name@_model *model, const char *format, ...) {
+    size_t used = strlen(model->error);
+    va_list values;
+    va_start(values, format);
+    vsnprintf(model->error + used, sizeof model->error - used, format, values);
+    va_end(values);
+}
+
+static stepwell_status failed(@name@_model *model, stepwell_status status) {
+    add_to_error(model, "%s", @name@_status_text(status));
+    return status;
+}
+
+/* Each {} in a failure's message shows one of the values that the context starts with. */
+static stepwell_status failed_check(@name@_model *model, int32_t number) {
+    const int64_t *values = model->context;
+    const char *text = failures[number - 1].message, *gap;
+    add_to_error(model, "%s: ", failures[number - 1].location);
+    for (int k = 0; k < MOST_ERROR_VALUES && (gap = strstr(text, "{}")); k++, text = gap + 2)
+        add_to_error(model, "%.*s%lld", (int)(gap - text), text, (long long)values[k]);
+    add_to_error(model, "%s", text);
+    return STEPWELL_BAD_INPUT;
+}
+
+static stepwell_status map_weights(@name@_model *model, const char *path) {
+    struct stat about;
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0) return STEPWELL_UNREADABLE_WEIGHTS;
+    int fits = !fstat(file, &about) && (size_t)about.st_size == weight_bytes;
+    const uint64_t *words = fits ? mmap(NULL, weight_bytes, PROT_READ, MAP_PRIVATE, file, 0) : MAP_FAILED;
+    close(file);
+    if (words == MAP_FAILED) return fits ? STEPWELL_UNREADABLE_WEIGHTS : STEPWELL_WRONG_WEIGHTS;
+    model->weights = (const char *)words;
+    uint64_t sum = 0;
+    for (size_t k = 0; k < weight_bytes / 8; k++) sum += words[k] * (2 * k + 1);
+    return sum == weight_checksum ? STEPWELL_OK : STEPWELL_WRONG_WEIGHTS;
+}
+
+/* After a fork, the context's threads do not exist and its locks may be held, so it is left behind. */
+static stepwell_status own_context(@name@_model *model) {
+    if (!model->context || model->owner != getpid()) {
+        model->context = @prefix@_create(model->threads);
+        model->owner = getpid();
+    }
+    return model->context ? STEPWELL_OK : STEPWELL_NO_MEMORY;
+}
+
+stepwell_status @name@_create(const char *weights_path, int threads, @name@_model **created) {
+    if (created) *created = NULL;
+    if (!created || !weights_path || threads < 0 || threads > MOST_THREADS) return STEPWELL_BAD_ARGUMENT;
+    for (const char *const *feature = cpu_features; *feature; feature++)
+        if (!cpu_has(*feature)) return STEPWELL_WRONG_CPU;
+    @name@_model *model = calloc(1, sizeof *model);
+    if (!model) return STEPWELL_NO_MEMORY;
+    model->threads = threads ? threads : usable_cpus();
+    stepwell_status status = map_weights(model, weights_path);
+    if (!status) status = own_context(model);
+    if (status) @name@_destroy(model);
+    else *created = model;
+    return status;
+}
+
+/* The machine code checks the sizes. */
+static int is_fit(@name@_model *model, const stepwell_spec *spec, const stepwell_tensor *input) {
+    if (input->dtype != spec->dtype)
+        add_to_error(model, "input \"%s\" must have the dtype 0x%02x, but has 0x%02x", spec->name,
+                     (unsigned)spec->dtype, (unsigned)input->dtype);
+    else if (input->rank != spec->rank)
+        add_to_error(model, "input \"%s\" must have rank %d, but has %d", spec->name, spec->rank, input->rank);
+    else if (!input->data && stepwell_bytes(input))
+        add_to_error(model, "input \"%s\" has no data", spec->name);
+    else if ((uintptr_t)input->data % (spec->dtype & 15))
+        add_to_error(model, "input \"%s\" is not aligned to its elements", spec->name);
+    return !model->error[0];
+}
+
+static int64_t *put_input(int64_t *entry, const void *data, int rank, const int64_t *shape) {
+    *entry++ = (int64_t)(intptr_t)data;
+    memcpy(entry, shape, (size_t)rank * sizeof *shape);
+    return entry + rank;
+}
+
+/* A result that did not fit the buffer on offer was left in the context's memory, and is copied out. */
+static int keep(buffer *kept, const stepwell_tensor *result) {
+    size_t bytes = stepwell_bytes(result);
+    if (!kept->data || bytes > kept->capacity) {
+        void *larger;
+        if (posix_memalign(&larger, ALIGNMENT, bytes + 1)) return 0;
+        free(kept->data);
+        *kept = (buffer){larger, bytes};
+    }
+    if (bytes && result->data != kept->data) memcpy(kept->data, result->data, bytes);
+    return 1;
+}
+
+stepwell_status @name@_run(@name@_model *model, const stepwell_tensor *inputs, stepwell_tensor *outputs) {
+    if (!model) return STEPWELL_BAD_ARGUMENT;
+    model->error[0] = 0;
+    if ((INPUTS > 0 && !inputs) || !outputs) return failed(model, STEPWELL_BAD_ARGUMENT);
+    if (own_context(model)) return failed(model, STEPWELL_NO_MEMORY);
+
+    buffer *results = model->results[model->turn], *earlier = model->results[!model->turn];
+    int64_t *entry = model->table;
+    for (int k = 0; k < INPUTS; k++) {
+        if (!is_fit(model, &@name@_inputs[k], &inputs[k])) return STEPWELL_BAD_INPUT;
+        entry = put_input(entry, inputs[k].data, inputs[k].rank, inputs[k].shape);
+    }
+    for (int k = 0; k < STATES; k++) {
+        const void *state = model->has_run ? earlier[OUTPUTS + k].data : model->weights + state_offsets[k];
+        entry = put_input(entry, state, @name@_inputs[INPUTS + k].rank, @name@_inputs[INPUTS + k].shape);
+    }
+    int64_t *answer = entry;
+    for (int k = 0; k < RESULTS; entry += 2 + @name@_outputs[k++].rank) {
+        entry[0] = (int64_t)(intptr_t)results[k].data;
+        entry[1] = (int64_t)results[k].capacity;
+    }
+
+    int32_t failure = @prefix@_run(model->context, model->weights, model->table);
+    if (failure) return failed_check(model, failure);
+
+    for (int k = 0; k < RESULTS; answer += 2 + @name@_outputs[k++].rank) {
+        stepwell_tensor result = {(void *)(intptr_t)answer[0], @name@_outputs[k].dtype, @name@_outputs[k].rank, {0}};
+        memcpy(result.shape, answer + 2, (size_t)result.rank * sizeof *answer);
+        if (!keep(&results[k], &result)) return failed(model, STEPWELL_NO_MEMORY);
+        result.data = results[k].data;
+        if (k < OUTPUTS) outputs[k] = result;
+    }
+    model->turn = !model->turn;
+    model->has_run = 1;
+    return STEPWELL_OK;
+}
+
+void @name@_reset(@name@_model *model) {
+    if (model) model->has_run = 0;
+}
+
+void @name@_destroy(@name@_model *model) {
+    if (!model) return;
+    if (model->context && model->owner == getpid()) @prefix@_destroy(model->context);
+    if (model->weights) munmap((void *)model->weights, weight_bytes);
+    for (int k = 0; k < RESULTS; k++) {
+        free(model->results[0][k].data);
+        free(model->results[1][k].data);
+    }
+    free(model);
+}
+
+const char *@name@_status_text(stepwell_status status) {
+    switch (status) {
+    case STEPWELL_OK: return "success";
+    case STEPWELL_BAD_ARGUMENT: return "an argument is null or out of range";
+    case STEPWELL_BAD_INPUT: return "the model cannot run on these inputs";
+    case STEPWELL_NO_MEMORY: return "there is not enough memory";
+    case STEPWELL_UNREADABLE_WEIGHTS: return "the file of weights cannot be read";
+    case STEPWELL_WRONG_WEIGHTS: return "the file of weights is damaged, or belongs to another export";
+    case STEPWELL_WRONG_CPU: return "the model was compiled for @target@, which this CPU cannot run";
+    }
+    return "there is no such status";
+}
+
+const char *@name@_error(const @name@_model *model) { return model ? model->error : ""; }

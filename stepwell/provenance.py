@@ -1,0 +1,60 @@
+"""What a compile rests on besides its request. Frontends report it here, and the cache listens."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+
+Stamp = tuple[int, ...] | None
+
+extenders: set[str] = set()
+"""The modules outside stepwell that have registered converters."""
+
+
+@dataclass
+class Provenance:
+    files: dict[Path, Stamp] = field(default_factory=dict)
+    """Each file that was read or looked for, as it stood just before."""
+    warnings: list[str] = field(default_factory=list)
+
+    def is_current(self) -> bool:
+        return all(_stamp(path) == stamp for path, stamp in self.files.items())
+
+
+_listener: ContextVar[Provenance | None] = ContextVar("provenance", default=None)
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[Provenance]:
+    provenance = Provenance()
+    token = _listener.set(provenance)
+    try:
+        yield provenance
+    finally:
+        _listener.reset(token)
+
+
+def consulted(path: Path) -> Path:
+    """Note that the model depends on what is at this path, or on nothing being there. Call it first."""
+    if (provenance := _listener.get()) is not None and path not in provenance.files:
+        provenance.files[path] = _stamp(path)
+    return path
+
+
+def warn(message: str) -> None:
+    """Warn about a model, now and whenever it is taken from the cache."""
+    if (provenance := _listener.get()) is not None:
+        provenance.warnings.append(message)
+    warnings.warn(message, stacklevel=2)
+
+
+def _stamp(path: Path) -> Stamp:
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return None
+    return status.st_ino, status.st_size, status.st_ctime_ns

@@ -1,0 +1,174 @@
+"""Programs on disk, as `.swell` files. docs/swell-format.md defines them for good."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+import math
+import mmap
+import os
+import struct
+from collections.abc import Iterator
+from io import BufferedIOBase
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from stepwell.errors import ModelError, OptionError, quoted
+from stepwell.runtime.program import ALIGNMENT, Failure, Program
+from stepwell.runtime.spec import TensorSpec
+
+SUFFIX = ".swell"
+VERSION = 1
+
+_MAGIC = b"\x89SWELL\r\n"
+_PREAMBLE = struct.Struct("<8sQ16s")  # the magic, the version, and a digest of all that follows
+_HEADER_SIZE = struct.Struct("<Q")
+
+
+def save_program(program: Program, path: str | os.PathLike[str]) -> None:
+    path = _as_path(path)
+    try:
+        with replacing(path) as file:
+            write_program(program, file)
+            file.flush()
+            os.fsync(file.fileno())
+    except (OSError, ValueError) as error:
+        raise OptionError(f"cannot write {quoted(str(path))}: {_reason(error)}") from None
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BufferedIOBase]:
+    """A file that takes this path once it is whole. Whoever has the old one open or mapped keeps that."""
+    path = Path(os.path.realpath(path))
+    if path.exists() and not path.is_file():
+        raise OSError("it is not an ordinary file")
+    partial = path.with_name(f"{path.name[:50]}.{os.urandom(8).hex()}.part")
+    try:
+        with partial.open("xb") as file:
+            if path.exists():
+                partial.chmod(path.stat().st_mode)
+            yield file
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_program(program: Program, file: BufferedIOBase) -> None:
+    header = {
+        "target": program.target,
+        "system": program.system,
+        "prefix": program.prefix,
+        "inputs": [spec.as_json() for spec in program.inputs],
+        "outputs": [spec.as_json() for spec in program.outputs],
+        "aliases": dict(program.aliases),
+        "defaults": program.defaults,
+        "state": [{"dtype": array.dtype.name, "shape": array.shape} for array in program.state],
+        "failures": program.failures,
+        "warnings": program.warnings,
+        "code_bytes": len(program.code),
+        "weight_bytes": program.weights.nbytes,
+    }
+    text = json.dumps(header).encode()
+    pieces: list[bytes | memoryview] = [_HEADER_SIZE.pack(len(text)), text]
+    end = _PREAMBLE.size + _HEADER_SIZE.size + len(text)
+    state = [array.tobytes() for array in program.state]
+    for section in map(memoryview, (program.code, *state, program.weights.data)):
+        pieces += (bytes(_aligned(end) - end), section)
+        end = _aligned(end) + len(section)
+    digest = xxhash.xxh3_128()
+    for piece in pieces:
+        digest.update(piece)
+    file.writelines([_PREAMBLE.pack(_MAGIC, VERSION, digest.digest()), *pieces])
+
+
+def read_program(path: str | os.PathLike[str]) -> Program:
+    """The program in a file, checked from end to end. Its weights stay in the file, mapped into memory."""
+    path = _as_path(path)
+    try:
+        with path.open("rb") as file:
+            _check(file)
+            return _parsed(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    except (OSError, ValueError, LookupError, TypeError, struct.error) as error:
+        raise ModelError(f"cannot load {quoted(str(path))}: {_reason(error)}") from None
+
+
+def _check(file: BufferedIOBase) -> None:
+    preamble = file.read(_PREAMBLE.size)
+    if not preamble.startswith(_MAGIC):
+        raise ValueError("it is not a .swell file; those come from Model.save and `stepwell compile`")
+    _, version, digest = _PREAMBLE.unpack(preamble.ljust(_PREAMBLE.size, b"\0"))
+    if version > VERSION:
+        raise ValueError(
+            f"its format version is {version}, which is newer than this release's {VERSION}; upgrade stepwell"
+        )
+    if version < 1 or digest != digest_of_rest(file):
+        raise ValueError("it is damaged or cut short")
+
+
+def _parsed(content: mmap.mmap) -> Program:
+    (size,), start = _HEADER_SIZE.unpack_from(content, _PREAMBLE.size), _PREAMBLE.size + _HEADER_SIZE.size
+    header = json.loads(content[start : start + size])
+    types = [
+        (np.dtype(np.uint8), [header["code_bytes"]]),
+        *((_dtype_named(entry["dtype"]), entry["shape"]) for entry in header["state"]),
+        (np.dtype(np.uint8), [header["weight_bytes"]]),
+    ]
+    sizes = [_aligned(dtype.itemsize * math.prod(shape)) for dtype, shape in types]
+    offsets = itertools.accumulate(sizes[:-1], initial=_aligned(start + size))
+    code, *state, weights = (
+        np.frombuffer(content, dtype, math.prod(shape), offset).reshape(shape)
+        for (dtype, shape), offset in zip(types, offsets, strict=True)
+    )
+    return Program(
+        code=code.tobytes(),
+        weights=weights,
+        target=header["target"],
+        system=header["system"],
+        prefix=header["prefix"],
+        inputs=tuple(map(_spec, header["inputs"])),
+        outputs=tuple(map(_spec, header["outputs"])),
+        aliases=header["aliases"],
+        defaults=tuple(header["defaults"]),
+        state=tuple(state),
+        failures=tuple(Failure(*failure) for failure in header["failures"]),
+        warnings=tuple(header["warnings"]),
+    )
+
+
+def digest_of_rest(file: BufferedIOBase) -> bytes:
+    """It reads in small pieces, so that parts of a model that no call touches never become resident."""
+    digest, piece = xxhash.xxh3_128(), memoryview(bytearray(1 << 18))
+    while count := file.readinto(piece):
+        digest.update(piece[:count])
+    return digest.digest()
+
+
+def _spec(entry: dict[str, Any]) -> TensorSpec:
+    dtype, shape = _dtype_named(entry["dtype"]), tuple(entry["shape"])
+    return TensorSpec(entry["name"], dtype, shape, entry["scale"], entry["zero_point"])
+
+
+def _dtype_named(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        import ml_dtypes  # slow to import, and seldom needed
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name)
+
+
+def _aligned(offset: int) -> int:
+    return offset + -offset % ALIGNMENT
+
+
+def _as_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise OptionError(f"a saved model's place is a path, not {type(path).__name__}")
+    return Path(path)
+
+
+def _reason(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error)
