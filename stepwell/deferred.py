@@ -143,7 +143,7 @@ class _Deferred(Model):
         }
         shapes |= {name: arrays[name].shape for name in needs.shapes}
         values = {name: arrays.pop(name) for name in needs.values}
-        key: Hashable = (
+        key: tuple[object, ...] = (
             *shapes.values(),
             *((x.shape, x.tobytes()) for x in values.values()),
             frozenset(replaced),

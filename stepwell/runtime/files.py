@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import itertools
 import json
 import math
@@ -75,8 +76,9 @@ def write_program(program: Program, file: BufferedIOBase) -> None:
     text = json.dumps(header).encode()
     pieces: list[bytes | memoryview] = [_HEADER_SIZE.pack(len(text)), text]
     end = _PREAMBLE.size + _HEADER_SIZE.size + len(text)
-    state = [array.tobytes() for array in program.state]
-    for section in map(memoryview, (program.code, *state, program.weights.data)):
+    sections: list[bytes | memoryview] = [program.code, *(array.tobytes() for array in program.state)]
+    sections.append(program.weights.data)
+    for section in sections:
         pieces += (bytes(_aligned(end) - end), section)
         end = _aligned(end) + len(section)
     digest = xxhash.xxh3_128()
@@ -154,9 +156,7 @@ def _spec(entry: dict[str, Any]) -> TensorSpec:
 
 def _dtype_named(name: str) -> np.dtype[Any]:
     if name == "bfloat16":
-        import ml_dtypes  # slow to import, and seldom needed
-
-        return np.dtype(ml_dtypes.bfloat16)
+        importlib.import_module("ml_dtypes")  # it teaches NumPy the name, and is slow to import
     return np.dtype(name)
 
 
