@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from stepwell.dialects import arith, kernel, tensor
 from stepwell.dialects.define import replaced
-from stepwell.ir import Dim, Module, Op, Value, dims
+from stepwell.ir import Dim, DType, Module, Op, Value, dims
 from stepwell.ir.rewriter import Replacement, rewrite, rule
 from stepwell.ir.types import I16
 from stepwell.lowering import tiles, views
@@ -62,25 +62,32 @@ class _Product:
     def shape(self, labels: str) -> list[Dim]:
         return [self.sizes[label] for label in labels]
 
-    def operand(self, which: int, labels: str) -> Value:
+    def arranged(self, x: Value, which: int, labels: str) -> Value:
         """An operand with these axes, repeated along those that it lacks."""
         own = tensor.contraction_labels(self.op["spec"])[which]
         index = [dims.index(labels.index(label)) if label in labels else 0 for label in own]
-        return tensor.view(self.op.operands[which], shape=self.shape(labels), index=index)
+        return tensor.view(x, shape=self.shape(labels), index=index)
 
 
 def _as_sum_of_products(product: _Product) -> Value:
-    labels, dtype = product.out + product.summed, product.op.result.dtype
-    # Widening after the views keeps a narrow operand narrow in memory.
-    terms = arith.cast(product.operand(0, labels), dtype) * arith.cast(product.operand(1, labels), dtype)
-    axes = range(len(product.out), len(labels))
+    (a, b), dtype, out = product.op.operands, product.op.result.dtype, product.out
+    # The axis that runs along memory goes last, and constant weights are stored to match.
+    left = [label for label in tensor.contraction_labels(product.op["spec"])[0] if product.sizes[label] != 1]
+    is_out_inner = bool(out) and (out[-1] not in left or left[-1] == out[-1])
+    labels = out[:-1] + product.summed + out[-1] if is_out_inner else out + product.summed
+    # Data is widened after its views, so that it stays narrow in memory.
+    b = b if b.constant is None else arith.cast(b, dtype)
+    terms = arith.cast(product.arranged(a, 0, labels), dtype) * arith.cast(
+        product.arranged(b, 1, labels), dtype
+    )
+    axes = [labels.index(label) for label in product.summed]
     return tensor.reduce(terms, axes=axes, combine="add") if axes else terms
 
 
 def _as_matmul(product: _Product, target: Target) -> Value:
     batch = "".join(label for label in product.kept if label in product.right)
-    a = product.operand(0, product.kept + product.summed)
-    b = product.operand(1, batch + product.summed + product.columns)
+    a = product.arranged(product.op.operands[0], 0, product.kept + product.summed)
+    b = product.arranged(product.op.operands[1], 1, batch + product.summed + product.columns)
     columns = dims.product(product.shape(product.columns))
     b = tensor.reshape(b, shape=[*product.shape(batch + product.summed), columns])
     group = 1
@@ -89,10 +96,10 @@ def _as_matmul(product: _Product, target: Target) -> Value:
             a, b = arith.cast(a, product.op.result.dtype), arith.cast(b, product.op.result.dtype)
         else:
             group = 2
-            a, b = _with_even_depth(arith.cast(a, I16)), _padded_to(arith.cast(b, I16), b.rank - 2, group)
+            a, b = _in_whole_groups(_cast_before_view(a, I16), arith.cast(b, I16), len(product.summed), group)
     panels = _as_panels(b, len(batch), tiles.panel_width(target, columns, a.dtype), group)
     axes = [product.kept.index(label) for label in batch]
-    result = kernel.matmul(a, panels, batch=axes, depth=len(product.summed), columns=columns)
+    result = kernel.matmul(a, panels, batch=axes, depth=a.rank - len(product.kept), columns=columns)
     return tensor.reshape(result, shape=product.shape(product.kept + product.columns))
 
 
@@ -102,14 +109,31 @@ def _padded_to(x: Value, axis: int, multiple: int) -> Value:
     return tensor.pad(x, low=zeros, high=replaced(zeros, axis, spare))
 
 
-def _with_even_depth(a: Value) -> Value:
-    """Pad the last axis to whole pairs. Under a window, pad the image rather than every window of it."""
-    view, last = views.producer(a, "tensor.view"), dims.index(a.rank - 1)
-    if view and view["index"][-1:] == (last,) and view.operands[0].shape[-1] == a.shape[-1]:
-        if all(dims.coefficient(index, last) == 0 for index in view["index"][:-1]):
-            image = _padded_to(view.operands[0], view.operands[0].rank - 1, 2)
-            return tensor.view(image, shape=(*a.shape[:-1], image.shape[-1]), index=view["index"])
-    return _padded_to(a, a.rank - 1, 2)
+def _cast_before_view(x: Value, dtype: DType) -> Value:
+    view = views.producer(x, "tensor.view")
+    return (
+        tensor.view(arith.cast(view.operands[0], dtype), **view.attributes) if view else arith.cast(x, dtype)
+    )
+
+
+def _in_whole_groups(a: Value, b: Value, depth: int, group: int) -> tuple[Value, Value]:
+    """Lengthen the last summed axis to a multiple of `group`, with zeros in b."""
+    if a.shape[-1] % group == 0:
+        return a, b
+    view, (*outer, inner) = views.producer(a, "tensor.view"), dims.indices(a.rank)
+    offset = dims.linearize(view["index"], dims.row_major_strides(view.operands[0].shape)) if view else 0
+    if view is None or not views.is_affine(view) or dims.coefficient(offset, inner) != 1:
+        return _padded_to(a, a.rank - 1, group), _padded_to(b, b.rank - 2, group)
+    # Under a window, a just reads on into whatever comes next. Taps that follow one another are joined first.
+    shape = a.shape
+    if depth > 1 and dims.coefficient(offset, outer[-1]) == shape[-1]:
+        offset = dims.substitute(offset, dims.bind([outer[-1], inner], [0, outer[-1]]))
+        shape = (*shape[:-2], shape[-2] * shape[-1])
+        b = tensor.reshape(b, shape=(*b.shape[:-3], shape[-1], b.shape[-1]))
+    (image,) = view.operands
+    flat = tensor.pad(tensor.reshape(image, shape=[image.size]), low=[0], high=[group])
+    a = tensor.view(flat, shape=(*shape[:-1], dims.round_up(shape[-1], group)), index=[offset])
+    return a, _padded_to(b, b.rank - 2, group)
 
 
 def _as_panels(b: Value, batch_rank: int, width: int, group: int) -> Value:

@@ -7,9 +7,10 @@ import numpy as np
 from stepwell.dialects import arith, tensor
 from stepwell.ir import Module, Op, Value, builder, dims
 from stepwell.ir.rewriter import Replacement, inline, rewrite, rule
-from stepwell.ir.types import BOOL, F32, F64, is_float, is_half, is_integer, value_range
+from stepwell.ir.types import BOOL, F32, F64, is_float, is_half, is_integer
 from stepwell.lowering import views
 from stepwell.lowering.folding import FOLDING, scalar_of
+from stepwell.lowering.ranges import fits
 from stepwell.lowering.views import producer
 
 
@@ -130,6 +131,17 @@ def drop_neutral_operand(op: Op) -> Replacement:
     return x if number == 1 else None
 
 
+@rule("arith.add", "arith.sub")
+def merge_integer_offsets(op: Op) -> Replacement:
+    """As where one layer adds a zero point and the next takes it off."""
+    x, offset = op.operands
+    inner = producer(x, "arith.add") or producer(x, "arith.sub")
+    if inner is None or not is_integer(x.dtype) or None in (scalar_of(offset), scalar_of(inner.operands[1])):
+        return None
+    first, second = (o.operands[1] if o.name == "arith.add" else -o.operands[1] for o in (inner, op))
+    return inner.operands[0] + (first + second)
+
+
 @rule("arith.pow")
 def expand_small_power(op: Op) -> Replacement:
     x, exponent = op.operands[0], scalar_of(op.operands[1])
@@ -155,8 +167,7 @@ def skip_lossless_cast(op: Op) -> Replacement:
     if is_float(source):
         is_lossless = is_float(middle) and middle.itemsize > source.itemsize
     else:
-        (low, high), (least, most) = value_range(source), value_range(middle)
-        is_lossless = source == BOOL or (is_integer(middle) and least <= low and high <= most)
+        is_lossless = source == BOOL or fits(inner.operands[0], middle)
     return arith.cast(inner.operands[0], op.result.dtype) if is_lossless else None
 
 
@@ -178,6 +189,7 @@ RULES = [
     drop_unit_reduction,
     compute_before_broadcast,
     drop_neutral_operand,
+    merge_integer_offsets,
     expand_small_power,
     divide_by_power_of_two,
     skip_lossless_cast,

@@ -9,7 +9,7 @@ from __future__ import annotations
 from stepwell.dialects import arith
 from stepwell.dialects.define import building_block, check
 from stepwell.ir import DType, Value
-from stepwell.ir.types import F32, F64, I16, I32, is_integer, value_range
+from stepwell.ir.types import F32, F64, I16, I32, I64, is_integer, value_range
 
 __all__ = ["centered", "dequantize", "quantize", "requantize"]
 
@@ -32,10 +32,13 @@ def dequantize(x: Value, scale: Value, zero_point: Value | None = None) -> Value
 def _stored(steps: Value, zero_point: Value | None, dtype: DType, low: int | None, high: int | None) -> Value:
     check(is_integer(dtype), f"{dtype} is not a quantised type")
     least, most = value_range(dtype)
-    steps = arith.round_(arith.cast(steps, F32 if dtype.itemsize <= 2 and steps.dtype != F64 else F64))
-    steps = steps if zero_point is None else steps + arith.cast(zero_point, steps.dtype)
-    steps = arith.maximum(steps, least if low is None else low)
-    return arith.cast(arith.minimum(steps, most if high is None else high), dtype)
+    # Limiting comes before rounding, and the zero point after it, so that the next layer's can cancel it.
+    real = F32 if dtype.itemsize <= 2 and steps.dtype != F64 else F64
+    whole = {1: I16, 2: I32}.get(dtype.itemsize, I64)
+    zero = arith.scalar(0, whole) if zero_point is None else arith.cast(zero_point, whole)
+    steps = arith.maximum(arith.cast(steps, real), (least if low is None else low) - arith.cast(zero, real))
+    steps = arith.minimum(steps, (most if high is None else high) - arith.cast(zero, real))
+    return arith.cast(arith.cast(arith.round_(steps), whole) + zero, dtype)
 
 
 @building_block

@@ -7,7 +7,7 @@ whether a load is a broadcast, a vector load or one load per lane follows from i
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stepwell.dialects import arith, flow, loop
