@@ -27,12 +27,20 @@ class Target:
     level2_bytes: int
     """The private cache that every core of this kind has at least."""
 
+    byte_dot: str | None = "u8"
+    """The dtype that a dot instruction multiplies with int8 weights, four at a time."""
+
     def lanes(self, itemsize: int) -> int:
         return self.vector_bytes // itemsize
 
     @property
     def has_fma(self) -> bool:
         return self.architecture == "aarch64" or "fma" in self.features
+
+    @property
+    def has_exact_byte_dot(self) -> bool:
+        """Without it, sums of two products saturate at 16 bits."""
+        return not {"avxvnni", "avx512vnni", "dotprod"}.isdisjoint(self.features)
 
     @property
     def triple(self) -> str:
@@ -53,7 +61,7 @@ _V3 = (*_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 _AVX2 = Target("x86-64-v3", "x86_64", "x86-64-v3", _V3, 32, 16, 512 << 10)
 _AVX512 = Target("x86-64-v4", "x86_64", "x86-64-v4", _V4, 64, 32, 1 << 20)
-_NEON = Target("aarch64", "aarch64", "generic", (), 16, 32, 512 << 10)
+_NEON = Target("aarch64", "aarch64", "generic", (), 16, 32, 512 << 10, None)
 
 # Each architecture's targets run from the plainest to the most capable.
 TARGETS = {
@@ -65,7 +73,7 @@ TARGETS = {
         _AVX512,
         replace(_AVX512, name="x86-64-v4-vnni", features=(*_V4, "avx512vnni")),
         _NEON,
-        replace(_NEON, name="aarch64-dotprod", features=("dotprod",)),
+        replace(_NEON, name="aarch64-dotprod", features=("dotprod",), byte_dot="i8"),
     )
 }
 

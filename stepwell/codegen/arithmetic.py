@@ -6,7 +6,7 @@ from stepwell.codegen.instructions import Instructions
 from stepwell.codegen.writer import Writer, literal, scalar_type, vector_type
 from stepwell.dialects.loop import lanes_of
 from stepwell.ir import DType, Op, Value
-from stepwell.ir.types import BOOL, F32
+from stepwell.ir.types import BOOL, F32, I32, U64
 
 # `contract` lets a product and a sum become one fused multiply-add.
 _FLOAT = {
@@ -153,10 +153,12 @@ class Arithmetic:
         if target == BOOL:
             return self.binary("fcmp une" if source.kind == "f" else "icmp ne", x, self.constant(0))
         if source.kind == "f" and target.kind != "f":
-            wide = vector_type("i32" if target.itemsize < 4 or target.str[1:] == "i4" else "i64", self.lanes)
-            whole = writer.let(
-                f"{'fptoui' if target.str[1:] == 'u8' else 'fptosi'} {self.type} {x} to {wide}"
-            )
+            wide = vector_type("i32" if target.itemsize < 4 or target == I32 else "i64", self.lanes)
+            rounding = self.op.operands[0].op
+            if rounding and rounding.name == "arith.round" and source == F32 and target.itemsize < 4:
+                whole = writer.let(f"call {wide} @llvm.lrint({writer.typed(rounding.operands[0])})")
+            else:
+                whole = writer.let(f"{'fptoui' if target == U64 else 'fptosi'} {self.type} {x} to {wide}")
             whole = writer.let(f"freeze {wide} {whole}")
             return whole if wide == result_type else writer.let(f"trunc {wide} {whole} to {result_type}")
         if result_type == self.type:

@@ -11,18 +11,28 @@ from stepwell.target import Target
 class Instructions:
     pause: str
     """A hint that the thread is spinning."""
-    pair_products: dict[int, str]
-    """By int32 lanes: the intrinsic that multiplies int16 lanes and adds neighbouring products."""
     has_nan_min_max: bool
     """Whether one instruction gives a float minimum or maximum that passes NaN on."""
+    pair_products: str | None = None
+    """Multiplies int16 lanes, and adds neighbouring products in int32."""
+    byte_pair_products: str | None = None
+    """Multiplies uint8 with int8 lanes, and adds neighbouring products in int16, saturating."""
+    byte_dot: str | None = None
+    """Adds four products of bytes to each int32 lane."""
 
 
-_X86_PAIRS = {4: "llvm.x86.sse2.pmadd.wd", 8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
-_BY_ARCHITECTURE = {
-    "x86_64": Instructions("call void @llvm.x86.sse2.pause()", _X86_PAIRS, has_nan_min_max=False),
-    "aarch64": Instructions("call void @llvm.aarch64.hint(i32 1)", {}, has_nan_min_max=True),
+_X86 = {
+    16: ("sse2.pmadd.wd", "ssse3.pmadd.ub.sw.128"),
+    32: ("avx2.pmadd.wd", "avx2.pmadd.ub.sw"),
+    64: ("avx512.pmaddw.d.512", "avx512.pmaddubs.w.512"),
 }
 
 
 def instructions_for(target: Target) -> Instructions:
-    return _BY_ARCHITECTURE[target.architecture]
+    is_exact = target.has_exact_byte_dot
+    if target.architecture == "aarch64":
+        dot = "llvm.aarch64.neon.sdot" if is_exact else None
+        return Instructions("call void @llvm.aarch64.hint(i32 1)", has_nan_min_max=True, byte_dot=dot)
+    pairs, byte_pairs = (f"llvm.x86.{name}" for name in _X86[target.vector_bytes])
+    dot = f"llvm.x86.avx512.vpdpbusd.{8 * target.vector_bytes}" if is_exact else None
+    return Instructions("call void @llvm.x86.sse2.pause()", False, pairs, byte_pairs, dot)

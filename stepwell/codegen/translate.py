@@ -130,8 +130,15 @@ class _FunctionWriter(Writer):
         lanes, size, narrow, wide = lanes_of(sums), lanes_of(group), self.type(groups), self.type(sums)
         word = self.splat(self.let(f"bitcast {self.typed(group)} to i32"), "i32", lanes)
         repeated = self.let(f"bitcast {wide} {word} to {narrow}")
-        if intrinsic := self.instructions.pair_products.get(lanes):
-            products = self.let(f"call {wide} @{intrinsic}({narrow} {repeated}, {self.typed(groups)})")
+        table, operands = self.instructions, f"{narrow} {repeated}, {self.typed(groups)}"
+        if size == 4 and table.byte_dot:
+            return self.let(f"call {wide} @{table.byte_dot}({self.typed(sums)}, {operands})")
+        if size == 4 and table.byte_pair_products:
+            halves = vector_type("i16", 2 * lanes)
+            pairs = self.let(f"call {halves} @{table.byte_pair_products}({operands})")
+            operands = f"{halves} {pairs}, {halves} splat (i16 1)"
+        if table.pair_products:
+            products = self.let(f"call {wide} @{table.pair_products}({operands})")
             return self.let(f"add {self.typed(sums)}, {products}")
         long = vector_type("i32", lanes * size)
         a, b = (self.let(f"sext {narrow} {name} to {long}") for name in (repeated, self.names[groups]))

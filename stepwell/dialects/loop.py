@@ -134,7 +134,10 @@ def extract(vector: Value, *, start: int, lanes: int = 1) -> Type:
 
 @primitive("loop.dot")
 def dot(sums: Value, group: Value, groups: Value) -> Type:
-    """Add to each int32 lane the exact dot product of `group` with that lane's share of `groups`."""
+    """Add to each int32 lane the dot product of `group` with that lane's share of `groups`.
+
+    Where the target has no exact dot product of bytes, two neighbouring products must add up within int16.
+    """
     check(
         sums.dtype == I32 and lanes_of(groups) == lanes_of(sums) * lanes_of(group), "the lanes do not match"
     )

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 
 from stepwell.ir import Expr, Module, Op, Region, Shape, Value, dims
 from stepwell.ir.core import clone_op
-from stepwell.ir.polynomial import symbols_of
+from stepwell.ir.polynomial import Symbol, symbols_of
 from stepwell.lowering import views
 
 # Bounds the recursion over a group, and the time that LLVM spends on one loop body.
@@ -85,6 +85,7 @@ class _Fuser:
         self.reads: dict[Value, list[_Read]] = defaultdict(list)
         self.stored: set[Value] = set()
         self.groups: dict[Op, _Group] = {}
+        self.reduction_loops: set[Symbol] = set()
         self.names = itertools.count()
 
     def visit_region(self, region: Region) -> None:
@@ -143,7 +144,9 @@ class _Fuser:
             is_outside_loops = reads[0].loops and not symbols_of(*reads[0].position) & symbols_of(
                 *reads[0].loops
             )
-            if group.has_product or is_outside_loops or group.root.name in _ALWAYS_STORED:
+            # Inside another reduction it would run on one thread, and across memory rather than along it.
+            is_nested = not self.reduction_loops.isdisjoint(symbols_of(*reads[0].position))
+            if group.has_product or is_nested or is_outside_loops or group.root.name in _ALWAYS_STORED:
                 return False
         return all(_repeats_no_work(op.result, read) for read in reads)
 
@@ -171,6 +174,7 @@ class _Fuser:
             position = tuple(
                 new[op["axes"].index(k)] if k in op["axes"] else next(kept) for k in range(operands[0].rank)
             )
+            self.reduction_loops |= symbols_of(*new)
             self.reads[operands[0]].append(_Read(group, position, own_loops + _loops_of(new)))
         elif op.name in PRODUCTS or op.name == "tensor.gather":
             group.has_product |= op.name in PRODUCTS

@@ -10,11 +10,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from stepwell.dialects import arith, kernel, tensor
-from stepwell.dialects.define import replaced
-from stepwell.ir import Dim, DType, Module, Op, Value, dims
+from stepwell.ir import Dim, Module, Op, Value, dims
 from stepwell.ir.rewriter import Replacement, rewrite, rule
-from stepwell.ir.types import I16
-from stepwell.lowering import tiles, views
+from stepwell.lowering import narrow, tiles
 from stepwell.lowering.folding import stored_constant
 from stepwell.lowering.simplify import STRUCTURAL
 from stepwell.target import Target, target_named
@@ -77,9 +75,8 @@ def _as_sum_of_products(product: _Product) -> Value:
     labels = out[:-1] + product.summed + out[-1] if is_out_inner else out + product.summed
     # Data is widened after its views, so that it stays narrow in memory.
     b = b if b.constant is None else arith.cast(b, dtype)
-    terms = arith.cast(product.arranged(a, 0, labels), dtype) * arith.cast(
-        product.arranged(b, 1, labels), dtype
-    )
+    a, b = (arith.cast(product.arranged(x, k, labels), dtype) for k, x in enumerate((a, b)))
+    terms = a * b
     axes = [labels.index(label) for label in product.summed]
     return tensor.reduce(terms, axes=axes, combine="add") if axes else terms
 
@@ -90,50 +87,13 @@ def _as_matmul(product: _Product, target: Target) -> Value:
     b = product.arranged(product.op.operands[1], 1, batch + product.summed + product.columns)
     columns = dims.product(product.shape(product.columns))
     b = tensor.reshape(b, shape=[*product.shape(batch + product.summed), columns])
-    group = 1
-    if a.dtype.itemsize <= 2:
-        if a.dtype.kind == "u" and a.dtype.itemsize == 2:
-            a, b = arith.cast(a, product.op.result.dtype), arith.cast(b, product.op.result.dtype)
-        else:
-            group = 2
-            a, b = _in_whole_groups(_cast_before_view(a, I16), arith.cast(b, I16), len(product.summed), group)
-    panels = _as_panels(b, len(batch), tiles.panel_width(target, columns, a.dtype), group)
+    operands = narrow.for_dot_instructions(a, b, len(product.summed), target)
+    rows, width = operands.rows, tiles.panel_width(target, columns, operands.rows.dtype)
+    panels = _as_panels(operands.weights, len(batch), width, operands.group)
     axes = [product.kept.index(label) for label in batch]
-    result = kernel.matmul(a, panels, batch=axes, depth=a.rank - len(product.kept), columns=columns)
+    result = kernel.matmul(rows, panels, batch=axes, depth=rows.rank - len(product.kept), columns=columns)
+    result = result if operands.correction is None else result + operands.correction
     return tensor.reshape(result, shape=product.shape(product.kept + product.columns))
-
-
-def _padded_to(x: Value, axis: int, multiple: int) -> Value:
-    zeros = [0] * x.rank
-    spare = dims.round_up(x.shape[axis], multiple) - x.shape[axis]
-    return tensor.pad(x, low=zeros, high=replaced(zeros, axis, spare))
-
-
-def _cast_before_view(x: Value, dtype: DType) -> Value:
-    view = views.producer(x, "tensor.view")
-    return (
-        tensor.view(arith.cast(view.operands[0], dtype), **view.attributes) if view else arith.cast(x, dtype)
-    )
-
-
-def _in_whole_groups(a: Value, b: Value, depth: int, group: int) -> tuple[Value, Value]:
-    """Lengthen the last summed axis to a multiple of `group`, with zeros in b."""
-    if a.shape[-1] % group == 0:
-        return a, b
-    view, (*outer, inner) = views.producer(a, "tensor.view"), dims.indices(a.rank)
-    offset = dims.linearize(view["index"], dims.row_major_strides(view.operands[0].shape)) if view else 0
-    if view is None or not views.is_affine(view) or dims.coefficient(offset, inner) != 1:
-        return _padded_to(a, a.rank - 1, group), _padded_to(b, b.rank - 2, group)
-    # Under a window, a just reads on into whatever comes next. Taps that follow one another are joined first.
-    shape = a.shape
-    if depth > 1 and dims.coefficient(offset, outer[-1]) == shape[-1]:
-        offset = dims.substitute(offset, dims.bind([outer[-1], inner], [0, outer[-1]]))
-        shape = (*shape[:-2], shape[-2] * shape[-1])
-        b = tensor.reshape(b, shape=(*b.shape[:-3], shape[-1], b.shape[-1]))
-    (image,) = view.operands
-    flat = tensor.pad(tensor.reshape(image, shape=[image.size]), low=[0], high=[group])
-    a = tensor.view(flat, shape=(*shape[:-1], dims.round_up(shape[-1], group)), index=[offset])
-    return a, _padded_to(b, b.rank - 2, group)
 
 
 def _as_panels(b: Value, batch_rank: int, width: int, group: int) -> Value:
@@ -150,7 +110,7 @@ def _as_panels(b: Value, batch_rank: int, width: int, group: int) -> Value:
     *index, step, lane, member = dims.indices(len(shape))
     column = index.pop(batch_rank) * width + lane
     if b.constant is not None:
-        b = _padded_to(b, b.rank - 1, width)
+        b = narrow.padded_to(b, b.rank - 1, width)
     elif not dims.proven(dims.equal(columns % width, 0)):
         # The spare columns are never used, so repeating the last one saves a padded copy.
         column = dims.minimum(column, columns - 1)

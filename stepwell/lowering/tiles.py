@@ -18,7 +18,9 @@ def sum_lanes(target: Target, dtype: DType) -> int:
 
 def tile_rows(target: Target, vectors: int, dtype: DType) -> int:
     """The most rows that fit the registers, beside one row of weights and one broadcast element."""
-    spare = vectors + 1 + (dtype.kind != "f" or not target.has_fma)
+    is_fused = target.has_fma if dtype.kind == "f" else dtype.itemsize == 1 and target.has_exact_byte_dot
+    # A product that is not fused needs a register, and one of bytes also a vector of ones to widen it with.
+    spare = vectors + 1 + (0 if is_fused else 2 if dtype.itemsize == 1 else 1)
     return min((target.registers - spare) // vectors, _MOST_ROWS, (target.registers * 3 // 4) // vectors)
 
 

@@ -33,7 +33,7 @@ EMITTERS: dict[type, Callable[[Any, Elements], None]] = {
 
 @dataclass(frozen=True)
 class Kernel:
-    """A function that takes a group's operands, its result, any scratch memory and the values of `symbols`."""
+    """A function of a group's operands, its result, any scratch memory and the values of `symbols`."""
 
     function: Op
     symbols: list[Symbol]

@@ -19,6 +19,7 @@ from stepwell.lowering.loops.scope import Carried
 from stepwell.lowering.nests import Winograd
 
 _POINTS = SPAN * SPAN
+_LINE = 16  # float32 elements in a cache line
 
 
 def emit_winograd(nest: Winograd, elements: Elements) -> None:
@@ -39,7 +40,7 @@ def emit_winograd(nest: Winograd, elements: Elements) -> None:
         )
         start, stop = (scope.simplified(dims.floordiv(k * panel_count, shares)) for k in (share, share + 1))
         scope.repeat(work.group_count * schedule["rows"], work.transform_tile)
-        scope.repeat(stop - start, lambda i, _: work.finish_panel(start + i))
+        scope.repeat(stop - start, lambda i, _: work.finish_panel(start + i, i <= 0))
 
     scope.parallel([shares, block_count], schedule["cycles"], task)
 
@@ -118,10 +119,28 @@ class _Block:
 
         scope.repeat(dims.ceildiv(nest.channels, lanes), transform_channels)
 
+    def prefetch_image(self, part: Dim) -> None:
+        """Fetch one 36th of what the next block reads, taking its tiles to lie in one row."""
+        nest, scope = self.nest, self.scope
+        tiles = self.rows * self.schedule["groups"]
+        lines = dims.ceildiv(tiles * TILE * nest.channels, SPAN * _LINE)
+        (image, top, left), (row, piece) = self.corner(tiles), scope.split(part, [SPAN, SPAN])
+        start = dims.substitute(
+            nest.image.address, dims.bind(nest.image_position, [image, top + row, left + 2, 0])
+        )
+
+        def fetch(k: Dim, _: Carried) -> None:
+            base, at = scope.pointer(
+                self.elements.buffers[nest.image.argument], start + (piece * lines + k) * _LINE
+            )
+            loop.prefetch(base, at=at)
+
+        scope.repeat(lines, fetch)
+
     def sum_address(self, tile: Dim, point: Dim, column: Dim) -> Dim:
         return (tile * _POINTS + point) * self.nest.panel_width + column
 
-    def finish_panel(self, panel: Dim) -> None:
+    def finish_panel(self, panel: Dim, is_first: dims.Truth) -> None:
         nest, scope = self.nest, self.scope
         microkernel = Microkernel(scope, F32, [nest.channels], nest.panel_width, self.lanes)
         size = nest.channels * nest.panel_width
@@ -147,6 +166,7 @@ class _Block:
                     )
 
         def at_point(point: Dim, _: Carried) -> None:
+            scope.when(is_first, lambda: self.prefetch_image(point))
             scope.repeat(self.group_count, functools.partial(multiply, point))
 
         scope.repeat(_POINTS, at_point)
