@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test lint check-keras check-paddle paddle-cases docs clean
+.PHONY: demo test lint check-keras check-onnx check-paddle onnx-cases paddle-cases docs clean
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -25,6 +25,13 @@ lint: $(READY)
 check-keras: $(READY)
 	$(BIN)/python -m pip install --quiet tensorflow-cpu ai-edge-litert
 	$(BIN)/python -m tests.frameworks.keras_applications
+
+check-onnx: $(READY)
+	ONNX_TESTS_EVERY=1 $(BIN)/python -m pytest -q -n auto tests/frontends/test_onnx_conformance.py
+
+onnx-cases: $(READY)
+	$(BIN)/python -m pip install --quiet onnxruntime
+	$(BIN)/python -m tests.generators.make_onnx
 
 # Paddle 2.6 and 3 write different formats, so each has an environment of its own.
 PADDLE_VERSIONS := 2.6.2 3.3.1

@@ -491,6 +491,26 @@ def loop_value_grows(g):
 
 
 @case(is_in_reference=False)
+def loop_ends_on_a_growing_size(g):
+    """A condition on the length of a growing value holds at first, but must not be taken to hold for ever."""
+
+    def step(b, count, _, grown):
+        grown = b.Concat(grown, "x", axis=0)
+        return b.Less(b.Size(grown), scalar(7, np.int64)), grown, count
+
+    x = g.given("x", f32(1, 2))
+    body = g.subgraph(step, COUNT, CONDITION, (T.FLOAT, [None]))
+    g.output(*g.Loop(scalar(50, np.int64), scalar(True, bool), x, body=body, n=2))
+
+
+@case(is_in_reference=False)
+def max_roi_pool_at_the_border(g):
+    """MaxRoiPool rounds its boxes to pixels, and gives zero for the bins that lie outside the image."""
+    boxes = g.given("boxes", f32([0, 1, 1, 9, 12], [1, 5, 3, 30, 5], [1, 4, 4, 2, 2], [0, -9, -7, 3, 4]))
+    g.output(g.MaxRoiPool(g.given("x", g.rand(2, 2, 7, 6)), boxes, pooled_shape=[2, 3], spatial_scale=0.5))
+
+
+@case(is_in_reference=False)
 def nested_control_flow(g):
     """An If inside a Loop inside a Scan reads values from every level, and scans backwards along axis 1."""
 

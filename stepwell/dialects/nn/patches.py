@@ -1,4 +1,4 @@
-"""Windows that no view can describe: those that are added up, and those that data displaces."""
+"""Windows that no view can describe: those that are added up, and those that data places."""
 
 from __future__ import annotations
 
@@ -8,16 +8,17 @@ from collections.abc import Sequence
 from stepwell.dialects import arith, flow, tensor
 from stepwell.dialects.define import check, composite
 from stepwell.dialects.nn.creation import full, positions
-from stepwell.dialects.nn.elementwise import widened
+from stepwell.dialects.nn.elementwise import sign, widened
+from stepwell.dialects.nn.indexing import checked_indices
 from stepwell.dialects.nn.linear import einsum
-from stepwell.dialects.nn.movement import reshape, unstack
+from stepwell.dialects.nn.movement import reshape, split, unstack
 from stepwell.dialects.nn.normalization import along_axis
 from stepwell.dialects.nn.windows import Padding, explicit_padding, per_axis, spans
 from stepwell.dialects.shapes import as_size
 from stepwell.ir import Dim, Value, dims
 from stepwell.ir.types import I64
 
-__all__ = ["deformable_conv", "fold_windows"]
+__all__ = ["deformable_conv", "fold_windows", "roi_pool"]
 
 
 def _tap_positions(
@@ -121,3 +122,39 @@ def deformable_conv(
         einsum(columns, rows, equation="ngtw,gft->ngfw"), shape=[batch, filters, *windows]
     )
     return arith.cast(result if bias is None else result + along_axis(widened(bias), result, 1), x.dtype)
+
+
+@composite
+def roi_pool(x: Value, boxes: Value, images: Value, *, size: Sequence[int], scale: float = 1.0) -> Value:
+    """The max of each bin of boxes (x1, y1, x2, y2) in x [n, c, h, w], as [boxes, c, *size].
+
+    Boxes are rounded to whole pixels, and `images` places each one. A bin outside the image gives 0.
+    """
+    check(x.rank == 4 and boxes.rank == 2 and len(size) == 2, "expected images of rank 4 and a list of boxes")
+    scaled = widened(boxes) * scale
+    corners = split(arith.trunc(scaled + sign(scaled) * 0.5), axis=1, sizes=[1] * 4)
+
+    def bins(axis: int) -> tuple[Value, Value]:
+        """The pixels of each bin as [boxes, bins, taps], repeating its last, and whether it has any."""
+        first, last = corners[1 - axis], corners[3 - axis]
+        step, cells = arith.maximum(last - first + 1, 1) / size[axis], positions([size[axis]], 0, first.dtype)
+        start, end = (
+            arith.cast(arith.minimum(arith.maximum(edge + first, 0), x.shape[2 + axis]), I64)
+            for edge in (arith.floor(cells * step), arith.ceil((cells + 1) * step))
+        )
+        grid = [*start.shape, tensor.to_dim(tensor.reduce(end - start, axes=[0, 1], combine="max"))]
+        pixels = tensor.spread(start, grid, [0, 1]) + positions(grid, 2)
+        return arith.minimum(pixels, tensor.spread(end - 1, grid, [0, 1])), start < end
+
+    (rows, has_rows), (columns, has_columns) = bins(0), bins(1)
+    images = tensor.conform(images, boxes.shape[:1], "there are {} image indices for {} boxes")
+    images = checked_indices(images, x.shape[0], wrap=False, what="image")
+    grid = [boxes.shape[0], x.shape[1], *size, rows.shape[2], columns.shape[2]]
+    indices = [
+        tensor.spread(v, grid, axes) for v, axes in ((images, [0]), (rows, [0, 2, 4]), (columns, [0, 3, 5]))
+    ]
+    largest = tensor.reduce(
+        tensor.gather(x, *indices, axes=[None, 1, None, None]), axes=[4, 5], combine="max"
+    )
+    is_filled = tensor.spread(has_rows, grid[:4], [0, 2]) & tensor.spread(has_columns, grid[:4], [0, 3])
+    return arith.where(is_filled, largest, 0)

@@ -111,9 +111,12 @@ def _survey(running: Value, carried: Sequence[Value], body: Body) -> tuple[list[
 
     def trial(count: Value, *values: Value) -> Sequence[Value]:
         step = body(count, values)
-        return [step.again, *step.rows]
+        return [step.again, *step.carried, *step.rows]
 
-    again, *rows = builder.build_region([TensorType(I64), *(value.type for value in carried)], trial).yielded
+    again, *results = builder.build_region(
+        [TensorType(I64), *(value.type for value in carried)], trial
+    ).yielded
+    rows = results[len(carried) :]
     outer = symbols_of(*(size for value in carried for size in value.shape))
 
     @functools.cache
@@ -134,7 +137,9 @@ def _survey(running: Value, carried: Sequence[Value], body: Body) -> tuple[list[
         )
 
     types = [TensorType(row.dtype, shape(k)) for k, row in enumerate(rows)]
-    return types, again.constant is None or not again.constant.item()
+    # A condition on a size that changes may be known to hold in the first iteration only.
+    is_steady = all(old.type == new.type for old, new in zip(carried, results, strict=False))
+    return types, not (is_steady and again.constant is not None and again.constant.item())
 
 
 @converts("Loop")

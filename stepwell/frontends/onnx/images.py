@@ -108,6 +108,13 @@ def roi_align(node: Node) -> Value:
     )
 
 
+@converts("MaxRoiPool")
+def max_roi_pool(node: Node) -> Value:
+    images, boxes = nn.split(node.input(1), axis=1, sizes=[1, 4])
+    images = arith.cast(nn.squeeze(images, axes=[1]), I64)
+    return nn.roi_pool(node.x, boxes, images, size=node["pooled_shape"], scale=node["spatial_scale"])
+
+
 @converts("NonMaxSuppression")
 def non_max_suppression(node: Node) -> Value:
     boxes, scores = node.input(0), node.input(1)
