@@ -15,7 +15,7 @@ from stepwell.dialects.tensor_numpy import identity
 from stepwell.ir import Dim, DType, Expr, Value, builder, dims
 from stepwell.ir.polynomial import Symbol
 from stepwell.ir.types import F32, I64, is_half, is_integer
-from stepwell.lowering.formula import Apply, Axis, Literal, Load, Lookup, Position, Reduce, Term
+from stepwell.lowering.formula import Apply, Axis, Literal, Load, Lookup, Position, Reduce, Term, limit_of
 from stepwell.lowering.loops import halves
 from stepwell.lowering.loops.functions import FLOAT32_FUNCTIONS
 from stepwell.lowering.loops.scope import Carried, Scope, widened_to
@@ -140,10 +140,24 @@ class Elements:
         return self.scope.index(dims.substitute(dim, {symbol: 0})) + lanes * self.scope.index(step)
 
     def _look_up(self, term: Lookup, point: Point) -> Value:
+        """An empty axis has no position to clamp an index to, so it reads as zeros."""
+        has_elements = dims.all_of(*(limit_of(symbol) >= 1 for symbol in term.symbols))
+        if dims.proven(has_elements):
+            return self._read_indexed(term, point)
+        _, width = _lane_in(*(point[variable] for variable in term.variables))
+        zeros = self.neutral("add", term.dtype, width)
+        if dims.refuted(has_elements):
+            return zeros
+        holds = self.scope.holds(has_elements)
+        return flow.if_(holds, lambda: [widened_to(self._read_indexed(term, point), width)], lambda: [zeros])[
+            0
+        ]
+
+    def _read_indexed(self, term: Lookup, point: Point) -> Value:
         symbol, width = _lane_in(*(point[v] for index in term.indices for v in index.variables))
         if symbol is not None:
             lanes = [{v: dims.substitute(dim, {symbol: k}) for v, dim in point.items()} for k in range(width)]
-            return loop.pack(*(self.value(term, single) for single in lanes))
+            return loop.pack(*(self._read_indexed(term, single) for single in lanes))
         positions = [self.scope.bind(self.value(index, point)) for index in term.indices]
         return self.value(term.body, {**point, **dims.bind(term.symbols, positions)})
 
