@@ -48,13 +48,18 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
-def _exp(x: Value) -> Value:
-    x = minimum(maximum(x, -150), 89)
+def _reduced(x: Value, least: float) -> tuple[Value, Value]:
+    """x as n * ln 2 + rest. Gives an integer that has n in its low bits, and the rest."""
+    x = minimum(maximum(x, least), 89)
     shifted = x * math.log2(math.e) + _ROUNDER
     exponent = shifted - _ROUNDER
-    rest = exponent * -_LN2_LOW + (exponent * -_LN2_HIGH + x)
+    return bitcast(shifted, I32), exponent * -_LN2_LOW + (exponent * -_LN2_HIGH + x)
+
+
+def _exp(x: Value) -> Value:
+    exponent, rest = _reduced(x, -150)
     # The power of two goes on in two halves, so that results may be denormal or infinite.
-    power = bitcast(shifted, I32) << 22
+    power = exponent << 22
     half = power & -(1 << 23)
     first, second = half + (127 << 23), (power << 1) - half + (127 << 23)
     return _polynomial(rest, _EXP) * bitcast(first, F32) * bitcast(second, F32)
@@ -75,7 +80,7 @@ def _log1p(x: Value) -> Value:
     total = x + 1
     # The second term gives back what rounding the sum lost.
     corrected = _log(total) + (x - (total - 1)) / total
-    return where((total > 0) & (total < math.inf), corrected, _log(total))
+    return where(arith.equal(total, 1), x, where((total > 0) & (total < math.inf), corrected, _log(total)))
 
 
 def _saturating(x: Value, limit: float, fraction: tuple[Sequence[float], Sequence[float]]) -> Value:
@@ -95,7 +100,11 @@ def _erf(x: Value) -> Value:
 
 
 def _expm1(x: Value) -> Value:
-    return where(abs(x) < 0.34, x * _polynomial(x, _EXP[1:]), _exp(x) - 1)
+    exponent, rest = _reduced(x, -20)
+    # Half the power of two is finite even where the result only just is.
+    half = bitcast((exponent << 23) + (126 << 23), F32)
+    fraction = rest * rest * _polynomial(rest, _EXP[2:]) + rest
+    return where(abs(x) < 2.0**-25, x, (half * fraction + (half - 0.5)) * 2)
 
 
 FLOAT32_FUNCTIONS: dict[str, Callable[[Value], Value]] = {
