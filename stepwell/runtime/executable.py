@@ -130,10 +130,17 @@ class Executable:
         outputs = []
         for array, (address, first, last) in zip(offered, self._output_entries, strict=True):
             if tuple(table[first:last]) != array.shape:
-                array = np.empty(table[first:last], array.dtype)
+                array = _new_output(table[first:last], array.dtype)
                 ctypes.memmove(array.ctypes.data, table[address], array.nbytes)
             outputs.append(array)
         return outputs
+
+
+def _new_output(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
+    try:
+        return np.empty(shape, dtype)
+    except (ValueError, MemoryError):  # NumPy refuses even an empty array if its other sizes overflow
+        raise InputError(f"an output of shape {list(shape)} is too large to allocate") from None
 
 
 def _address(array: Array) -> int:
