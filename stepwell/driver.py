@@ -16,6 +16,7 @@ from stepwell.ir.files import load_module
 from stepwell.ir.passes import Observer
 from stepwell.ir.verifier import verify
 from stepwell.lowering.pipeline import Pipeline
+from stepwell.lowering.preconditions import check_preconditions
 from stepwell.request import Request
 from stepwell.runtime.files import SUFFIX
 from stepwell.runtime.program import Program
@@ -65,6 +66,8 @@ class Job(Request):
 
     def translated(self, module: Module, *, prefix: str = "stepwell", profile: bool = False) -> Translation:
         """Lower a module in place, and translate it to LLVM."""
+        if isinstance(self.source, Module) or Path(self.source).suffix.lower() == ".ir":
+            check_preconditions(module)
         self.pipeline.run_in_place(module, self.target, self.observers)
         if "input_types" not in module.main.attributes:
             raise OptionError(

@@ -9,11 +9,13 @@ from stepwell.ir.core import clone_op
 from stepwell.ir.polynomial import Symbol
 from stepwell.ir.rewriter import rewrite
 from stepwell.ir.types import UNTYPED
+from stepwell.ir.verifier import verify
 
 
 def apply_options(module: Module, options: ImportOptions) -> Module:
     if any(value.type is UNTYPED for op in module.body.walk() for value in op.results):
         rewrite(module, [])
+        verify(module)
     if options.signature is not None:
         raise OptionError("a module has no signatures to choose from")
     if not (options.shapes or options.constants or options.outputs is not None):

@@ -2,6 +2,7 @@
 
 A dim is an `int` or an `Expr`. Both support `+ - * // %` and the ordering operators; this module has
 the rest. Division by zero gives 0 and leaves the numerator as the remainder, so that sizes may be 0.
+The exception is a division that cancels: `n*m // n` is `m` whatever `n` is, as a reshape to [n, -1] needs.
 """
 
 from __future__ import annotations

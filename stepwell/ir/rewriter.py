@@ -138,6 +138,9 @@ class Rewriter(Builder):
             builder.blame(error, op.location)
             raise
         except Exception as error:
+            if not self.rules:  # only type rules have run, on text that the verifier could not yet judge
+                message = f"{op.name} cannot take these operands and attributes: {error}"
+                raise ModelError(f"{op.location}: {message}") from error
             raise CompilerError(f"{error!r} at {op.name} from {op.location}") from error
         self.location = outer
 

@@ -8,8 +8,10 @@ from stepwell.errors import ModelError, StepwellError
 from stepwell.ir import attributes, builder, dims
 from stepwell.ir.builder import Builder
 from stepwell.ir.core import Module, Op, Region, Value
-from stepwell.ir.polynomial import Symbol, symbols_of
+from stepwell.ir.polynomial import Expr, Kind, Symbol, symbols_of
 from stepwell.ir.types import UNTYPED, Type
+
+_STRAY_INDEX = "only a view's index can name a position such as #0"
 
 
 def verify(module: Module) -> None:
@@ -29,11 +31,19 @@ def _verify_op(op: Op, values: set[Value], symbols: set[Symbol]) -> None:
         if not values.issuperset(op.operands):
             raise ModelError(f"{op.name} uses a value that is not defined before it")
         _require_bound(attributes.free_symbols(op.attributes), symbols, op)
+        if any(_has_index(value) for key, value in op.attributes.items() if key != "index"):
+            raise ModelError(_STRAY_INDEX)
         for region in op.regions:
             _verify_region(op, region, values, symbols)
         if all(value.type is not UNTYPED for value in (*op.inputs(), *op.results)):
             _verify_types(op, symbols)
         _define(op.results, values, symbols, op)
+
+
+def _has_index(value: object) -> bool:
+    if isinstance(value, tuple):
+        return any(map(_has_index, value))
+    return isinstance(value, Expr) and any(symbol.kind is Kind.INDEX for symbol in value.symbols)
 
 
 def _verify_region(op: Op, region: Region, values: set[Value], symbols: set[Symbol]) -> None:
@@ -50,6 +60,8 @@ def _verify_region(op: Op, region: Region, values: set[Value], symbols: set[Symb
 
 def _define(new: Iterable[Value], values: set[Value], symbols: set[Symbol], op: Op) -> None:
     sizes = [size for value in new for size in value.shape]
+    if _has_index(tuple(sizes)):
+        raise ModelError(_STRAY_INDEX)
     symbols.update(filter(None, map(dims.as_symbol, sizes)))
     _require_bound(symbols_of(*sizes), symbols, op)
     values.update(new)
