@@ -58,3 +58,12 @@ docs: $(READY)
 
 clean:
 	rm -rf .venv* build dist .hypothesis .*_cache
+
+.PHONY: fuzz check-ulps
+
+fuzz: $(READY)
+	$(BIN)/python -m tests.fuzz graphs --count 20000
+	$(BIN)/python -m tests.fuzz files --count 2000
+
+check-ulps: $(READY)
+	$(BIN)/python -m tests.fuzz.ulps

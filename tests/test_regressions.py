@@ -1,0 +1,37 @@
+"""Faults that the fuzzers found, each in its smallest form."""
+
+import numpy as np
+import pytest
+
+import stepwell
+from stepwell.dialects import tensor
+from stepwell.dialects.graph import Graph
+from stepwell.driver import Job
+from tests.fuzz.guards import GuardedModel
+
+
+def check(function, *arrays, sizes=None):
+    """Compare fenced native code with the evaluator. `sizes` gives the inputs' shapes, with names."""
+    inputs = {f"x{k}": array for k, array in enumerate(arrays)}
+    shapes = sizes or [array.shape for array in arrays]
+    with Graph() as graph:
+        values = map(graph.input, inputs, [array.dtype for array in arrays], shapes)
+        graph.output("y", function(*values))
+    model, (expected,) = (
+        GuardedModel(Job(graph.module), graph.module.copy()),
+        stepwell.evaluate(graph.module, inputs),
+    )
+    for at_end in (True, False):
+        np.testing.assert_array_equal(model.run(inputs, at_end=at_end)[0], expected, strict=True)
+
+
+def numbers(*shape, dtype=np.float32):
+    return (np.arange(np.prod(shape)).reshape(shape) % 11 - 5).astype(dtype)
+
+
+@pytest.mark.parametrize("rows", [0, "n"])
+def test_a_gather_from_an_empty_axis_gives_zeros(rows):
+    def gather(x, indices):
+        return tensor.gather(x, tensor.spread(indices, [3, 9], [0]), axes=[None, 1])
+
+    check(gather, numbers(0, 9), numbers(3, dtype=np.int64), sizes=[[rows, 9], [3]])
