@@ -16,7 +16,7 @@ from stepwell.cli.loading import ready_to_run
 from stepwell.cli.reports import print_json, print_table
 from stepwell.errors import OptionError, quoted
 from stepwell.ir import Array
-from stepwell.ir.types import BF16, F32, F64
+from stepwell.ir.types import F32, F64, is_bfloat
 
 
 def run(
@@ -75,6 +75,6 @@ def _save(named: Sequence[tuple[str, Array]], path: Path) -> None:
         with zipfile.ZipFile(path, "w") as archive:
             for name, array in dict(named).items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                    np.save(entry, array.astype(F32) if array.dtype == BF16 else array)
+                    np.save(entry, array.astype(F32) if is_bfloat(array.dtype) else array)
     except OSError as error:
         raise OptionError(f"cannot write {quoted(str(path))}: {error.strerror}") from None

@@ -19,7 +19,6 @@ from stepwell.ir.core import Op, OpDef, Operand, Value
 from stepwell.ir.polynomial import Dim, Expr
 from stepwell.ir.types import (
     BOOL,
-    DTYPE_NAMES,
     F32,
     F64,
     I32,
@@ -32,6 +31,7 @@ from stepwell.ir.types import (
     is_float,
     is_half,
     is_integer,
+    is_supported,
     value_range,
 )
 
@@ -223,7 +223,7 @@ def bitcast(x: Value, dtype: DType) -> Value:
 
 def _infer_cast(op: Op) -> list[Type]:
     (x,), dtype = op.operands, op["dtype"]
-    check(dtype in DTYPE_NAMES, f"tensors of {dtype} are not supported")
+    check(is_supported(dtype), f"tensors of {dtype} are not supported")
     if op.name == "arith.bitcast":
         is_possible = x.dtype.itemsize == dtype.itemsize and BOOL not in (x.dtype, dtype)
         check(is_possible, f"{x.dtype} cannot be read as {dtype}")

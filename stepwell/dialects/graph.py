@@ -19,7 +19,7 @@ from stepwell.ir.builder import Builder
 from stepwell.ir.core import Module, Op, Region, Value
 from stepwell.ir.location import Location
 from stepwell.ir.polynomial import Dim, Kind, Symbol, symbols_of
-from stepwell.ir.types import DTYPE_NAMES, Array, TensorType
+from stepwell.ir.types import Array, TensorType, is_supported
 from stepwell.request import ImportOptions as ImportOptions
 from stepwell.request import NeedsInputs as NeedsInputs
 from stepwell.request import Size as Size
@@ -96,7 +96,7 @@ class Graph(Builder):
         return values
 
     def _fixed_value(self, spec: Input) -> Array | None:
-        if np.dtype(spec.dtype) not in DTYPE_NAMES:
+        if not is_supported(np.dtype(spec.dtype)):
             raise UnsupportedError(f"input {quoted(spec.name)} holds {spec.dtype}, which is not supported")
         for name in (spec.name, *spec.aliases):
             if name in self.options.constants:

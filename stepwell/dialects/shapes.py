@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
+import graphlib
 from collections.abc import Sequence
-
-import networkx as nx
 
 from stepwell.dialects import arith, contents, flow, tensor
 from stepwell.dialects.define import check
@@ -66,7 +65,7 @@ def static(x: Value, what: str = "an operand") -> Array:
     """
     if x.constant is not None:
         return x.constant
-    producers: nx.DiGraph[Op] = nx.DiGraph()
+    producers: dict[Op, list[Op]] = {}
     pending, evaluator = [x], Evaluator()
     while pending:
         value = pending.pop()
@@ -74,13 +73,10 @@ def static(x: Value, what: str = "an operand") -> Array:
             evaluator.arrays[value] = value.constant
         elif value.op is None or value.op.regions or attributes.free_symbols(value.op.attributes):
             raise flow.NotStatic(x, what)
-        elif not producers.has_node(value.op) or not producers.in_degree(value.op):
-            producers.add_node(value.op)
-            producers.add_edges_from(
-                (v.op, value.op) for v in value.op.operands if v.op and v.constant is None
-            )
+        elif value.op not in producers:
+            producers[value.op] = [v.op for v in value.op.operands if v.op and v.constant is None]
             pending += value.op.operands
-    for op in nx.topological_sort(producers):
+    for op in graphlib.TopologicalSorter(producers).static_order():
         evaluator.bind(op.results, evaluator.run_op(op))
     return evaluator.arrays[x]
 

@@ -21,7 +21,6 @@ from stepwell.ir.dims import Shape
 from stepwell.ir.polynomial import Dim, Expr, Kind, symbols_of
 from stepwell.ir.types import (
     BOOL,
-    DTYPE_NAMES,
     I32,
     I64,
     DimType,
@@ -31,6 +30,7 @@ from stepwell.ir.types import (
     is_float,
     is_half,
     is_integer,
+    is_supported,
     value_range,
 )
 
@@ -43,7 +43,7 @@ def constant(value: Any, dtype: DType | None = None) -> Value:
     """A tensor with fixed contents. The array is shared, not copied."""
     with np.errstate(over="ignore"):
         array = np.asarray(value, dtype)
-    if array.dtype not in DTYPE_NAMES:
+    if not is_supported(array.dtype):
         raise UnsupportedError(f"tensors of {array.dtype} are not supported")
     return builder.emit("tensor.constant", (), {"value": Blob.of(array)})[0]
 

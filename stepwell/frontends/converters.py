@@ -8,8 +8,6 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Generic, TypeVar
 
-import networkx as nx
-
 from stepwell import provenance
 from stepwell.errors import ModelError, StepwellError, UnsupportedError, quoted
 from stepwell.ir import Location, Value, located
@@ -93,10 +91,14 @@ def dependency_order(
     nodes: Sequence[Key], edges: Iterable[tuple[Key, Key]], name: Callable[[Key], str]
 ) -> list[Key]:
     """The nodes with each edge's source before its target, and otherwise in the order given."""
+    position, edges = {node: k for k, node in enumerate(nodes)}, list(edges)
+    if all(position[source] < position[target] for source, target in edges):
+        return list(nodes)
+    import networkx as nx  # slow to import, and most files are already in order
+
     graph: nx.DiGraph[Key] = nx.DiGraph()
     graph.add_nodes_from(nodes)
     graph.add_edges_from(edges)
-    position = {node: k for k, node in enumerate(nodes)}
     try:
         return list(nx.lexicographical_topological_sort(graph, key=position.__getitem__))
     except nx.NetworkXUnfeasible:

@@ -27,7 +27,7 @@ from stepwell.ir.location import Location, Source
 from stepwell.ir.polynomial import Dim, Kind
 from stepwell.ir.printer import FORMAT_VERSION
 from stepwell.ir.types import (
-    DTYPES,
+    DTYPE_NAMES,
     I64,
     UNTYPED,
     Array,
@@ -37,6 +37,7 @@ from stepwell.ir.types import (
     RegisterType,
     TensorType,
     Type,
+    dtype_named,
 )
 
 T = TypeVar("T")
@@ -205,9 +206,9 @@ class _Parser:
         return text
 
     def dtype(self) -> DType:
-        if self.token not in DTYPES:
+        if self.token not in DTYPE_NAMES:
             self.unexpected("an element type such as f32")
-        return DTYPES[self.advance()]
+        return dtype_named(self.advance())
 
     def type(self) -> Type:
         if self.token in ("buffer", "dim"):
@@ -216,9 +217,9 @@ class _Parser:
             type = BufferType(self.dtype()) if is_buffer else DimType(I64, (self.dim(),))
             self.expect(">")
             return type
-        if (vector := re.fullmatch(r"(\w+)x([1-9][0-9]{0,3})", self.token)) and vector[1] in DTYPES:
+        if (vector := re.fullmatch(r"(\w+)x([1-9][0-9]{0,3})", self.token)) and vector[1] in DTYPE_NAMES:
             self.advance()
-            return RegisterType(DTYPES[vector[1]], (int(vector[2]),))
+            return RegisterType(dtype_named(vector[1]), (int(vector[2]),))
         dtype = self.dtype()
         if self.token == "[":
             return TensorType(dtype, tuple(self.enclosed("[", self.dim, "]")))
@@ -241,7 +242,7 @@ class _Parser:
             return tuple(self.enclosed("[", self.attribute, "]"))
         if self.token == "{":
             return self.dictionary()
-        if self.token in DTYPES:
+        if self.token in DTYPE_NAMES:
             return self.dtype()
         if self.token in ("dense", "blob"):
             return self.blob()

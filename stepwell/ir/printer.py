@@ -12,7 +12,7 @@ from stepwell.ir.attributes import Blob
 from stepwell.ir.core import Module, Op, Region, Value
 from stepwell.ir.location import Location
 from stepwell.ir.polynomial import Expr
-from stepwell.ir.types import DTYPE_NAMES, F64, UNTYPED, is_float
+from stepwell.ir.types import F64, UNTYPED, is_float, name_of
 
 FORMAT_VERSION = 1
 
@@ -98,7 +98,7 @@ def print_attribute(value: Any) -> str:
         case dict():
             return "{" + ", ".join(f"{key} = {print_attribute(item)}" for key, item in value.items()) + "}"
         case np.dtype():
-            return DTYPE_NAMES[value]
+            return name_of(value)
         case Blob() if value.is_inline:
             return f"dense<{value.type}>[{', '.join(_print_elements(value))}]"
         case Blob():

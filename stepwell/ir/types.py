@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -24,23 +24,46 @@ U16: DType = np.dtype(np.uint16)
 U32: DType = np.dtype(np.uint32)
 U64: DType = np.dtype(np.uint64)
 F16: DType = np.dtype(np.float16)
-BF16: DType = np.dtype(ml_dtypes.bfloat16)
 F32: DType = np.dtype(np.float32)
 F64: DType = np.dtype(np.float64)
 
-DTYPE_NAMES = {
-    **{dtype: f"{dtype.kind}{8 * dtype.itemsize}" for dtype in (I8, I16, I32, I64, U8, U16, U32, U64)},
-    **{BOOL: "bool", F16: "f16", BF16: "bf16", F32: "f32", F64: "f64"},
+_NAMES = {
+    BOOL: "bool",
+    **{d: f"{d.kind}{8 * d.itemsize}" for d in (I8, I16, I32, I64, U8, U16, U32, U64, F16, F32, F64)},
 }
-DTYPES = {name: dtype for dtype, name in DTYPE_NAMES.items()}
+_DTYPES = {name: dtype for dtype, name in _NAMES.items()}
+DTYPE_NAMES = frozenset([*_DTYPES, "bf16"])
 
 MAX_RANK = 32
 MAX_BYTES = 2**40
 """The largest tensor."""
 
 
+def dtype_named(name: str) -> DType:
+    """The dtype that IR text spells so."""
+    # The package that has bfloat16 takes most of a second to import, so only models that use it pay.
+    return np.dtype(importlib.import_module("ml_dtypes").bfloat16) if name == "bf16" else _DTYPES[name]
+
+
+def name_of(dtype: DType) -> str:
+    return "bf16" if is_bfloat(dtype) else _NAMES[dtype]
+
+
+def is_supported(dtype: DType) -> bool:
+    return dtype in _NAMES or is_bfloat(dtype)
+
+
+def is_bfloat(dtype: DType) -> bool:
+    return dtype.kind == "V" and dtype.name == "bfloat16"
+
+
 def is_float(dtype: DType) -> bool:
-    return dtype.kind == "f" or dtype == BF16
+    return dtype.kind == "f" or is_bfloat(dtype)
+
+
+def float_info(dtype: DType) -> Any:
+    """NumPy's `finfo`, for bfloat16 too."""
+    return importlib.import_module("ml_dtypes").finfo(dtype) if is_bfloat(dtype) else np.finfo(dtype)
 
 
 def is_integer(dtype: DType) -> bool:
@@ -70,7 +93,7 @@ class TensorType(Type):
     __slots__ = ()
 
     def __str__(self) -> str:
-        return f"{DTYPE_NAMES[self.dtype]}[{', '.join(map(str, self.shape))}]"
+        return f"{name_of(self.dtype)}[{', '.join(map(str, self.shape))}]"
 
 
 class DimType(Type):
@@ -88,7 +111,7 @@ class RegisterType(Type):
     __slots__ = ()
 
     def __str__(self) -> str:
-        return DTYPE_NAMES[self.dtype] + "".join(f"x{lanes}" for lanes in self.shape)
+        return name_of(self.dtype) + "".join(f"x{lanes}" for lanes in self.shape)
 
 
 class BufferType(Type):
@@ -97,8 +120,16 @@ class BufferType(Type):
     __slots__ = ()
 
     def __str__(self) -> str:
-        return f"buffer<{DTYPE_NAMES[self.dtype]}>"
+        return f"buffer<{name_of(self.dtype)}>"
 
 
 UNTYPED = Type(BOOL)
 """The type of a hand-written result until `infer-types` has run."""
+
+
+def __getattr__(name: str) -> Any:
+    if name == "BF16":
+        return dtype_named("bf16")
+    if name == "DTYPES":
+        return {spelling: dtype_named(spelling) for spelling in sorted(DTYPE_NAMES)}
+    raise AttributeError(name)

@@ -13,7 +13,7 @@ import numpy as np
 from stepwell.dialects import arith, tensor
 from stepwell.dialects.define import replaced
 from stepwell.ir import DType, Value, dims
-from stepwell.ir.types import DTYPES, I8, I16, I32, U16, value_range
+from stepwell.ir.types import I8, I16, I32, U16, dtype_named, value_range
 from stepwell.lowering import views
 from stepwell.lowering.ranges import element_range, fits
 from stepwell.lowering.views import producer
@@ -41,7 +41,7 @@ def for_dot_instructions(a: Value, b: Value, depth: int, target: Target) -> Oper
     if (
         target.byte_dot is not None
         and _suits_bytes(b, depth, target)
-        and (found := _as_bytes(a, DTYPES[target.byte_dot]))
+        and (found := _as_bytes(a, dtype_named(target.byte_dot)))
     ):
         stored, offset = found
         totals = tensor.reduce(arith.cast(b, I32), axes=range(depth), combine="add")

@@ -5,15 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import ml_dtypes
-
 from stepwell.dialects import arith, tensor
 from stepwell.dialects.define import check, composite
 from stepwell.dialects.nn.creation import positions
 from stepwell.dialects.nn.normalization import softmax
 from stepwell.dialects.shapes import as_size
 from stepwell.ir import Dim, DType, Value, dims
-from stepwell.ir.types import F32, F64, I32, I64, U64, is_float
+from stepwell.ir.types import F32, F64, I32, I64, U64, float_info, is_float
 
 __all__ = ["next_key", "random_choice", "random_normal", "random_uniform"]
 
@@ -32,7 +30,7 @@ def next_key(key: Value, counter: Value) -> Value:
 def random_uniform(key: Value, *, shape: Sequence[Dim], dtype: DType) -> Value:
     """Floats drawn evenly from [0, 1)."""
     check(is_float(dtype), f"random numbers are floats, not {dtype}")
-    shape, digits = [as_size(size) for size in shape], int(ml_dtypes.finfo(dtype).nmant) + 1
+    shape, digits = [as_size(size) for size in shape], int(float_info(dtype).nmant) + 1
     bits = next_key(key, tensor.iota(size=dims.product(shape))) >> (64 - digits)
     whole = arith.cast(bits, I64 if dtype == F64 else I32)
     return tensor.reshape(arith.cast(whole, dtype) * 2.0**-digits, shape=shape)

@@ -5,8 +5,6 @@ Rows are combined by add, mul, max, min, mean, or sqrt_n (the sum over the squar
 
 from __future__ import annotations
 
-import ml_dtypes
-
 from stepwell.dialects import arith, flow, tensor
 from stepwell.dialects.define import check, composite
 from stepwell.dialects.nn.elementwise import require_all, widened
@@ -14,7 +12,7 @@ from stepwell.dialects.nn.movement import slice_axis
 from stepwell.dialects.shapes import as_size
 from stepwell.dialects.tensor_numpy import identity
 from stepwell.ir import Dim, Value, dims
-from stepwell.ir.types import I32, is_float, is_integer
+from stepwell.ir.types import I32, float_info, is_float, is_integer
 
 __all__ = ["segment_reduce", "unsorted_segment_reduce"]
 
@@ -51,7 +49,7 @@ def unsorted_segment_reduce(x: Value, ids: Value, *, combine: str, count: Dim) -
     flow.require(most < count, "segment id {} is out of range for {} segments", most, count)
     start = 0 if combine in _AVERAGES else identity(combine, x.dtype)
     if is_float(x.dtype):
-        largest = float(ml_dtypes.finfo(x.dtype).max)  # type: ignore[no-untyped-call]
+        largest = float(float_info(x.dtype).max)
         start = max(-largest, min(start, largest))
     return _combined(x, ids, tensor.broadcast_to(arith.scalar(start, x.dtype), [count]), combine)
 

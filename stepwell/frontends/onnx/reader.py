@@ -15,7 +15,7 @@ from stepwell.dialects.define import check, within_limits
 from stepwell.dialects.graph import Input
 from stepwell.errors import ModelError, UnsupportedError, quoted
 from stepwell.ir import Array, DType, TensorType
-from stepwell.ir.types import DTYPE_NAMES
+from stepwell.ir.types import is_supported
 from stepwell.provenance import consulted
 
 STANDARD_DOMAINS = ("", "ai.onnx")
@@ -58,7 +58,7 @@ def standard_opset(imports: Iterable[OperatorSetIdProto], otherwise: int = NEWES
 def dtype_of(code: int, what: str = "a tensor") -> DType:
     check(code and code in TensorProto.DataType.values(), f"{what} has the unknown element type {code}")
     dtype = onnx.helper.tensor_dtype_to_np_dtype(code)
-    if dtype not in DTYPE_NAMES:
+    if not is_supported(dtype):
         raise UnsupportedError(
             f"{what} holds {TensorProto.DataType.Name(code).lower()}, which is not supported"
         )

@@ -10,21 +10,23 @@ from typing import Any, NamedTuple
 from stepwell.dialects.graph import Input
 from stepwell.errors import UnsupportedError, quoted
 from stepwell.ir import DType
-from stepwell.ir.types import BF16, BOOL, F16, F32, F64, I8, I16, I32, I64, U8
+from stepwell.ir.types import BOOL, F16, F32, F64, I8, I16, I32, I64, U8, dtype_named
 
 Key = int | str
 """Where an op keeps something: a position in PIR, or the name of a legacy slot or of an attribute."""
 
-_DTYPE_CODES = {0: BOOL, 1: I16, 2: I32, 3: I64, 4: F16, 5: F32, 6: F64, 20: U8, 21: I8, 22: BF16}
+_DTYPE_CODES = {0: BOOL, 1: I16, 2: I32, 3: I64, 4: F16, 5: F32, 6: F64, 20: U8, 21: I8}
 _DTYPES: dict[Key, DType] = {
     **{key: dtype for code, dtype in _DTYPE_CODES.items() for key in (code, dtype.name)},
     **{f"0.t_{dtype.kind}{8 * dtype.itemsize}": dtype for dtype in (I8, I16, I32, I64, F16, F32, F64)},
-    **{"0.t_bool": BOOL, "0.t_ui8": U8, "0.t_bf16": BF16},
+    **{"0.t_bool": BOOL, "0.t_ui8": U8},
 }
 
 
 def as_dtype(written: Key) -> DType:
     """The dtype for a legacy type code, a PIR type or a PIR attribute."""
+    if written in (22, "bfloat16", "0.t_bf16"):
+        return dtype_named("bf16")
     if written not in _DTYPES:
         raise UnsupportedError(f"tensors of the type {quoted(str(written))} are not supported")
     return _DTYPES[written]

@@ -8,8 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import networkx as nx
-
 from stepwell.errors import UnsupportedError, quoted
 from stepwell.frontends.tensorflow.nodes import Block, Node, Scope, Tensor
 
@@ -123,6 +121,8 @@ class Frames:
 
         The selector cannot tell: one flag often steers many conditionals that follow each other.
         """
+        import networkx as nx  # slow to import, and most graphs have no Switch
+
         sharing: nx.Graph[Node] = nx.Graph()
         sharing.add_nodes_from(merges)
         first_reader: dict[Node, Node] = {}

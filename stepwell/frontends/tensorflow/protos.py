@@ -13,7 +13,22 @@ from google.protobuf import message, text_format
 from stepwell.dialects.define import check, within_limits
 from stepwell.errors import ModelError, UnsupportedError, quoted
 from stepwell.ir import Array, DType, TensorType
-from stepwell.ir.types import BF16, BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, is_half
+from stepwell.ir.types import (
+    BOOL,
+    F16,
+    F32,
+    F64,
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    U16,
+    U32,
+    U64,
+    dtype_named,
+    is_half,
+)
 from stepwell.provenance import consulted
 
 Proto: TypeAlias = Any
@@ -25,7 +40,6 @@ _DTYPES = {
     "DT_FLOAT": (F32, "float_val"),
     "DT_DOUBLE": (F64, "double_val"),
     "DT_HALF": (F16, "half_val"),
-    "DT_BFLOAT16": (BF16, "half_val"),
     "DT_BOOL": (BOOL, "bool_val"),
     "DT_INT8": (I8, "int_val"),
     "DT_INT16": (I16, "int_val"),
@@ -63,6 +77,8 @@ def read_message(path: Path, kind: Any) -> Proto:
 def _type_entry(code: int) -> tuple[DType, str]:
     known = schema("types").DataType.DESCRIPTOR.values_by_number
     name = known[code].name.removesuffix("_REF") if code in known else f"type {code}"
+    if name == "DT_BFLOAT16":
+        return dtype_named("bf16"), "half_val"
     if name not in _DTYPES:
         raise UnsupportedError(f"tensors of {name.removeprefix('DT_').lower()} are not supported")
     return _DTYPES[name]

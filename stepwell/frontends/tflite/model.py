@@ -11,10 +11,25 @@ import numpy as np
 from stepwell.dialects.define import check
 from stepwell.errors import UnsupportedError, quoted
 from stepwell.ir import Array, DType
-from stepwell.ir.types import BF16, BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, value_range
+from stepwell.ir.types import (
+    BOOL,
+    F16,
+    F32,
+    F64,
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    U16,
+    U32,
+    U64,
+    dtype_named,
+    value_range,
+)
 
 _DTYPES = {
-    **{"FLOAT16": F16, "BFLOAT16": BF16, "FLOAT32": F32, "FLOAT64": F64, "BOOL": BOOL},
+    **{"FLOAT16": F16, "FLOAT32": F32, "FLOAT64": F64, "BOOL": BOOL},
     **{"INT4": I8, "INT8": I8, "INT16": I16, "INT32": I32, "INT64": I64},
     **{"UINT8": U8, "UINT16": U16, "UINT32": U32, "UINT64": U64},
     "COMPLEX64": U64,  # the bits of both parts, so that ops which only move values need not know
@@ -68,6 +83,8 @@ class Tensor:
 
     @property
     def dtype(self) -> DType:
+        if self.type == "BFLOAT16":
+            return dtype_named("bf16")
         if self.type not in _DTYPES:
             raise UnsupportedError(f"tensor {quoted(self.name)} holds {self.type}, which is not supported")
         return _DTYPES[self.type]

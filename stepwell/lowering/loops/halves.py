@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from stepwell.dialects.arith import bitcast, cast, where
 from stepwell.ir import DType, Value
-from stepwell.ir.types import BF16, F32, U16, U32, is_half
+from stepwell.ir.types import F32, U16, U32, is_bfloat, is_half
 
 _INFINITY = 0x7F800000
 
@@ -21,7 +21,7 @@ def from_memory(stored: Value, dtype: DType) -> Value:
     if not is_half(dtype):
         return stored
     bits = cast(stored, U32)
-    if dtype == BF16:
+    if is_bfloat(dtype):
         return bitcast(bits << 16, F32)
     magnitude = (bits & 0x7FFF) << 13
     finite = bitcast(bitcast(magnitude, F32) * 2.0**112, U32)
@@ -36,7 +36,7 @@ def to_memory(value: Value, dtype: DType) -> Value:
         return value
     bits = bitcast(value, U32)
     magnitude = bits & 0x7FFFFFFF
-    if dtype == BF16:
+    if is_bfloat(dtype):
         return cast(where(magnitude > _INFINITY, 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16), U16)
     normal = (magnitude - (112 << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13
     denormal = bitcast(abs(value) + 0.5, U32) - 0x3F000000  # the float adder does the rounding
