@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import stepwell
-from stepwell.dialects import tensor
+from stepwell.dialects import arith, nn, tensor
 from stepwell.dialects.graph import Graph
 from stepwell.driver import Job
 from tests.fuzz.guards import GuardedModel
@@ -35,3 +35,12 @@ def test_a_gather_from_an_empty_axis_gives_zeros(rows):
         return tensor.gather(x, tensor.spread(indices, [3, 9], [0]), axes=[None, 1])
 
     check(gather, numbers(0, 9), numbers(3, dtype=np.int64), sizes=[[rows, 9], [3]])
+
+
+def test_constants_can_scale_and_shift_an_empty_product():
+    def layer(x, row):
+        product = nn.matmul(x, tensor.constant(numbers(5, 4))) * tensor.constant(numbers(4))
+        shifts = (tensor.broadcast_to(value, product.shape) for value in (tensor.constant(numbers(4)), row))
+        return product + arith.mul(*shifts)
+
+    check(layer, numbers(0, 5), numbers(4))

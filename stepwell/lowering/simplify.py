@@ -89,7 +89,7 @@ def drop_unit_reduction(op: Op) -> Replacement:
 @rule("arith.")
 def compute_before_broadcast(op: Op) -> Replacement:
     """An element op on operands that all repeat along an axis need only run once along it."""
-    if op.result.rank == 0:
+    if op.result.rank == 0 or 0 in op.result.shape:
         return None
     operands = [_scalar_behind(value) for value in op.operands]
     spread = [producer(value, "tensor.view") for value in operands if value.rank]

@@ -26,7 +26,7 @@ def fold_weights(module: Module) -> None:
 
 def _with_constant(op: Op | None) -> tuple[Value, Value] | None:
     """The operands of a float op on a tensor and a finite constant, with the constant second."""
-    if op is None or op.result.dtype not in (F32, F64):
+    if op is None or op.result.dtype not in (F32, F64) or 0 in op.result.shape:
         return None
     x, constant = op.operands
     if op.name in ("arith.add", "arith.mul") and stored_constant(constant) is None:
