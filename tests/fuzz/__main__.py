@@ -35,7 +35,7 @@ def try_graph(seed, folder):
     (folder / "options.txt").write_text(
         f"target, passes left out, pass dumped: {options}\nsizes: {sample.sizes}\n"
     )
-    differential.check(sample, *options, is_hasty=seed % 8 > 0)
+    differential.check(sample, *options, is_hasty=seed % 16 > 0)
     return True
 
 

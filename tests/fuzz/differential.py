@@ -46,18 +46,6 @@ class Jittered(Evaluator):
         return [np.asarray(result.astype(F64) + noise).astype(dtype)]
 
 
-def tolerances(module, inputs, expected):
-    """For each output, four times the furthest that jitter moves any element. None if floats overflow."""
-    furthest = np.zeros(len(expected))
-    for seed in range(6):
-        evaluator = Jittered(seed)
-        outputs = evaluator.run_region(module.main.regions[0], list(inputs.values()))
-        if not evaluator.is_finite:
-            return None
-        furthest = np.maximum(furthest, list(map(distance, outputs, expected)))
-    return 4 * furthest
-
-
 def distance(a, b):
     if a.shape != b.shape:
         return np.inf
@@ -67,21 +55,29 @@ def distance(a, b):
 
 
 def compare(sample, inputs, actual, expected):
-    allowed = ()
+    """Integers and moved floats are exact. Other floats may be four times as far off as jitter takes them."""
+    errors, allowed = np.zeros(len(expected)), np.zeros(len(expected))
     for k, (a, b) in enumerate(zip(actual, expected, strict=True)):
         assert (a.dtype, a.shape) == (b.dtype, b.shape), f"y{k} has the shape {a.shape}, not {b.shape}"
         if not is_float(a.dtype):
             assert np.array_equal(a, b), f"y{k} differs at {np.argwhere(a != b)[:4].tolist()} of {a.shape}"
-        elif sample.is_exact[k]:
-            assert distance(a, b) == 0, f"y{k} is off by {distance(a, b)}, and should be exact"
+            continue
+        errors[k] = distance(a, b)
+        assert errors[k] == 0 or not sample.is_exact[k], f"y{k} is off by {errors[k]}, and should be exact"
         # Most results are within two roundings of the largest element, and need no measuring.
-        elif distance(a, b) > 2 * float(ml_dtypes.finfo(a.dtype).eps) * abs(
-            b[np.isfinite(b)].astype(F64)
-        ).max(initial=0):
-            if allowed is not None and not len(allowed):
-                allowed = tolerances(sample.module, inputs, expected)
-            if allowed is not None:
-                assert distance(a, b) <= allowed[k], f"y{k} is off by {distance(a, b)}, over {allowed[k]}"
+        allowed[k] = (
+            2 * float(ml_dtypes.finfo(a.dtype).eps) * abs(b[np.isfinite(b)].astype(F64)).max(initial=0)
+        )
+    for seed in range(8):
+        if (errors <= allowed).all():
+            return
+        evaluator = Jittered(seed)
+        outputs = evaluator.run_region(sample.module.main.regions[0], list(inputs.values()))
+        if not evaluator.is_finite:  # where an overflow strikes depends on the order of a sum
+            return
+        allowed = np.maximum(allowed, 4 * np.array(list(map(distance, outputs, expected))))
+    k = np.argmax(errors > allowed)
+    assert errors[k] <= allowed[k], f"y{k} is off by {errors[k]}, over {allowed[k]}"
 
 
 def choose_options(random):

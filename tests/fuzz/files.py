@@ -140,29 +140,7 @@ def damage_message(kind, random, data, *, is_text=False):
     return text_format.MessageToBytes(root) if is_text else root.SerializePartialToString()
 
 
-def as_message(kind, **options):
-    return functools.partial(damage_message, kind, **options)
-
-
-FORMATS = {
-    "onnx": ("onnx/*/*.onnx", as_message(onnx.ModelProto)),
-    "paddle-legacy": ("paddle2/*/*.pdmodel", as_message(ProgramMessage)),
-    "paddle-pir": ("paddle3/*/model.json", damage_json),
-    "paddle-parameters": (
-        "paddle?/*/*.pdiparams",
-        lambda random, data: damage_bytes(random, data[:64]) + data[64:],
-    ),
-    "graphdef": ("tensorflow/*/model.pb", as_message(schema("graph").GraphDef)),
-    "pbtxt": ("tensorflow/*/*.pbtxt", as_message(schema("graph").GraphDef, is_text=True)),
-    "saved-model": ("tensorflow/*/*/saved_model.pb", as_message(containers.MESSAGES["SavedModel"])),
-    "variables": ("tensorflow/*/*/variables/variables.*", damage_bytes),
-    "tflite": ("tflite/*/*.tflite", damage_words),
-    "ir": (None, damage_text),
-}
-"""The files of each format among the cases, and the damage that gets past its decoder."""
-
-
-# Trials
+# Files to damage. Each function gives the file, the model, its outputs and its inputs.
 
 
 @functools.cache
@@ -172,7 +150,6 @@ def corpus(pattern):
 
 
 def copied_case(random, pattern, folder):
-    """Gives the file to damage, the model, its outputs and its inputs."""
     original = random.choice(corpus(pattern))
     case = CASES.joinpath(*original.relative_to(CASES).parts[:2])
     shutil.copytree(case, folder, dirs_exist_ok=True)
@@ -192,6 +169,44 @@ def written_ir(random, folder):
         re.sub(r" : \w+\[[^]?$]*\]$", "", text, flags=re.MULTILINE) if random.random() < 0.6 else text
     )
     return path, path, None, sample.inputs[0]
+
+
+@functools.cache
+def _saveable(seed):
+    sample = Sample(Random(seed))
+    return stepwell.compile(sample.module), sample.inputs[0]
+
+
+def saved_swell(random, folder):
+    (model, inputs), path = _saveable(random.randrange(3)), folder / "model.swell"
+    model.save(path)
+    return path, path, None, inputs
+
+
+def as_message(kind, **options):
+    return functools.partial(damage_message, kind, **options)
+
+
+FORMATS = {
+    "onnx": ("onnx/*/*.onnx", as_message(onnx.ModelProto)),
+    "paddle-legacy": ("paddle2/*/*.pdmodel", as_message(ProgramMessage)),
+    "paddle-pir": ("paddle3/*/model.json", damage_json),
+    "paddle-parameters": (
+        "paddle?/*/*.pdiparams",
+        lambda random, data: damage_bytes(random, data[:64]) + data[64:],
+    ),
+    "graphdef": ("tensorflow/*/model.pb", as_message(schema("graph").GraphDef)),
+    "pbtxt": ("tensorflow/*/*.pbtxt", as_message(schema("graph").GraphDef, is_text=True)),
+    "saved-model": ("tensorflow/*/*/saved_model.pb", as_message(containers.MESSAGES["SavedModel"])),
+    "variables": ("tensorflow/*/*/variables/variables.*", damage_bytes),
+    "tflite": ("tflite/*/*.tflite", damage_words),
+    "ir": (written_ir, damage_text),
+    "swell": (saved_swell, damage_bytes),
+}
+"""Where the files of each format come from, and the damage that gets past its decoder."""
+
+
+# Trials
 
 
 def fitting_inputs(specs, given):
@@ -223,6 +238,9 @@ _sound_modules = set()
 
 
 def compile_and_run(path, outputs, given):
+    if path.suffix == ".swell":
+        stepwell.load(path).run(given)
+        return
     job = Job(path, ImportOptions(outputs=outputs))
     try:
         module = job.imported()
@@ -248,9 +266,9 @@ def compile_and_run(path, outputs, given):
 
 def try_file(name, seed, folder):
     """Says whether the damaged model ran. Raises unless it did that or was refused properly."""
-    random, (pattern, damage) = Random(seed), FORMATS[name]
+    random, (source, damage) = Random(seed), FORMATS[name]
     victim, path, outputs, inputs = (
-        copied_case(random, pattern, folder) if pattern else written_ir(random, folder)
+        source(random, folder) if callable(source) else copied_case(random, source, folder)
     )
     victim.write_bytes((damage_bytes if random.random() < 0.2 else damage)(random, victim.read_bytes()))
     try:

@@ -4,6 +4,7 @@ A graph grows one step at a time. Each step takes tensors that exist already, so
 makes up the other operands that it needs.
 """
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -67,18 +68,20 @@ class Sample:
 
     def add_graph(self):
         self.pool, self.symbols, self.is_dynamic = [], [], self.chance(0.5)
-        dtype = self.pick(COMMON_DTYPES)
-        self.pool.append(
-            self.new(dtype, self.image_shape() if self.chance(0.3) else self.shape(), constant=False)
-        )
-        self.grow(self.random.randint(1, 8))
+        # Leaving most kinds of step out makes the others meet, and follow themselves, far more often.
+        kinds = self.random.sample(list(dict.fromkeys(STEPS)), self.pick((3, 4, 6, 10)))
+        self.steps = [step for step in STEPS if step in kinds] if self.chance(0.7) else STEPS
+        is_image = self.chance(0.6 if conv in self.steps or quantized in self.steps else 0.1)
+        shape = self.image_shape() if is_image else self.shape()
+        self.pool.append(self.new(self.pick(COMMON_DTYPES), shape, constant=False))
+        self.grow(self.random.randint(2, 9))
         for x in [self.pool[-1], *(x for x in self.pool if self.chance(0.15))]:
             self.graph.output(f"y{len(self.is_exact)}", x.value)
             self.is_exact.append(x.is_exact)
 
     def grow(self, count):
         for _ in range(8 * count):
-            step, x = self.pick(STEPS), self.pool[-1] if self.chance(0.75) else self.pick(self.pool)
+            step, x = self.pick(self.steps), self.pool[-1] if self.chance(0.75) else self.pick(self.pool)
             try:
                 with located(Location.of(f"step {len(self.pool)}", step.__name__)):
                     result = step(self, x)
@@ -134,6 +137,9 @@ class Sample:
 
     def image_shape(self):
         channels = self.pick((1, 3, 4, 8, 16, 16, 17, 24, 32, 40, 64))
+        if self.chance(0.4):  # large enough for Winograd's method to pay
+            sides = [self.random.randint(13, 22) for _ in "hw"]
+            return [1, channels, *(self.symbol(n, self.number(9)) if self.is_dynamic else n for n in sides)]
         return [self.size(3), channels, self.size(33), self.size(33)]
 
     def values(self, size):
@@ -471,6 +477,41 @@ def conv(s, x):
         weights = s.new(v.dtype, [groups * each, channels // groups, *kernel], s.chance(0.85)).value
         result = nn.conv(v, weights, groups=groups, **options)
     return derived(with_epilogue(s, result, -1 if channels_last else 1), x, rounds=True)
+
+
+@step(4)
+def quantized(s, x):
+    """A layer on bytes less a zero point, either in integers or between dequantisations."""
+    need(x.is_exact and x.value.rank and s.most(x.value.size) <= MOST_ELEMENTS // 8)
+    v, dtype, is_real = x.value, s.pick((I8, U8)), s.chance(0.3)
+    v = arith.cast(arith.minimum(arith.maximum(v * 80, -200), 200), I32) if is_float(v.dtype) else v
+    stored = [arith.cast(v, dtype)]
+    if 3 <= v.rank <= 5 and isinstance(v.shape[1], int) and v.shape[1] <= 130 and s.chance(0.7):
+        kernel, options = window(s, v, False)
+        groups = s.pick((1, 1, 1, v.shape[1] or 1))
+        shape = [s.pick((3, 8, 17, 32)) if groups == 1 else groups, v.shape[1] // groups, *kernel]
+        layer = functools.partial(nn.conv, groups=groups, **options)
+    else:
+        need(isinstance(v.shape[-1], int))
+        shape, layer = [v.shape[-1], s.number(65)], nn.matmul
+    weights = random_array(s.rng, s.pick((I8, I8, U8)), shape) >> s.pick((0, 1, 1))
+    stored.append(tensor.constant(weights))
+    points = [
+        s.new(y.dtype, ()).value if s.chance(chance) else None
+        for y, chance in zip(stored, (0.8, 0.2), strict=True)
+    ]
+    if not is_real:
+        return Tensor(layer(*map(nn.centered, stored, points)))
+    return Tensor(layer(*map(nn.dequantize, stored, [arith.scalar(0.013, F32)] * 2, points)), False)
+
+
+@step(1)
+def attend(s, x):
+    v = factor(s, x)
+    need(is_float(v.dtype) and v.rank >= 2 and s.most(v.size * v.shape[-2]) <= 10 * MOST_ELEMENTS)
+    keys, values = (s.like(v.dtype, v.shape).value for _ in "kv")
+    scores = nn.matmul(arith.tanh(v), nn.move_axis(arith.tanh(keys), -1, -2)) * 0.25
+    return Tensor(nn.matmul(nn.softmax(scores + s.partner(Tensor(scores)).value), values), False)
 
 
 @step(3)
