@@ -63,7 +63,7 @@ clean:
 
 fuzz: $(READY)
 	$(BIN)/python -m tests.fuzz graphs --count 20000
-	$(BIN)/python -m tests.fuzz files --count 2000
+	$(BIN)/python -m tests.fuzz files inputs --count 2000
 
 check-ulps: $(READY)
 	$(BIN)/python -m tests.fuzz.ulps

@@ -1,4 +1,4 @@
-"""The long runs: `python -m tests.fuzz graphs` and `python -m tests.fuzz files`.
+"""The long runs: `python -m tests.fuzz graphs files inputs`.
 
 Each trial follows from its seed alone and runs in a worker, so that a crash or a hang is reported like any
 other fault. `--first SEED --count 1` repeats one.
@@ -19,7 +19,7 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from random import Random
 
-from tests.fuzz import differential, files
+from tests.fuzz import differential, files, inputs
 from tests.fuzz.graphs import Sample
 
 FINDINGS = Path("build/fuzz")
@@ -37,6 +37,13 @@ def try_graph(seed, folder):
     )
     differential.check(sample, *options, is_hasty=seed % 16 > 0)
     return True
+
+
+TRIALS = {
+    "graphs": try_graph,
+    "inputs": inputs.try_inputs,
+    **{name: functools.partial(files.try_file, name) for name in files.FORMATS},
+}
 
 
 def attempt(trial, seed, folder):
@@ -61,7 +68,7 @@ class Campaign:
         folder = FINDINGS / f"{name}-{seed}"
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
-        trial = try_graph if name == "graphs" else functools.partial(files.try_file, name)
+        trial = TRIALS[name]
         self.worker = self.worker or ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
         try:
             outcome = self.worker.submit(attempt, trial, seed, folder).result()
@@ -80,7 +87,7 @@ class Campaign:
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kinds", nargs="+", choices=["graphs", "files", *files.FORMATS])
+    parser.add_argument("kinds", nargs="+", choices=["files", *TRIALS])
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=2000, help="trials of each kind")
     options, campaign = parser.parse_args(), Campaign()

@@ -1,5 +1,6 @@
 """Damages model files, and takes what is left through compiling and running."""
 
+import contextlib
 import functools
 import json
 import math
@@ -226,12 +227,18 @@ def fitting_inputs(specs, given):
     return inputs
 
 
-class _EndlessLoop(Exception):
+@contextlib.contextmanager
+def interrupted_if_endless():
     """A model may loop for ever, as long as it can be interrupted."""
-
-
-def _interrupt(*_):
-    raise _EndlessLoop
+    previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.3)
+    try:
+        yield
+    except KeyboardInterrupt:
+        pass
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, previous)
 
 
 _sound_modules = set()
@@ -252,15 +259,8 @@ def compile_and_run(path, outputs, given):
         return
     inputs = fitting_inputs(signature(module)[0], given)
     model = GuardedModel(job, module, is_hasty=True)
-    previous = signal.signal(signal.SIGVTALRM, _interrupt)
-    signal.setitimer(signal.ITIMER_VIRTUAL, 1)
-    try:
+    with interrupted_if_endless():
         model.run(inputs)
-    except _EndlessLoop:
-        pass
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, previous)
     _sound_modules.add(key)
 
 

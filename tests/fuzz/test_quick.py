@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import stepwell
 from stepwell.dialects import arith
 from stepwell.lowering.loops import functions
-from tests.fuzz import differential, files
+from tests.fuzz import differential, files, inputs
 from tests.fuzz.graphs import Sample
 
 randoms = st.randoms(use_true_random=True)
@@ -38,6 +38,10 @@ def test_a_damaged_file_runs_or_is_refused(name, tmp_path):
     for seed in range(8):
         (folder := tmp_path / str(seed)).mkdir()
         files.try_file(name, seed, folder)
+
+
+def test_odd_inputs_run_or_are_refused(tmp_path):
+    assert sum(inputs.try_inputs(seed, tmp_path) for seed in range(12)) > 0
 
 
 def test_an_error_of_one_part_in_ten_thousand_is_noticed(monkeypatch):
