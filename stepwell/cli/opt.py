@@ -29,11 +29,16 @@ def opt(
     target: options.TargetName = None,
     without: options.Without = None,
     dump: options.Dump = None,
+    print_before: options.PrintBefore = None,
+    print_after: options.PrintAfter = None,
+    print_changed: options.PrintChanged = False,
+    print_diff: options.PrintDiff = False,
 ) -> None:
     """Print a model's IR: as imported or parsed, or after some passes."""
     if passes and until:
         raise typer.BadParameter("give --passes or --until, not both")
     job = options.make_job(model, shape, outputs, signature, target, without, dump)
+    job = options.traced(job, print_before, print_after, print_changed, print_diff)
     chosen = job.pipeline.until(until) if until else job.pipeline.only(*options.listed(passes))
     with showing_progress(job):
         _, module = options.settled(job, options.read_inputs(inputs))

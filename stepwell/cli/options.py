@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
@@ -12,7 +13,7 @@ import typer
 from stepwell.cli.progress import Progress
 from stepwell.dialects.graph import ImportOptions, NeedsInputs, Size
 from stepwell.driver import CompileObserver, Job
-from stepwell.dumps import Dumper
+from stepwell.dumps import Dumper, Tracer
 from stepwell.errors import InputError, quoted
 from stepwell.ir import Array, Module
 from stepwell.lowering.pipeline import Pipeline
@@ -34,6 +35,16 @@ TargetName = Annotated[
 ]
 Without = Annotated[list[str] | None, typer.Option(metavar="PASS", help="Leave out an optional pass.")]
 Dump = Annotated[Path | None, typer.Option(metavar="DIR", help="Write the IR after every pass.")]
+PrintBefore = Annotated[
+    list[str] | None, typer.Option(metavar="PASS", help='Print the IR before a pass, or "all".')
+]
+PrintAfter = Annotated[
+    list[str] | None, typer.Option(metavar="PASS", help='Print the IR after a pass, or "all".')
+]
+PrintChanged = Annotated[
+    bool, typer.Option("--print-changed", help="Print after a pass only if it changed the IR.")
+]
+PrintDiff = Annotated[bool, typer.Option("--print-diff", help="Print what each pass changed, as a diff.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 
 
@@ -82,6 +93,30 @@ def make_job(
     observers: list[CompileObserver] = [Progress(), *([Dumper(dump)] if dump else [])]
     options = ImportOptions(parse_shapes(shape), {}, listed(outputs) or None, signature)
     return Job(model, options, target, Pipeline.default().without(*listed(without)), observers)
+
+
+def traced(
+    job: Job, before: Sequence[str] | None, after: Sequence[str] | None, changed: bool, diff: bool
+) -> Job:
+    """The job with the --print options. Changes are shown for all passes, unless some are named."""
+    if not (before or after or changed or diff):
+        return job
+
+    def passes(names: list[str]) -> list[str]:
+        return list(job.pipeline if "all" in names else job.pipeline.only(*dict.fromkeys(names)))
+
+    after_names = listed(after) or ["all"] * (changed or diff)
+    tracer = Tracer(passes(listed(before)), passes(after_names), if_changed=changed, as_diff=diff)
+    # A progress bar would be drawn over the text.
+    others = [observer for observer in job.observers if not isinstance(observer, Progress)]
+    return dataclasses.replace(job, observers=[*others, tracer])
+
+
+def remaining_inputs(job: Job, module: Module, given: Mapping[str, Array]) -> dict[str, Array]:
+    """The given inputs under their own names, less those that `settled` has made constants."""
+    aliases = dict(module.main.attributes.get("aliases", ()))
+    named = {aliases.get(name, name): array for name, array in given.items()}
+    return {name: array for name, array in named.items() if name not in job.options.constants}
 
 
 def settled(job: Job, given: Mapping[str, Array]) -> tuple[Job, Module]:

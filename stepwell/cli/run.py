@@ -32,10 +32,15 @@ def run(
     target: options.TargetName = None,
     without: options.Without = None,
     dump: options.Dump = None,
+    print_before: options.PrintBefore = None,
+    print_after: options.PrintAfter = None,
+    print_changed: options.PrintChanged = False,
+    print_diff: options.PrintDiff = False,
     as_json: options.Json = False,
 ) -> None:
     """Compile a model, run it, and summarise its outputs. Inputs left out are seeded random data."""
     job = options.make_job(model, shape, outputs, signature, target, without, dump)
+    job = options.traced(job, print_before, print_after, print_changed, print_diff)
     _, compiled, arrays = ready_to_run(job, inputs, threads)
     named = list(zip((spec.name for spec in compiled.outputs), compiled.run(arrays), strict=True))
     if out is not None:
