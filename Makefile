@@ -55,6 +55,8 @@ paddle-cases: $(PADDLES)
 
 docs: $(READY)
 	$(BIN)/python -m tools.ops_page
+	$(BIN)/python -m tools.dialects_page
+	$(BIN)/python -m tools.tour_page
 
 clean:
 	rm -rf .venv* build dist .hypothesis .*_cache

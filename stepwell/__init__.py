@@ -15,7 +15,9 @@ from stepwell.errors import (
 )
 
 if TYPE_CHECKING:
+    from stepwell import extend, nn
     from stepwell.api import compile, load
+    from stepwell.building import Graph
     from stepwell.ir import Module
     from stepwell.ir.passes import Pass
     from stepwell.lowering.pipeline import Pipeline
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CompilerError",
+    "Graph",
     "InputError",
     "Model",
     "ModelError",
@@ -37,8 +40,10 @@ __all__ = [
     "UnsupportedError",
     "compile",
     "evaluate",
+    "extend",
     "import_model",
     "load",
+    "nn",
     "parse",
 ]
 
@@ -46,6 +51,7 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(["compile", "load"], "api"),
     **dict.fromkeys(["Module", "evaluate", "import_model", "parse"], "modules"),
+    "Graph": "building",
     "Model": "runtime.model",
     "Pass": "ir.passes",
     "Pipeline": "lowering.pipeline",
@@ -54,6 +60,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("extend", "nn"):
+        return importlib.import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

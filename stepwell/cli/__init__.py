@@ -7,7 +7,7 @@ import warnings
 
 import typer
 
-from stepwell.cli import bench, compile, export, inspect, opt, run
+from stepwell.cli import bench, check, compile, explain, export, extensions, inspect, opt, run
 from stepwell.errors import StepwellError
 
 app = typer.Typer(
@@ -21,7 +21,10 @@ app.command()(compile.compile)
 app.command()(export.export)
 app.command()(inspect.inspect)
 app.command()(opt.opt)
+app.command()(check.check)
 app.command()(bench.bench)
+app.command()(explain.explain)
+app.callback()(extensions.load)
 
 
 def main() -> None:

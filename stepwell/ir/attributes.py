@@ -60,6 +60,8 @@ def normalize(value: Any) -> Any:
         return tuple([item if type(item) is int else normalize(item) for item in value])
     if isinstance(value, np.generic):
         return value.item()
+    if isinstance(value, type) and issubclass(value, np.generic):
+        return np.dtype(value)
     if isinstance(value, np.ndarray):
         return Blob.of(value)
     if isinstance(value, dict):

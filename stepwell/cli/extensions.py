@@ -1,0 +1,20 @@
+"""`stepwell --load FILE.py COMMAND`"""
+
+from __future__ import annotations
+
+import runpy
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+_HELP = "Run a file that adds ops or converters, before the command."
+
+
+def load(
+    load: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE.py", exists=True, dir_okay=False, help=_HELP)
+    ] = None,
+) -> None:
+    for path in load or ():
+        runpy.run_path(str(path), run_name=path.stem)

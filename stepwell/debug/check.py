@@ -1,0 +1,204 @@
+"""Runs a model at every level on the same inputs, and finds the first step that changes its results."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from stepwell.codegen.translate import Translation
+from stepwell.debug.against import compare_tensors
+from stepwell.debug.cases import Case, Cutter
+from stepwell.debug.faults import Fault, Trial, disagreement, narrowed
+from stepwell.debug.levels import kernel_calls
+from stepwell.debug.rounding import Difference, largest_error
+from stepwell.dialects.evaluator import Evaluator
+from stepwell.driver import CompileObserver, Job
+from stepwell.errors import CompilerError, quoted
+from stepwell.ir import Array, Location, Module, Op, rewriter
+from stepwell.ir.passes import Observer, Pass, run_passes
+from stepwell.ir.types import is_float
+from stepwell.runtime.executable import Executable
+
+
+@dataclass
+class Report:
+    agreed: list[tuple[str, float | None]] = field(default_factory=list)
+    """Each step that was found sound, with the largest change that it made to a result."""
+    not_finite: dict[str, Location] = field(default_factory=dict)
+    """Where "NaN" and "infinity" first appear."""
+    fault: Fault | None = None
+
+
+def check_model(
+    job: Job,
+    module: Module,
+    inputs: Mapping[str, Any],
+    threads: int,
+    saved: Mapping[str, Array] | None = None,
+) -> Report:
+    """Check the module that a job imported, and first, if there are `saved` tensors, the import itself."""
+    case = Case.of(module, inputs)
+    report = Report(not_finite=_first_not_finite(case, module.main["inputs"]))
+    try:
+        if saved:
+            if fault := compare_tensors(job, inputs, saved):
+                raise _Found(fault)
+            report.agreed.append((f"{len(saved)} saved tensor{'s' * (len(saved) != 1)}", None))
+        _Checker(job, case, threads, report).check()
+    except _Found as found:
+        report.fault = found.fault
+    return report
+
+
+def describe(fault: Fault) -> str:
+    name = quoted(fault.name)
+    opening = {
+        "import": f"the tensor {name} differs from the saved one",
+        "pass": f"the pass {name} "
+        + ("fails" if fault.difference.position is None else "changes the result"),
+        "kernel": f"the kernel {name} disagrees with the evaluator",
+        "model": "each kernel is right alone, but the compiled model disagrees with the evaluator",
+    }[fault.stage]
+    lines = [f"in the rewrite {fault.rewrite} of {fault.op}"] if fault.rewrite else []
+    lines += [f"from {source}" for source in fault.location.sources]
+    return "\n  ".join([opening, *lines, *fault.difference.text.splitlines()])
+
+
+class _Found(Exception):
+    def __init__(self, fault: Fault) -> None:
+        self.fault = fault
+
+
+class _Verifying(Observer):
+    verifies = True
+
+
+class _Checker(CompileObserver):
+    """Follows one compile. `case` is the module as it was after the last pass that can be evaluated."""
+
+    verifies = True
+
+    def __init__(self, job: Job, case: Case, threads: int, report: Report) -> None:
+        self.job, self.case, self.threads, self.report = job, case, threads, report
+        self.step: Pass | None = None
+        self.calls: Sequence[Op] = ()
+
+    def check(self) -> None:
+        job = dataclasses.replace(self.job, observers=[*self.job.observers, self])
+        try:
+            program = job.program(self.case.module.copy())
+        except CompilerError as error:
+            name, crash = self.step.name if self.step else "llvm", Difference(str(error))
+            trial = _through(self.step) if self.step else self.compiled
+            raise _Found(narrowed("pass", name, self.case, trial, crash)) from error
+        kernels = _Kernels(self.case, self.calls, self.compiled)
+        self.case.run(kernels)
+        self.report.agreed.append((f"{kernels.count} kernel{'s' * (kernels.count != 1)}", kernels.error))
+        whole = _Measured(lambda case: Executable(program, self.threads).run(case.inputs))
+        if difference := disagreement(self.case, whole):
+            raise _Found(narrowed("model", "main", self.case, self.compiled, difference))
+        self.report.agreed.append(("compiled model", whole.error))
+
+    def begin(self, module: Module, passes: Sequence[Pass]) -> None:
+        self.case.module.target = module.target
+
+    def before(self, step: Pass, module: Module) -> None:
+        self.step = step
+
+    def after(self, step: Pass, module: Module, seconds: float) -> None:
+        if "input_types" not in module.main.attributes:
+            following = Case(module.copy(), self.case.arrays)
+            trial = _Measured(lambda case: following.expected)
+            if difference := disagreement(self.case, trial):
+                raise _Found(narrowed("pass", step.name, self.case, _through(step), difference))
+            self.report.agreed.append((f"pass {step.name}", trial.error))
+            self.case = following
+        self.step = None
+
+    def translated(self, module: Module, translation: Translation) -> None:
+        self.calls = translation.calls
+
+    def compiled(self, case: Case) -> list[Array]:
+        program = dataclasses.replace(self.job, observers=()).program(case.module.copy())
+        return Executable(program, self.threads).run(case.inputs)
+
+
+def _through(step: Pass) -> Trial:
+    def trial(case: Case) -> list[Array]:
+        module = case.module.copy()
+        # A search holds rewrites back, so the pass may leave ops that it would otherwise remove.
+        is_searching = rewriter.observer.get() is not None
+        run_passes([Pass(step.name, step.run) if is_searching else step], module, [_Verifying()])
+        return (case if "input_types" in module.main.attributes else Case(module, case.arrays)).expected
+
+    return trial
+
+
+class _Measured:
+    """A trial that remembers its largest error."""
+
+    def __init__(self, trial: Trial) -> None:
+        self.trial, self.error = trial, 0.0
+
+    def __call__(self, case: Case) -> Sequence[Array]:
+        got = self.trial(case)
+        self.error = max(self.error, largest_error(got, case.expected))
+        return got
+
+
+class _Kernels(Evaluator):
+    """Compiles each kernel alone when it is first reached, and runs it on the evaluator's operands."""
+
+    def __init__(self, case: Case, calls: Sequence[Op], compiled: Trial) -> None:
+        super().__init__()
+        self.cutter, self.trial = Cutter(case.module), _Measured(compiled)
+        self.unchecked, self.count = kernel_calls(case.module, calls), 0
+
+    @property
+    def error(self) -> float:
+        return self.trial.error
+
+    def run_op(self, op: Op) -> Sequence[Array]:
+        if op not in self.unchecked:
+            return super().run_op(op)
+        call, case = self.unchecked.pop(op), self.cutter.excerpt([op], op.results, self)
+        if difference := disagreement(case, self.trial):
+            raise _Found(Fault("kernel", call["callee"], op.location, difference, case))
+        self.count += 1
+        return case.expected
+
+
+def _first_not_finite(case: Case, input_names: Sequence[str]) -> dict[str, Location]:
+    """Only what one node hands to another counts: inside a node, both sides of a `where` are computed."""
+    found: dict[str, Location] = {}
+    handed_on = {
+        value
+        for op in case.body.walk()
+        for value in op.operands
+        if value.op and value.op.location != op.location
+    }
+    handed_on.update(case.body.yielded)
+
+    def look(array: Array, location: Location, *, is_constant: bool = False) -> None:
+        if is_float(array.dtype) and not np.isfinite(array).all():
+            if np.isnan(array).any():
+                found.setdefault("NaN", location)
+            if not is_constant and np.isinf(array).any():  # as a constant it is mostly a bound or a mask
+                found.setdefault("infinity", location)
+
+    class Watching(Evaluator):
+        def run_op(self, op: Op) -> Sequence[Array]:
+            results = super().run_op(op)
+            for value, array in zip(op.results, results, strict=True):
+                if value in handed_on:
+                    look(array, op.location, is_constant=not op.inputs())
+            return results
+
+    for name, array in zip(input_names, case.arrays, strict=False):
+        look(array, Location.of(name, "input"))
+    case.run(Watching())
+    return found

@@ -1,0 +1,62 @@
+"""Keeps a model as it stands at each level of one compile."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from stepwell.codegen.translate import Translation
+from stepwell.driver import CompileObserver
+from stepwell.ir import Module, Op
+from stepwell.ir.passes import Pass
+
+_KERNEL_SYMBOL = re.compile(r"\bkernel\.(\w+?)(?:_tasks\d+)*\b")
+_FUNCTION_START = re.compile(r"define |(?!\.L|L[A-Za-z_]+\d)[\w.]+:\s*([#/;].*)?$")
+
+
+class Levels(CompileObserver):
+    """A level is told by the dialects in it, so that passes can come and go. Its last form is kept."""
+
+    def __init__(self) -> None:
+        self.modules: dict[str, Module] = {}
+        self.translation: Translation
+
+    def begin(self, module: Module, passes: Sequence[Pass]) -> None:
+        self.modules = {"imported": module.copy()}
+        self.keep(module)
+
+    def after(self, step: Pass, module: Module, seconds: float) -> None:
+        self.keep(module)
+
+    def keep(self, module: Module) -> None:
+        ops = list(module.body.walk())
+        dialects = {op.dialect for op in ops}
+        if "loop" in dialects:
+            self.modules["loops"] = module
+        elif any(op.name == "kernel.group" for op in ops):
+            self.modules["kernels"] = module.copy()
+        elif "kernel" not in dialects:
+            self.modules["decomposed" if "nn" in dialects else "primitives"] = module.copy()
+
+    def translated(self, module: Module, translation: Translation) -> None:
+        self.translation = translation
+
+
+def kernel_calls(scheduled: Module, calls: Sequence[Op]) -> dict[Op, Op]:
+    """The call that each group became. A group that has nothing to do has no schedule, and no call."""
+    groups = [op for op in scheduled.body.walk() if op.name == "kernel.group" and "schedule" in op.attributes]
+    return dict(zip(groups, calls, strict=True))
+
+
+def native_lines(text: str) -> Iterator[tuple[str, str | None]]:
+    """Each line of LLVM IR or assembly, less directives, with the kernel that it is part of or calls."""
+    is_assembly, inside = "\ndefine " not in text, None
+    for line in text.splitlines():
+        if line.lstrip().startswith((".cfi", ".p2align", ".type", ".size", ".Lfunc_", ".file")):
+            continue
+        named = match[1] if (match := _KERNEL_SYMBOL.search(line)) else None
+        if _FUNCTION_START.match(line) and (is_assembly or line.startswith("define ")):
+            inside = named
+        elif not line or line.startswith(("\t.section", "\t.globl", ".LCPI")):
+            inside = None
+        yield line.expandtabs(8), inside or named

@@ -1,0 +1,145 @@
+"""Writes the page that `stepwell explain` gives: one HTML file, with its data as JSON."""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+import hashlib
+import json
+import string
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from importlib import resources
+from typing import Any
+
+from stepwell.codegen.machine import assembly
+from stepwell.debug import picture
+from stepwell.debug.levels import Levels, kernel_calls, native_lines
+from stepwell.driver import Job
+from stepwell.errors import OptionError
+from stepwell.ir import Module, Op
+from stepwell.ir.location import Source
+from stepwell.ir.printer import module_lines
+from stepwell.profiling import KernelTime
+
+_TITLES = {
+    "imported": ("Imported", "framework-neutral ops"),
+    "decomposed": ("Decomposed", "building blocks"),
+    "primitives": ("Primitives", "simplified and laid out"),
+    "kernels": ("Kernels", "fused and scheduled"),
+    "loops": ("Loops", "vectors and memory"),
+}
+
+
+def explain(job: Job, module: Module, title: str, times: Sequence[KernelTime] = ()) -> str:
+    """Compile the module that a job imported, and give the page. `times` has one entry for each call."""
+    if any(op.name == "kernel.group" or op.dialect == "loop" for op in module.body.walk()):
+        raise OptionError("the module is fused already; give the model, or an earlier dump")
+    levels = Levels()
+    dataclasses.replace(job, observers=[*job.observers, levels]).translated(module)
+    return _html(_Contents(levels).data(title, times))
+
+
+def _html(data: object) -> str:
+    files = resources.files(__package__) / "assets"
+    script, style, template = (
+        (files / name).read_text("utf-8") for name in ("script.js", "style.css", "template.html")
+    )
+    return string.Template(template).substitute(
+        # All text from the model is in here, and with no "<" it cannot end its element.
+        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        style=style,
+    )
+
+
+class _Contents:
+    """Every line has a tag: the model's nodes that it came from, and the kernel calls that it is part of."""
+
+    def __init__(self, levels: Levels) -> None:
+        self.levels = levels
+        self.calls = (
+            kernel_calls(levels.modules["kernels"], levels.translation.calls)
+            if "kernels" in levels.modules
+            else {}
+        )
+        self.graph = picture.model_graph(levels.modules["imported"])
+        self.nodes = {node: k for k, node in enumerate(self.graph)}
+        self.tags: dict[tuple[tuple[int, ...], tuple[int, ...]], int] = {((), ()): 0}
+        self.call_tags = [self.tag(group.location.sources, [k]) for k, group in enumerate(self.calls)]
+        # Equal kernels share one function, whose lines belong to all of its calls.
+        callers: dict[str, dict[int, Op]] = defaultdict(dict)
+        for k, call in enumerate(self.calls.values()):
+            callers[call["callee"]][k] = call
+        self.function_tags = {
+            name: self.tag((source for call in calls.values() for source in call.location.sources), calls)
+            for name, calls in callers.items()
+        }
+
+    def tag(self, sources: Iterable[Source], calls: Iterable[int] = ()) -> int:
+        nodes = {self.nodes.setdefault(s, len(self.nodes)) for s in sources if s.kind != "model"}
+        return self.tags.setdefault((tuple(sorted(nodes)), tuple(calls)), len(self.tags))
+
+    def data(self, title: str, times: Sequence[KernelTime]) -> dict[str, Any]:
+        translation, modules = self.levels.translation, self.levels.modules
+        panes = [self.ir_pane(*_TITLES[name], modules[name]) for name in _TITLES if name in modules]
+        panes.append(self.native_pane("LLVM", "SSA form", translation.text))
+        panes.append(self.native_pane("Assembly", translation.target.name, assembly(translation)))
+        homes = picture.home_kernels(list(self.calls))
+        return {
+            "title": title,
+            "target": translation.target.name,
+            "panes": panes,
+            "picture": self.picture(homes),
+            "tags": list(self.tags),
+            "nodes": [
+                {**node._asdict(), "home": homes.get(node), **self.graph.nodes.get(node, {})}
+                for node in self.nodes
+            ],
+            "kernels": [
+                {"name": call["callee"], "tag": tag, **(_figures(times[k]) if times else {})}
+                for k, (call, tag) in enumerate(zip(self.calls.values(), self.call_tags, strict=True))
+            ],
+        }
+
+    def ir_pane(self, title: str, about: str, module: Module) -> dict[str, Any]:
+        tags: dict[Op | None, int] = {None: 0}
+        for function in module.body.ops:
+            if function["name"] in self.function_tags:
+                tags.update(dict.fromkeys(function.walk(), self.function_tags[function["name"]]))
+        for k, (group, call) in enumerate(self.calls.items()):
+            tags[group] = tags[call] = self.call_tags[k]
+            tags.update((op, self.tag(op.location.sources, [k])) for op in group.regions[0].ops)
+        lines = module_lines(module, locations=False)[1:]
+        tagged = [(text, tags[op] if op in tags else self.tag(op.location.sources)) for text, op in lines]  # type: ignore[union-attr]
+        return _pane(title, about, tagged)
+
+    def native_pane(self, title: str, about: str, text: str) -> dict[str, Any]:
+        return _pane(
+            title, about, [(line, self.function_tags.get(name or "", 0)) for line, name in native_lines(text)]
+        )
+
+    def picture(self, homes: dict[Source, int]) -> dict[str, Any]:
+        boxes, edges = picture.lay_out(self.graph, homes)
+        number = {box: k for k, box in enumerate(boxes)}
+        return {
+            "width": picture.BOX_WIDTH,
+            "row": picture.ROW_HEIGHT,
+            "header": picture.HEADER_HEIGHT,
+            "boxes": [{**vars(box), "nodes": [self.nodes[node] for node in box.nodes]} for box in boxes],
+            "edges": [(number[a], number[b]) for a, b in edges],
+        }
+
+
+def _pane(title: str, about: str, lines: Sequence[tuple[str, int]]) -> dict[str, Any]:
+    return {
+        "title": title,
+        "about": about,
+        "lines": [text for text, _ in lines],
+        "tags": [tag for _, tag in lines],
+    }
+
+
+def _figures(time: KernelTime) -> dict[str, Any]:
+    return {"seconds": time.seconds, "flops": time.flops}
