@@ -12,6 +12,8 @@ import llvmlite.binding as llvm
 
 from stepwell.errors import OptionError, quoted
 
+CACHE_LINE = 64
+
 
 @dataclass(frozen=True)
 class Target:

@@ -6,7 +6,7 @@ import numpy as np
 
 from stepwell.dialects import arith, tensor
 from stepwell.ir import Module, Op, Value, builder, dims
-from stepwell.ir.rewriter import Replacement, inline, rewrite, rule
+from stepwell.ir.rewriter import Replacement, inline, rewrite, rule, use_count
 from stepwell.ir.types import BOOL, F32, F64, is_float, is_half, is_integer
 from stepwell.lowering import views
 from stepwell.lowering.folding import FOLDING, scalar_of
@@ -70,6 +70,20 @@ def merge_pads(op: Op) -> Replacement:
         return None
     low, high = ([a + b for a, b in zip(op[side], inner[side], strict=True)] for side in ("low", "high"))
     return tensor.pad(inner.operands[0], low=low, high=high, fill=op["fill"])
+
+
+@rule("arith.cast", "arith.add", "arith.sub", "arith.mul")
+def compute_before_pad(op: Op) -> Replacement:
+    """The kernel before a pad can then do the op as it writes the interior."""
+    x, *others = op.operands
+    pad = producer(x, "tensor.pad")
+    if pad is None or use_count(x) > 1 or any(scalar_of(value) is None for value in others):
+        return None
+    (fill,), (interior,) = (
+        builder.emit(op.name, [value, *others], op.attributes)
+        for value in (tensor.constant(pad["fill"], x.dtype), pad.operands[0])
+    )
+    return tensor.pad(interior, low=pad["low"], high=pad["high"], fill=scalar_of(fill))
 
 
 @rule("tensor.concat")
@@ -185,6 +199,7 @@ RULES = [
     *STRUCTURAL,
     drop_proven_check,
     take_known_branch,
+    compute_before_pad,
     drop_empty_parts,
     drop_unit_reduction,
     compute_before_broadcast,

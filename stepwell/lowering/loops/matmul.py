@@ -12,10 +12,12 @@ from collections.abc import Sequence
 
 from stepwell.dialects import loop
 from stepwell.ir import Dim, Value, dims
+from stepwell.lowering.formula import Load, walk
 from stepwell.lowering.loops.elements import Elements, Point, at, lane
 from stepwell.lowering.loops.microkernel import Microkernel
 from stepwell.lowering.loops.scope import Carried
 from stepwell.lowering.nests import Matmul
+from stepwell.target import CACHE_LINE
 
 
 def emit_matmul(nest: Matmul, elements: Elements) -> None:
@@ -114,6 +116,8 @@ class _Tile:
             ]
             panels = [scope.simplified(panel) for panel in panels]
             buffers = [scope.moved(self.panels, panel * nest.panel_size) for panel in panels]
+            if height == product.height and product.schedule.get("prefetch_epilogue"):
+                self.prefetch_epilogue(points, panels[0])
             sums = product.microkernel.emit(height, read_row, buffers, self.prefetch(panels[0], span))
             lanes = product.microkernel.lanes
             columns = [
@@ -134,6 +138,24 @@ class _Tile:
         turn = dims.minimum(self.tile, per_step - 1) * self.product.schedule["panels"] + panel
         start = self.block_size + turn * share * (self.nest.panel_size // per_step)
         return self.scope.moved(self.panels, start), share
+
+    def prefetch_epilogue(self, rows: Sequence[Point], panel: Dim) -> None:
+        """Fetch what the epilogue will read and write for one panel, while its sums are computed."""
+        nest, columns = self.nest, self.product.columns
+        known = set(at(rows[0], columns, 0))
+        streams = [
+            (term.argument, term.address)
+            for term in walk(nest.value)
+            if isinstance(term, Load) and term.depends_on(columns) and term.depends_on(nest.axes[-2])
+            if known.issuperset(term.variables)
+        ]
+        for argument, address in [*streams, (-1, nest.address)]:
+            buffer = self.elements.buffers[argument]
+            for row in rows:
+                for column in range(0, nest.panel_width, CACHE_LINE // buffer.dtype.itemsize):
+                    here = at(row, columns, self.first_column + panel * nest.panel_width + column)
+                    base, offset = self.scope.pointer(buffer, dims.substitute(address, here))
+                    loop.prefetch(base, at=offset)
 
     def finish_row(self, row: Dim, _: Carried) -> None:
         sums = (self.sums, row * self.product.block_width)

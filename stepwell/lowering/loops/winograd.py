@@ -17,9 +17,10 @@ from stepwell.lowering.loops.elements import Elements, Point, at, lane
 from stepwell.lowering.loops.microkernel import Microkernel
 from stepwell.lowering.loops.scope import Carried
 from stepwell.lowering.nests import Winograd
+from stepwell.target import CACHE_LINE
 
 _POINTS = SPAN * SPAN
-_LINE = 16  # float32 elements in a cache line
+_LINE = CACHE_LINE // F32.itemsize
 
 
 def emit_winograd(nest: Winograd, elements: Elements) -> None:
