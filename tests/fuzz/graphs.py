@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stepwell.dialects import arith, flow, nn, tensor
+from stepwell.dialects import arith, flow, nn, shapes, tensor
 from stepwell.dialects.define import replaced
 from stepwell.dialects.graph import Graph
 from stepwell.ir import Location, Value, dims, located
@@ -71,6 +71,8 @@ class Sample:
         # Leaving most kinds of step out makes the others meet, and follow themselves, far more often.
         kinds = self.random.sample(list(dict.fromkeys(STEPS)), self.pick((3, 4, 6, 10)))
         self.steps = [step for step in STEPS if step in kinds] if self.chance(0.7) else STEPS
+        # What a NaN becomes as an integer is arbitrary.
+        self.has_special_floats = cast not in self.steps and quantized not in self.steps and self.chance(0.3)
         is_image = self.chance(0.6 if conv in self.steps or quantized in self.steps else 0.1)
         shape = self.image_shape() if is_image else self.shape()
         self.pool.append(self.new(self.pick(COMMON_DTYPES), shape, constant=False))
@@ -159,6 +161,9 @@ class Sample:
         name = f"x{len(self.inputs[0])}"
         for run, inputs in enumerate(self.inputs):
             inputs[name] = random_array(self.rng, dtype, [self.values(size)[run] for size in shape])
+            if self.has_special_floats and is_float(dtype):
+                is_special = self.rng.random(inputs[name].shape) < 0.1
+                inputs[name][is_special] = self.rng.choice([np.nan, np.inf, -np.inf, 0, 1], is_special.sum())
         return self.graph.input(name, dtype, [size if isinstance(size, int) else str(size) for size in shape])
 
     def new(self, dtype, shape, constant=None):
@@ -284,7 +289,39 @@ def add_position(s, x):
     )
 
 
+@step(2)
+def measure(s, x):
+    """Arithmetic on a shape, which the compiler works out in dims and the evaluator in numbers."""
+    need(x.value.rank)
+    dtype = s.pick((I32, I64))
+    found = [nn.shape_of(x.value, dtype), tensor.constant(s.rng.integers(-3, 9, x.value.rank), dtype)]
+    for _ in range(s.pick((1, 2, 4))):
+        a, b = s.shuffled([found[0], s.pick(found)])
+        options = (
+            *(arith.add, arith.sub, arith.maximum, arith.minimum),
+            lambda a, b: a * arith.minimum(abs(b), 5),
+            lambda a, b: a / (abs(b) + 1),
+            lambda a, b: arith.rem(a, abs(b) + 1),
+            lambda a, b: arith.where((a < b) | ~arith.cast(b, BOOL), a, -b),
+            lambda a, b: arith.where(arith.equal(a, b) & (b <= 4), 7, nn.flip(a, axes=[0])),
+            lambda a, b: a - nn.reduce(b, combine=s.pick(("add", "max", "min"))),
+        )
+        found.insert(0, s.pick(options)(a, b))
+    if s.chance(0.5):  # dims are taken not to wrap, so later steps get a dtype that never holds them
+        return Tensor(arith.cast(found[0], I16))
+    stop = s.pick(shapes.dims_of(found[0]))
+    return derived(nn.slice_(x.value, axes=[s.axis(x)], starts=[None], stops=[stop]), x)
+
+
 # Movement
+
+
+@step(1)
+def enlarge(s, x):
+    v, axes = x.value, s.some(range(x.value.rank))[:2] or [s.axis(x)]
+    mode = "linear" if is_float(v.dtype) and s.chance(0.5) else "nearest"
+    result = nn.resize(v, axes=axes, sizes=[v.shape[axis] * 2 for axis in axes], mode=mode)
+    return derived(result, x, rounds=mode == "linear")
 
 
 @step(4)
