@@ -44,3 +44,22 @@ def test_constants_can_scale_and_shift_an_empty_product():
         return product + arith.mul(*shifts)
 
     check(layer, numbers(0, 5), numbers(4))
+
+
+@pytest.mark.parametrize("shape", [[6, 35], ["rows", "columns"]], ids=str)
+def test_a_long_chain_of_shuffles_neither_overflows_nor_takes_for_ever(shape):
+    def shuffle(x):
+        for _ in range(20):
+            x = nn.reshape(nn.transpose(x, order=[1, 0]), shape=x.shape)
+        return x
+
+    check(shuffle, numbers(6, 35), sizes=[shape])
+
+
+def test_a_long_chain_of_reflections_does_not_take_for_ever():
+    def reflect(x):
+        for _ in range(20):
+            x = nn.pad(x, low=[1], high=[1], mode="reflect")
+        return x
+
+    check(reflect, numbers(6), sizes=[["n"]])

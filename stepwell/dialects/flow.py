@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from stepwell.dialects.define import check, register
+from stepwell.dialects.define import check, register, within_limits
 from stepwell.errors import ModelError, UnsupportedError
 from stepwell.ir import builder, dims
 from stepwell.ir.attributes import Blob
@@ -36,6 +36,8 @@ def _infer_func(op: Op) -> list[Type]:
     (region,) = op.regions
     if op["name"] == "main" and "input_types" not in op.attributes:
         state = op.attributes.get("state", ())
+        for argument in region.arguments:
+            within_limits(argument.type)
         for key, values in (("inputs", region.arguments), ("outputs", region.yielded)):
             check(
                 isinstance(op[key], tuple) and all(isinstance(n, str) for n in op[key]),

@@ -343,24 +343,29 @@ def row_major_strides(shape: Sequence[Dim]) -> Shape:
     return tuple(strides)
 
 
-def linearize(position: Sequence[Dim], strides: Sequence[Dim]) -> Dim:
-    """The offset of a position. Quotients and remainders that `delinearize` made are put back together."""
+def linearize(position: Sequence[Dim], strides: Sequence[Dim], *, is_final: bool = True) -> Dim:
+    """The offset of a position. Quotients and remainders that `delinearize` made are put back together.
+
+    A final offset also trades a remainder for a second use of its quotient. That makes its terms larger than
+    their sum, which would overflow if the offset were divided and scaled again and again.
+    """
     offset = total(i * stride for i, stride in zip(position, strides, strict=True))
-    while isinstance(offset, Expr) and (joined := _join_remainder(offset)) is not None:
+    while isinstance(offset, Expr) and (joined := _join_remainder(offset, is_final)) is not None:
         offset = joined
     return offset
 
 
-def _join_remainder(dim: Expr) -> Dim | None:
-    def calls(dim: Dim) -> int:
-        return len({atom for term in terms_of(dim) for atom in term if isinstance(atom, Call)})
+def _join_remainder(dim: Expr, may_keep_quotient: bool) -> Dim | None:
+    def calls(dim: Dim) -> set[Call]:
+        return {atom for term in terms_of(dim) for atom in term if isinstance(atom, Call)}
 
-    for atom in sorted({atom for term in dim.terms for atom in term}, key=lambda atom: atom.text):
-        if isinstance(atom, Call) and atom.function == "mod":
+    for atom in sorted(calls(dim), key=lambda atom: atom.text):
+        if atom.function == "mod":
             a, b = atom.arguments
             scale, rest = divide_terms(dim, atom.dim)
             joined = rest + scale * (a - floordiv(a, b) * b)
-            if calls(joined) < calls(dim):
+            quotients = calls(floordiv(a, b)) - calls(a) - calls(b)
+            if len(calls(joined)) < len(calls(dim)) and (may_keep_quotient or not quotients & calls(joined)):
                 return joined
     return None
 

@@ -119,7 +119,7 @@ class _Fuser:
         return tuple(0 if size == 1 else dims.index(f"f{next(self.names)}", size) for size in shape)
 
     def can_view(self, op: Op, read: _Read) -> bool:
-        if len(read.group.ops) > 2 * _MOST_OPS and op.operands:
+        if (len(read.group.ops) > 2 * _MOST_OPS or views.is_intricate(read.position)) and op.operands:
             return False
         if not read.needs_memory:
             return True
@@ -134,6 +134,8 @@ class _Fuser:
         if op.name in _ALWAYS_STORED or op.name == "tensor.constant" or group.region is not region:
             return False
         if any(read.group is not group or read.needs_memory for read in reads) or len(group.ops) > _MOST_OPS:
+            return False
+        if op.name == "tensor.view" and views.is_intricate(views.source_position(op, reads[0].position)):
             return False
         if len(reads) > (2 if op.result in self.centred else 1):
             return False

@@ -40,7 +40,9 @@ def compose_views(op: Op) -> Replacement:
     inner = producer(x, "tensor.view")
     # A window over an irregular view would repeat its index arithmetic for every tap.
     if inner and (views.is_affine(inner) or op.result.rank <= x.rank or not views.is_expanding(op)):
-        return tensor.view(inner.operands[0], shape=shape, index=views.source_position(inner, index))
+        composed = views.source_position(inner, index)
+        if not views.is_intricate(composed) or views.is_affine(inner):
+            return tensor.view(inner.operands[0], shape=shape, index=composed)
     return None if index == op["index"] else tensor.view(x, shape=shape, index=index)
 
 

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from stepwell.ir import Dim, Op, Shape, Value, dims
-from stepwell.ir.polynomial import symbols_of
+from stepwell.ir.polynomial import Kind, symbols_of
+
+# Each irregular view or reshape may double the length of an index, so a chain of them has to be cut.
+_MOST_MENTIONS = 16
 
 
 def producer(value: Value, name: str) -> Op | None:
@@ -21,10 +24,16 @@ def source_position(op: Op, position: Sequence[Dim]) -> Shape:
     return reshaped_position(position, op.result.shape, op.operands[0].shape)
 
 
+def is_intricate(position: Sequence[Dim]) -> bool:
+    """Whether a position is spelled at such length that no more views should be folded into it."""
+    return any(str(index).count(Kind.INDEX.value) > _MOST_MENTIONS for index in position)
+
+
 def reshaped_position(position: Sequence[Dim], shape: Shape, new_shape: Shape) -> Shape:
     result: list[Dim] = [0] * len(new_shape)
     for old, new in matching_runs(shape, new_shape):
-        offset = dims.linearize([position[k] for k in old], dims.row_major_strides([shape[k] for k in old]))
+        strides = dims.row_major_strides([shape[k] for k in old])
+        offset = dims.linearize([position[k] for k in old], strides, is_final=False)
         for axis, index in zip(new, dims.delinearize(offset, [new_shape[k] for k in new]), strict=True):
             result[axis] = index
     return tuple(result)

@@ -49,6 +49,7 @@ NEGATION = text("%y = arith.neg(%x)")
         (NEGATION.replace("flow.yield(%y)", ""), "must end in its only flow.yield"),
         (text("%y = arith.neg(%x) : i32[n]"), r"line 3.* gives f32\[n\], but is said to give i32\[n\]"),
         (text("%y = arith.neg(%x) : f32[n + 1]"), "but is said to give"),
+        (text("%y = arith.neg(%x)", "%x: f32[-5]"), "has a negative size"),
         (text("%y = arith.not(%x)"), "not is not defined for float32"),
         (text("%y = arith.where(%x, %x)"), "line 3.* cannot take these operands"),
         (text("%y = nn.softmax(%x) {axes = 1}"), "cannot take these operands and attributes"),
