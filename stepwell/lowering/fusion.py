@@ -9,6 +9,7 @@ and puts a row's reductions in the same loop as the row. Regular views cost noth
 from __future__ import annotations
 
 import itertools
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
@@ -73,10 +74,15 @@ def _is_free(op: Op) -> bool:
     if op.name == "tensor.view":
         return views.is_affine(op)
     if op.name == "tensor.constant":
-        return op.result.rank == 0
+        return op.result.rank == 0 and _is_round(op["value"].array.item())
     return op.name in ("tensor.reshape", "tensor.iota") or (
         op.name == "tensor.from_dims" and op.result.rank == 0
     )
+
+
+def _is_round(number: float) -> bool:
+    """Other scalars, such as learnt scales, are passed in memory, so that like layers share one kernel."""
+    return not math.isfinite(number) or number * 16 % 1 == 0
 
 
 class _Fuser:

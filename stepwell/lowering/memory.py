@@ -9,6 +9,7 @@ those is not possible, the pass adds a copy.
 
 from __future__ import annotations
 
+import copy
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
@@ -85,6 +86,8 @@ class _Planner:
         self.free_slots: list[int] = []
         self.pinned_slots: frozenset[int | None] = frozenset()
         """Those that the branches and loops being planned leave their results in."""
+        self.lent: dict[Op, list[_Block]] = {}
+        """The blocks that a `flow.if` is the last to read, which each branch may use as its own."""
 
     def plan(self, region: Region, owner: Op) -> None:
         _Copies(region, self.definers).insert()
@@ -152,6 +155,10 @@ class _Planner:
             target = claim(op.operands[k], is_allowed=may_overwrite(op.operands[k]))
             op.operands = (*op.operands[:k], target, *op.operands[k + 1 :])
             self.places[op.result] = self.places[target]
+        elif op.name == "flow.if":
+            dying = [v for v in op.inputs() if v in self.places and last_reader[_origin(v)] is op]
+            blocks = dict.fromkeys(self.places[value].block for value in dying)
+            self.lent[op] = [block for block in blocks if block.region is region and not block.has_parts]
         elif op.name == "flow.while":
             op.operands = (op.operands[0], *(claim(v, is_allowed=may_overwrite(v)) for v in op.operands[1:]))
         elif op.name == "flow.yield" and owner.name == "flow.func":
@@ -202,12 +209,17 @@ class _Planner:
         elif op.name in ("flow.if", "flow.while"):
             slots = tuple(self.places[result].block.slot for result in op.results)
             op.attributes = {**op.attributes, "slots": slots}
-            outer_pins, self.pinned_slots = self.pinned_slots, self.pinned_slots.union(slots)
+            lent, outer_pins = {block: copy.copy(block) for block in self.lent.get(op, ())}, self.pinned_slots
+            self.pinned_slots = outer_pins.union(slots, (block.slot for block in lent))
             for inner in op.regions:
                 for argument, slot in zip(inner.arguments, slots, strict=False):
                     self.places[argument] = _whole(argument, inner)
                     self.places[argument].block.slot = slot
+                for block in lent:
+                    block.region = inner
                 self.plan(inner, op)
+            for block, before in lent.items():
+                block.region, block.last_use = before.region, before.last_use
             self.pinned_slots = outer_pins
 
     def take_slot(self, block: _Block) -> int:
