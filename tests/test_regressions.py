@@ -7,6 +7,7 @@ import stepwell
 from stepwell.dialects import arith, nn, tensor
 from stepwell.dialects.graph import Graph
 from stepwell.driver import Job
+from stepwell.ir.types import I32, I64
 from tests.fuzz.guards import GuardedModel
 
 
@@ -63,3 +64,20 @@ def test_a_long_chain_of_reflections_does_not_take_for_ever():
         return x
 
     check(reflect, numbers(6), sizes=[["n"]])
+
+
+def test_a_hash_of_a_shape_wraps_around():
+    def hashed(x):
+        return arith.cast(arith.maximum(nn.shape_of(x, I32) * 1103515245 + 12345, 0), I64)
+
+    check(hashed, numbers(3, 5), sizes=[["n", "m"]])
+
+
+def test_long_arithmetic_on_a_shape_does_not_take_for_ever():
+    def stirred(x):
+        sizes = nn.shape_of(x)
+        for k in range(30):
+            sizes = arith.maximum(sizes - nn.flip(sizes, axes=[0]) + 3, arith.minimum(sizes, k))
+        return sizes
+
+    check(stirred, numbers(3, 5), sizes=[["n", "m"]])

@@ -11,16 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from stepwell.ir import attributes
+from stepwell.ir import attributes, dims
 from stepwell.ir.core import Op, Value
 from stepwell.ir.polynomial import Dim, Expr, Symbol, symbols_of
-from stepwell.ir.types import BOOL, I32, I64, Array, DType
+from stepwell.ir.types import BOOL, I32, I64, Array, DType, value_range
 
 MOST_ELEMENTS = 64
 """Larger tensors are left to the `simplify` pass."""
 
 DIM_DTYPES = (BOOL, I32, I64)
 """The dtypes whose contents may be dims."""
+
+_LONGEST_SPELLING = 2000
 
 
 def is_small(value: Value) -> bool:
@@ -90,9 +92,19 @@ def propagator(on_dims: Callable[[Op], Any] | None = None) -> Callable[[Op], Non
             result.known = np.asarray(array, result.dtype)
         elif on_dims and all(value.dtype in DIM_DTYPES and is_small(value) for value in (result, *operands)):
             elements = on_dims(op)
-            result.known = None if elements is None else tidied(np.asarray(elements, object), result.dtype)
+            if elements is not None:
+                elements = each(lambda dim: _if_plausible(dim, result.dtype), np.asarray(elements, object))
+            result.known = None if elements is None else tidied(elements, result.dtype)
 
     return propagate
+
+
+def _if_plausible(dim: Dim, dtype: DType) -> Dim | None:
+    """The dim, unless it is no size. Dims never wrap around as a hash does, and must stay short."""
+    if not isinstance(dim, Expr):
+        return dim
+    least, most = value_range(dtype)
+    return dim if len(str(dim)) <= _LONGEST_SPELLING and least <= dims.estimate(dim, 2) <= most else None
 
 
 def moved(op: Op) -> Any:

@@ -110,6 +110,6 @@ def check(sample, target, dropped, dumped_after, *, is_hasty=False):
                 raise AssertionError(f"the generator made inputs that do not fit: {error}") from error
             alone = model.run(inputs, threads=1, at_end=run == 0)
             compare(sample, inputs, alone, expected)
-        shared = model.run(inputs, threads=2, at_end=run == 1)
+        shared = model.run(inputs, threads=2 + run, at_end=run == 1)
         for k, (a, b) in enumerate(zip(alone, shared, strict=True)):
             assert a.tobytes() == b.tobytes(), f"y{k} changes with the number of threads or between calls"

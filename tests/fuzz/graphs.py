@@ -76,7 +76,7 @@ class Sample:
         is_image = self.chance(0.6 if conv in self.steps or quantized in self.steps else 0.1)
         shape = self.image_shape() if is_image else self.shape()
         self.pool.append(self.new(self.pick(COMMON_DTYPES), shape, constant=False))
-        self.grow(self.random.randint(2, 9))
+        self.grow(40 if self.chance(0.02) else self.random.randint(2, 9))
         for x in [self.pool[-1], *(x for x in self.pool if self.chance(0.15))]:
             self.graph.output(f"y{len(self.is_exact)}", x.value)
             self.is_exact.append(x.is_exact)
