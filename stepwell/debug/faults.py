@@ -52,6 +52,7 @@ def narrowed(stage: str, name: str, case: Case, trial: Trial, difference: Differ
     def fails(part: Case) -> bool:
         try:
             verify(part.module)
+            _ = part.expected
         except StepwellError:  # an op needed to know contents that have become an input
             return False
         return _is_like(disagreement(part, trial, noisy_runs=_RUNS_IN_A_SEARCH), difference)

@@ -19,13 +19,15 @@ from stepwell.debug.cases import Case, fixed_values
 from stepwell.dialects.evaluator import Evaluator
 from stepwell.errors import StepwellError
 from stepwell.ir import Array, DType, Op, Value, attributes
-from stepwell.ir.types import F32, F64, is_float, is_half, is_integer
+from stepwell.ir.types import F32, F64, is_float, is_half, is_integer, value_range
 
 # Noise in units of the last place. An element op's is relative to each element. A sum's is relative to the
 # tensor's range, and comes to 1e-5 in float32, which is what Winograd's transforms lose.
 _ELEMENT_NOISE, _SUM_NOISE = 4, 80
 _EXACT = {f"arith.{name}" for name in ("max", "min", "neg", "abs", "where", "cast", "bitcast")}
 _SUMS = ("tensor.contract", "tensor.reduce", "tensor.scan", "tensor.scatter")
+# A framework that requantises in fixed point rounds twice, so some of its values are a step up or down.
+_QUANTIZING, _TIPPED = ("nn.quantize", "nn.requantize"), 0.02
 NOISY_RUNS = 8
 _MARGIN = 4
 """How many times the measured scatter an error must be, to count as a fault."""
@@ -57,7 +59,7 @@ def first_difference(
         return Difference(f"it has {len(got)} outputs, not {len(case.expected)}", 0)
     outputs = [_Output(k, a, b, is_foreign) for k, (a, b) in enumerate(zip(got, case.expected, strict=True))]
     suspects = [output for output in outputs if output.difference()]
-    runs = itertools.islice(_other_roundings(case), 1 + noisy_runs)
+    runs = itertools.islice(_other_roundings(case, is_foreign), 1 + noisy_runs)
     while suspects and (arrays := next(runs, None)):
         for output in suspects:
             output.admit(arrays[output.position])
@@ -65,10 +67,10 @@ def first_difference(
     return suspects[0].difference() if suspects else None
 
 
-def _other_roundings(case: Case) -> Iterator[list[Array]]:
+def _other_roundings(case: Case, is_foreign: bool) -> Iterator[list[Array]]:
     """The float64 result, then noisy ones in opposite pairs, so that a near tie falls both ways."""
     fixed = fixed_values(case.module)
-    noisy = (_Noisy(fixed, seed, sign) for seed in itertools.count() for sign in (1, -1))
+    noisy = (_Noisy(fixed, seed, sign, is_foreign) for seed in itertools.count() for sign in (1, -1))
     for evaluator in itertools.chain([_Float64()], noisy):
         try:
             yield case.run(evaluator)
@@ -178,14 +180,20 @@ class _Float64(Evaluator):
 class _Noisy(Evaluator):
     """Leaves alone what is exact as a rule: whole numbers, and whatever follows from constants and sizes."""
 
-    def __init__(self, fixed: set[Value], seed: int, sign: int) -> None:
+    def __init__(self, fixed: set[Value], seed: int, sign: int, is_foreign: bool) -> None:
         super().__init__()
+        self.tips_steps = is_foreign
         self.fixed, self.random, self.sign = set(fixed), np.random.default_rng(seed), sign
 
     def run_op(self, op: Op) -> Sequence[Array]:
         if not op.regions and self.fixed.issuperset(op.operands):  # the bodies of composites are new
             self.fixed.update(op.results)
         results = super().run_op(op)
+        if self.tips_steps and op.name in _QUANTIZING and op.result not in self.fixed:
+            steps = self.random.choice([-1, 0, 1], results[0].shape, p=[_TIPPED, 1 - 2 * _TIPPED, _TIPPED])
+            return [
+                np.clip(results[0] + self.sign * steps, *value_range(op.result.dtype)).astype(op.result.dtype)
+            ]
         if op.definition.evaluate is None or op.result in self.fixed or not is_float(op.result.dtype):
             return results
         (result,), unit = results, self.sign * _epsilon(op.result.dtype)

@@ -213,6 +213,18 @@ def test_float64_tells_cancellation_from_a_fault():
     assert first_difference(case, [np.where(x > 0.5, np.nan, x)]).error == np.inf
 
 
+def test_a_framework_may_move_a_few_quantised_values_by_a_step():
+    with stepwell.Graph() as graph:
+        steps = nn.quantize(graph.input("x", np.float32, [500]), nn.constant(f32(1)), dtype=np.int8)
+        graph.output("y", nn.cast(steps, np.int32) * 10)
+    case = Case.of(graph.module, {"x": np.arange(500, dtype=np.float32) % 100})
+    (y,) = case.expected
+    few = y + 10 * (np.arange(500) % 50 == 0)
+    assert first_difference(case, [few], is_foreign=True) is None
+    assert first_difference(case, [few]) is not None
+    assert first_difference(case, [y + 10], is_foreign=True) is not None
+
+
 def test_a_mask_does_not_hide_an_error():
     with stepwell.Graph() as graph:
         x = graph.input("x", np.float32, [4])

@@ -32,7 +32,9 @@ const briefShape = (type) =>
   type
     .slice(type.indexOf("[") + 1, -1)
     .replace(/"[^"]*"|[A-Za-z][\w.]{5,}/g, (name) => (name.match(/(?<![A-Za-z])[A-Za-z]|\d+/g) ?? ["?"]).slice(-2).join(""))
-    .replaceAll(", ", "×");
+    .split(", ")
+    .map((size) => (size.includes(" ") ? `(${size.replaceAll(" ", "")})` : size))
+    .join("×");
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 const duration = (seconds) => (seconds < 1e-3 ? `${(seconds * 1e6).toFixed(0)} µs` : `${(seconds * 1e3).toFixed(2)} ms`);
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
