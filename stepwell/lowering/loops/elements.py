@@ -20,7 +20,7 @@ from stepwell.lowering.loops import halves
 from stepwell.lowering.loops.functions import FLOAT32_FUNCTIONS
 from stepwell.lowering.loops.scope import Carried, Scope, widened_to
 from stepwell.lowering.nests import Product
-from stepwell.lowering.schedule import vector_widths
+from stepwell.lowering.schedule.costs import vector_widths
 
 Point = Mapping[Symbol, Dim]
 

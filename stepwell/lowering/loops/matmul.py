@@ -116,7 +116,7 @@ class _Tile:
             ]
             panels = [scope.simplified(panel) for panel in panels]
             buffers = [scope.moved(self.panels, panel * nest.panel_size) for panel in panels]
-            if height == product.height and product.schedule.get("prefetch_epilogue"):
+            if height == product.height and product.schedule["prefetch_epilogue"]:
                 self.prefetch_epilogue(points, panels[0])
             sums = product.microkernel.emit(height, read_row, buffers, self.prefetch(panels[0], span))
             lanes = product.microkernel.lanes
@@ -131,7 +131,7 @@ class _Tile:
 
     def prefetch(self, panel: Dim, span: int) -> tuple[Value, Dim] | None:
         """The first tiles of a block each fetch a share of the next block, or of the next layer's weights."""
-        if not self.product.schedule.get("prefetch") or span > 1:
+        if not self.product.schedule["prefetch"] or span > 1:
             return None
         per_step = self.nest.panel_width * self.nest.group
         share = self.scope.simplified(dims.ceildiv(per_step, self.product.tile_count))

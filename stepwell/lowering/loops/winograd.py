@@ -157,7 +157,7 @@ class _Block:
 
             # Each group of rows fetches its share of the weights that come next.
             prefetch = None
-            if self.schedule.get("prefetch"):
+            if self.schedule["prefetch"]:
                 share = scope.simplified(dims.ceildiv(nest.panel_width, self.group_count))
                 prefetch = scope.moved(weights, size + group * share * nest.channels), share
             for row, vectors in enumerate(microkernel.emit(self.rows, read_row, [weights], prefetch)):
