@@ -70,6 +70,7 @@ class Sample:
         self.pool, self.symbols, self.is_dynamic = [], [], self.chance(0.5)
         # Leaving most kinds of step out makes the others meet, and follow themselves, far more often.
         kinds = self.random.sample(list(dict.fromkeys(STEPS)), self.pick((3, 4, 6, 10)))
+        kinds = self.pick(THEMES) if self.chance(0.35) else kinds
         self.steps = [step for step in STEPS if step in kinds] if self.chance(0.7) else STEPS
         # What a NaN becomes as an integer is arbitrary.
         self.has_special_floats = cast not in self.steps and quantized not in self.steps and self.chance(0.3)
@@ -142,7 +143,7 @@ class Sample:
         if self.chance(0.4):  # large enough for Winograd's method to pay
             sides = [self.random.randint(13, 22) for _ in "hw"]
             return [1, channels, *(self.symbol(n, self.number(9)) if self.is_dynamic else n for n in sides)]
-        return [self.size(3), channels, self.size(33), self.size(33)]
+        return [self.size(3), channels, self.size(32), self.size(32)]
 
     def values(self, size):
         """A size in the two runs. One that depends on data is guessed."""
@@ -655,3 +656,12 @@ def loop(s, x):
     _, *others, last = flow.while_(trips > 0, [arith.scalar(0, I32), *(y.value for y in given)], body)
     s.pool += [loosened(Tensor(value)) for value in others]
     return loosened(Tensor(last))
+
+
+THEMES = (
+    (branch, loop, scatter),
+    (branch, loop, scatter, concat, pad, reshape),
+    (reshape, transpose, slice_, repeat, pad, matmul),
+    (conv, pool, binary, concat, reshape, transpose),
+)
+"""Steps that the memory plan, index arithmetic and layouts each have to handle together."""
