@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from concurrent.futures import ThreadPoolExecutor
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -56,9 +57,12 @@ def packed_weights(translation: Translation) -> Array:
 def build_program(module: Module, translation: Translation) -> Program:
     inputs, outputs = signature(module)
     attributes = module.main.attributes
+    with ThreadPoolExecutor(1) as pool:  # both LLVM and NumPy's copies release the GIL
+        weights = pool.submit(packed_weights, translation)
+        code = object_code(translation)
     return Program(
-        code=object_code(translation),
-        weights=packed_weights(translation),
+        code=code,
+        weights=weights.result(),
         target=translation.target.name,
         prefix=translation.prefix,
         inputs=tuple(inputs),

@@ -238,6 +238,9 @@ def remove_dead_ops(module: Module) -> None:
                     live_symbols.update(op.symbols())
                 for inner in op.regions:
                     prune(inner)
+            elif op.name == "tensor.constant":
+                # An op and its result refer to each other, so its weights would wait for the collector.
+                op.attributes, op.result.known = {}, None
         region.ops = kept[::-1]
 
     prune(module.body)
