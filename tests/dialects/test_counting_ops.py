@@ -105,11 +105,14 @@ def test_coordinates():
 
 
 def test_lrn():
-    got = run(lambda x: nn.lrn(x, axis=1, before=0, after=1, bias=2.0, alpha=0.5, beta=0.75), MATRICES)
+    got = run(
+        lambda x: nn.local_response_norm(x, axis=1, before=0, after=1, bias=2.0, alpha=0.5, beta=0.75),
+        MATRICES,
+    )
     squares = np.pad(MATRICES**2, [(0, 0), (0, 1), (0, 0)])
     assert_same(got, MATRICES / (2 + 0.5 * (squares[:, :-1] + squares[:, 1:])) ** 0.75)
 
 
 def test_fake_quant_moves_the_range_to_hold_zero():
-    got = run(lambda *xs: nn.fake_quant(*xs, bits=2), [-5.0, -0.4, 0.5, 9.0], -0.8, 2.2)
+    got = run(lambda *xs: nn.fake_quantize(*xs, bits=2), [-5.0, -0.4, 0.5, 9.0], -0.8, 2.2)
     assert_same(got, np.array([-1.0, 0.0, 1.0, 2.0]))

@@ -9,14 +9,11 @@ from stepwell.dialects.nn.coordinates import *
 from stepwell.dialects.nn.creation import *
 from stepwell.dialects.nn.cropping import *
 from stepwell.dialects.nn.detection import *
-from stepwell.dialects.nn.determinant import *
 from stepwell.dialects.nn.diagonal import *
 from stepwell.dialects.nn.elementwise import *
-from stepwell.dialects.nn.fake_quantization import *
+from stepwell.dialects.nn.elimination import *
 from stepwell.dialects.nn.indexing import *
-from stepwell.dialects.nn.inverse import *
 from stepwell.dialects.nn.linear import *
-from stepwell.dialects.nn.local_response import *
 from stepwell.dialects.nn.movement import *
 from stepwell.dialects.nn.normalization import *
 from stepwell.dialects.nn.norms import *

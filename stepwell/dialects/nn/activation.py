@@ -11,6 +11,7 @@ from stepwell.dialects.nn.elementwise import widened
 from stepwell.ir import Value
 
 __all__ = [
+    "celu",
     "elu",
     "gelu",
     "hard_sigmoid",
@@ -127,3 +128,9 @@ def gelu(x: Value, *, approximate: bool = False) -> Value:
     else:
         curve = arith.erf(wide * math.sqrt(0.5))
     return arith.cast(wide * (curve * 0.5 + 0.5), x.dtype)
+
+
+@composite
+def celu(x: Value, *, alpha: float = 1.0) -> Value:
+    """x where it is positive, and alpha * (exp(x / alpha) - 1) elsewhere."""
+    return where(x > 0, x, arith.cast(arith.expm1(widened(x) / alpha) * alpha, x.dtype))

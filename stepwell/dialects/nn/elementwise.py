@@ -15,6 +15,7 @@ __all__ = [
     "divide",
     "floor_divide",
     "floor_mod",
+    "is_finite",
     "is_inf",
     "is_nan",
     "remainder",
@@ -99,3 +100,9 @@ def is_nan(x: Value) -> Value:
 def is_inf(x: Value) -> Value:
     """Whether each element is infinite."""
     return arith.equal(abs(x), math.inf) if is_float(x.dtype) else x < x
+
+
+@composite
+def is_finite(x: Value) -> Value:
+    """Whether each element is neither infinite nor NaN."""
+    return abs(x) < math.inf if is_float(x.dtype) else arith.equal(x, x)

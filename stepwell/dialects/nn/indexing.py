@@ -19,9 +19,11 @@ __all__ = [
     "gather_nd",
     "nonzero",
     "put_along_axis",
+    "row_of",
     "scatter_nd",
     "take",
     "take_along_axis",
+    "with_row",
 ]
 
 
@@ -135,3 +137,13 @@ def nonzero(x: Value) -> Value:
         tensor.from_dims(values=v, shape=[x.rank]) for v in (dims.row_major_strides(x.shape), x.shape)
     )
     return offsets if x.rank <= 1 else arith.rem(offsets / strides, sizes)
+
+
+def row_of(x: Value, position: Dim) -> Value:
+    """`x[position]`. The caller makes sure that it lies inside x."""
+    return tensor.view(x, shape=x.shape[1:], index=[position, *dims.indices(x.rank - 1)])
+
+
+def with_row(x: Value, position: Value, row: Value) -> Value:
+    """x with `x[position]` replaced. In a loop that carries x, this writes in place."""
+    return tensor.scatter(x, row, tensor.broadcast_to(position, row.shape), axes=[None, *range(row.rank)])

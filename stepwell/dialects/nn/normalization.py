@@ -11,7 +11,15 @@ from stepwell.dialects.nn.movement import reshape
 from stepwell.dialects.nn.reduction import mean, reduce, var
 from stepwell.ir import Dim, Value, dims
 
-__all__ = ["along_axis", "batch_norm", "group_norm", "layer_norm", "log_softmax", "softmax"]
+__all__ = [
+    "along_axis",
+    "batch_norm",
+    "group_norm",
+    "layer_norm",
+    "local_response_norm",
+    "log_softmax",
+    "softmax",
+]
 
 
 def along_axis(vector: Value, like: Value, axis: int) -> Value:
@@ -115,3 +123,19 @@ def batch_norm(
     factor = factor if scale is None else factor * per_channel(scale)
     result = (wide - per_channel(mean)) * factor
     return arith.cast(result if bias is None else result + per_channel(bias), x.dtype)
+
+
+@composite
+def local_response_norm(
+    x: Value, *, axis: int, before: int, after: int, bias: float, alpha: float, beta: float
+) -> Value:
+    """x / (bias + alpha * s) ^ beta, where s sums the squares from `before` places back to `after` on."""
+    check(min(before, after) >= 0, "the window's reach is negative")
+    axis, wide, zeros = normalize_axis(axis, x.rank), widened(x), [0] * x.rank
+    squares = tensor.pad(wide * wide, low=replaced(zeros, axis, before), high=replaced(zeros, axis, after))
+    tap, *position = dims.indices(x.rank + 1)
+    windows = tensor.view(
+        squares, shape=(before + 1 + after, *x.shape), index=replaced(position, axis, position[axis] + tap)
+    )
+    total = tensor.reduce(windows, axes=[0], combine="add")
+    return arith.cast(wide * arith.pow_(total * alpha + bias, -beta), x.dtype)

@@ -14,9 +14,8 @@ from stepwell.dialects.define import check, composite
 from stepwell.dialects.nn.anchors import decode_boxes, halves
 from stepwell.dialects.nn.creation import full, positions
 from stepwell.dialects.nn.detection import box_overlap, non_max_suppression
-from stepwell.dialects.nn.indexing import nonzero
+from stepwell.dialects.nn.indexing import nonzero, row_of
 from stepwell.dialects.nn.movement import concat, flip, move_axis, reshape, slice_axis, squeeze, unsqueeze
-from stepwell.dialects.nn.recurrent import row_of
 from stepwell.dialects.nn.reduction import reduce
 from stepwell.dialects.nn.searching import repeated_positions
 from stepwell.dialects.nn.segment import unsorted_segment_reduce

@@ -13,11 +13,11 @@ from stepwell.dialects.shapes import as_size
 from stepwell.ir import Dim, DType, Value, dims
 from stepwell.ir.types import F32, F64, I32, I64, U64, float_info, is_float
 
-__all__ = ["next_key", "random_choice", "random_normal", "random_uniform"]
+__all__ = ["random_choice", "random_key", "random_normal", "random_uniform"]
 
 
 @composite
-def next_key(key: Value, counter: Value) -> Value:
+def random_key(key: Value, counter: Value) -> Value:
     """An unrelated key for each counter: that output of the SplitMix64 generator which `key` seeds."""
     check(key.dtype == U64, f"a key must be uint64, not {key.dtype}")
     bits = key + (arith.cast(counter, U64) + 1) * 0x9E3779B97F4A7C15
@@ -31,7 +31,7 @@ def random_uniform(key: Value, *, shape: Sequence[Dim], dtype: DType) -> Value:
     """Floats drawn evenly from [0, 1)."""
     check(is_float(dtype), f"random numbers are floats, not {dtype}")
     shape, digits = [as_size(size) for size in shape], int(float_info(dtype).nmant) + 1
-    bits = next_key(key, tensor.iota(size=dims.product(shape))) >> (64 - digits)
+    bits = random_key(key, tensor.iota(size=dims.product(shape))) >> (64 - digits)
     whole = arith.cast(bits, I64 if dtype == F64 else I32)
     return tensor.reshape(arith.cast(whole, dtype) * 2.0**-digits, shape=shape)
 
@@ -41,7 +41,7 @@ def random_normal(key: Value, *, shape: Sequence[Dim], dtype: DType) -> Value:
     """Floats drawn from the standard normal distribution, by the Box-Muller transform."""
     check(is_float(dtype), f"random numbers are floats, not {dtype}")
     distance, turn = (
-        random_uniform(next_key(key, arith.scalar(k, U64)), shape=shape, dtype=F64 if dtype == F64 else F32)
+        random_uniform(random_key(key, arith.scalar(k, U64)), shape=shape, dtype=F64 if dtype == F64 else F32)
         for k in range(2)
     )
     return arith.cast(arith.sqrt(arith.log(1 - distance) * -2) * arith.cos(turn * math.tau), dtype)

@@ -15,12 +15,13 @@ from stepwell.dialects import arith, flow, tensor
 from stepwell.dialects.define import check, composite
 from stepwell.dialects.nn import activation
 from stepwell.dialects.nn.elementwise import require_all, widened
+from stepwell.dialects.nn.indexing import row_of, with_row
 from stepwell.dialects.nn.linear import matmul
 from stepwell.dialects.nn.movement import slice_axis, transpose
-from stepwell.ir import Dim, Value, dims
+from stepwell.ir import Dim, Value
 from stepwell.ir.types import I64
 
-__all__ = ["gru", "lstm", "rnn", "row_of", "with_row"]
+__all__ = ["gru", "lstm", "rnn"]
 
 Activation = str | tuple[Any, ...]
 """A name in `ACTIVATIONS`, or a tuple of such a name and its parameters."""
@@ -39,16 +40,6 @@ ACTIVATIONS: dict[str, Callable[..., Value]] = {
     "tanh": arith.tanh,
     "thresholded_relu": lambda x, threshold=1.0: activation.thresholded_relu(x, threshold=threshold),
 }
-
-
-def row_of(x: Value, position: Dim) -> Value:
-    """`x[position]`. The caller makes sure that it lies inside x."""
-    return tensor.view(x, shape=x.shape[1:], index=[position, *dims.indices(x.rank - 1)])
-
-
-def with_row(x: Value, position: Value, row: Value) -> Value:
-    """x with `x[position]` replaced. In a loop that carries x, this writes in place."""
-    return tensor.scatter(x, row, tensor.broadcast_to(position, row.shape), axes=[None, *range(row.rank)])
 
 
 def _activate(x: Value, function: Activation, clip: float | None = None) -> Value:

@@ -92,7 +92,7 @@ def resize(
         "the region needs a start and an end for each axis",
     )
     result = x if mode == "nearest" else widened(x) if is_float(x.dtype) else arith.cast(x, F32)
-    weigh = _triangle if mode == "linear" else functools.partial(_cubic, a=cubic_coefficient)
+    weigh = _triangle if mode == "linear" else functools.partial(cubic_weight, a=cubic_coefficient)
 
     for k, axis in enumerate(axis % x.rank for axis in axes):
         old, new = x.shape[axis], as_size(sizes[k])
@@ -168,7 +168,8 @@ def _triangle(distance: Value) -> Value:
     return arith.maximum(1 - distance, 0)
 
 
-def _cubic(distance: Value, a: float) -> Value:
+def cubic_weight(distance: Value, a: float) -> Value:
+    """The cubic convolution kernel whose slope at distance 1 is `a`."""
     near = (distance * (a + 2) - (a + 3)) * distance * distance + 1
     far = (((distance - 5) * distance + 8) * distance - 4) * a
     return where(distance <= 1, near, where(distance < 2, far, 0))

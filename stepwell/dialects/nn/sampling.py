@@ -16,6 +16,7 @@ from stepwell.dialects.define import check, composite
 from stepwell.dialects.nn.creation import positions
 from stepwell.dialects.nn.elementwise import widened
 from stepwell.dialects.nn.movement import unstack
+from stepwell.dialects.nn.resize import cubic_weight
 from stepwell.dialects.shapes import as_size
 from stepwell.ir import Dim, Value, dims
 from stepwell.ir.types import I64, is_float
@@ -68,12 +69,10 @@ def _taps(at: Value, mode: str) -> list[tuple[Value, Value | None]]:
     if mode == "nearest":
         return [(arith.round_(at), None)]
     low = arith.floor(at)
-    t, a = at - low, _CUBIC_SLOPE
+    t = at - low
     if mode == "linear":
         return [(low, 1 - t), (low + 1, t)]
-    near = [((a + 2) * d - (a + 3)) * d * d + 1 for d in (t, 1 - t)]
-    far = [((a * d - 5 * a) * d + 8 * a) * d - 4 * a for d in (t + 1, 2 - t)]
-    return [(low - 1, far[0]), (low, near[0]), (low + 1, near[1]), (low + 2, far[1])]
+    return [(low + k, cubic_weight(abs(t - k), _CUBIC_SLOPE)) for k in range(-1, 3)]
 
 
 def _padded(pixel: Value, size: Dim, padding: str, align_corners: bool) -> tuple[Value, Value]:

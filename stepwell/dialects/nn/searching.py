@@ -6,10 +6,9 @@ from stepwell.dialects import arith, flow, tensor
 from stepwell.dialects.define import check, composite
 from stepwell.dialects.nn.creation import positions
 from stepwell.dialects.nn.elementwise import require_all
-from stepwell.dialects.nn.indexing import take_along_axis
-from stepwell.dialects.nn.recurrent import row_of, with_row
+from stepwell.dialects.nn.indexing import row_of, take_along_axis, with_row
 from stepwell.ir import Value
-from stepwell.ir.types import I64
+from stepwell.ir.types import I64, is_float
 
 __all__ = ["gather_tree", "repeated_positions", "search_sorted"]
 
@@ -20,7 +19,8 @@ def search_sorted(rows: Value, values: Value, *, right: bool = False) -> Value:
     check(rows.rank in (1, values.rank) and rows.rank > 0, "the rows must be one vector, or match the values")
     if rows.rank > 1:
         rows = tensor.conform(rows, (*values.shape[:-1], rows.shape[-1]))
-    length, values = rows.shape[-1], arith.cast(values, rows.dtype)
+    common = max(rows.dtype, values.dtype, key=lambda dtype: (is_float(dtype), dtype.itemsize))
+    length, rows, values = rows.shape[-1], arith.cast(rows, common), arith.cast(values, common)
 
     def halve(step: Value, passed: Value) -> list[Value]:
         further = passed + step

@@ -11,6 +11,7 @@ from onnx import GraphProto
 from stepwell.dialects import arith, flow, nn, shapes, tensor
 from stepwell.dialects.define import check
 from stepwell.errors import ModelError, UnsupportedError
+from stepwell.frontends import idioms
 from stepwell.frontends.onnx.node import Node, converts
 from stepwell.ir import Shape, TensorType, Value, builder, dims
 from stepwell.ir.polynomial import Kind, symbols_of
@@ -20,13 +21,9 @@ _FIRST_CAPACITY = 16
 """The rows set aside for the outputs of a loop whose length is not known. They double as they fill."""
 
 
-def _scalar(x: Value) -> Value:
-    return nn.reshape(x, shape=()) if x.rank else x
-
-
 @converts("If")
 def if_(node: Node) -> Sequence[Value]:
-    condition = _scalar(node.x)
+    condition = idioms.as_scalar(node.x)
     finished: list[bool] = []
 
     def branch(taken: bool) -> Sequence[Value]:
@@ -157,10 +154,10 @@ def loop(node: Node) -> Sequence[Value]:
             for scalar, info in zip((count, arith.scalar(True, BOOL)), graph.input, strict=False)
         ]
         again, *results = node.scope.subgraph(graph, [*given, *values], count)
-        return Step(_scalar(again), results[: len(values)], results[len(values) :])
+        return Step(idioms.as_scalar(again), results[: len(values)], results[len(values) :])
 
-    running = arith.scalar(True, BOOL) if running is None else _scalar(running)
-    limit = arith.scalar(2**63 - 1, I64) if limit is None else _scalar(limit)
+    running = arith.scalar(True, BOOL) if running is None else idioms.as_scalar(running)
+    limit = arith.scalar(2**63 - 1, I64) if limit is None else idioms.as_scalar(limit)
     return _repeat(running, limit, carried, body, row_count)
 
 

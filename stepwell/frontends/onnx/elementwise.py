@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from stepwell.dialects import arith, nn, tensor
 from stepwell.dialects.arith import where
+from stepwell.frontends import idioms
 from stepwell.frontends.onnx.node import Node, converts
 from stepwell.ir import Value
 from stepwell.ir.types import F64, is_float
@@ -137,10 +138,7 @@ def is_inf(node: Node) -> Value:
 @converts("Clip")
 def clip(node: Node) -> Value:
     if node.opset >= 11:
-        return nn.clip(
-            node.x,
-            *(None if v is None else nn.reshape(v, shape=()) if v.rank else v for v in node.inputs[1:]),
-        )
+        return nn.clip(node.x, *(None if v is None else idioms.as_scalar(v) for v in node.inputs[1:]))
     return nn.clip(node.x, *(tensor.constant(node[name], node.x.dtype) for name in ("min", "max")))
 
 
@@ -179,8 +177,7 @@ def elu(node: Node) -> Value:
 
 @converts("Celu")
 def celu(node: Node) -> Value:
-    x, alpha = nn.widened(node.x), node["alpha"]
-    return arith.cast(where(x > 0, x, arith.expm1(x / alpha) * alpha), node.x.dtype)
+    return nn.celu(node.x, alpha=node["alpha"])
 
 
 @converts("Selu")

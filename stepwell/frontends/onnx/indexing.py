@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from stepwell.dialects import arith, nn, shapes, tensor
 from stepwell.dialects.define import check, normalize_axis, replaced
+from stepwell.frontends import idioms
 from stepwell.frontends.onnx.node import Node, converts
 from stepwell.ir import Value
 from stepwell.ir.types import I64, U64, is_float
@@ -25,14 +26,7 @@ def gather_elements(node: Node) -> Value:
 
 @converts("GatherND")
 def gather_nd(node: Node) -> Value:
-    return nn.gather_nd(node.x, _coordinates(node), batch_dims=node.get("batch_dims", 0))
-
-
-def _coordinates(node: Node) -> Value:
-    """The indices of GatherND or ScatterND, whose last size decides the rank of a slice."""
-    indices = node.input(1)
-    depth = shapes.static_dims(indices.shape[-1:], "the number of coordinates")
-    return tensor.conform(indices, [*indices.shape[:-1], *depth])
+    return nn.gather_nd(node.x, idioms.with_fixed_depth(node.input(1)), batch_dims=node.get("batch_dims", 0))
 
 
 def _scattered(node: Node, scatter: Callable[[Value, Value, str], Value]) -> Value:
@@ -55,7 +49,8 @@ def scatter_elements(node: Node) -> Value:
 
 @converts("ScatterND")
 def scatter_nd(node: Node) -> Value:
-    return _scattered(node, lambda x, new, how: nn.scatter_nd(x, _coordinates(node), new, combine=how))
+    indices = idioms.with_fixed_depth(node.input(1))
+    return _scattered(node, lambda x, new, how: nn.scatter_nd(x, indices, new, combine=how))
 
 
 @converts("TensorScatter")
@@ -81,7 +76,7 @@ def non_zero(node: Node) -> Value:
 
 @converts("Compress")
 def compress(node: Node) -> Value:
-    x = node.x if "axis" in node.attributes else nn.reshape(node.x, shape=[node.x.size])
+    x = node.x if "axis" in node.attributes else idioms.flattened(node.x)
     return nn.take(x, nn.squeeze(nn.nonzero(node.input(1)), axes=[1]), axis=node.get("axis", 0))
 
 

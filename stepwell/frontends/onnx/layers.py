@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from stepwell.dialects import arith, nn, tensor
 from stepwell.dialects.define import check, normalize_axis
+from stepwell.frontends import idioms
 from stepwell.frontends.onnx.elementwise import as_real
-from stepwell.frontends.onnx.movement import as_matrix
 from stepwell.frontends.onnx.node import Node, converts
 from stepwell.ir import Value, dims
 from stepwell.ir.types import is_float
@@ -62,14 +62,14 @@ def softmax(node: Node) -> Value:
     if node.opset >= 13 or axis == x.rank - 1:
         return function(x, axis=axis)
     # Earlier opsets take all the axes from `axis` on as one.
-    return nn.reshape(function(as_matrix(x, axis), axis=1), shape=x.shape)
+    return nn.reshape(function(idioms.as_matrix(x, axis), axis=1), shape=x.shape)
 
 
 @converts("BatchNormalization")
 def batch_normalization(node: Node) -> Sequence[Value]:
     x, scale, bias, mean, variance = node.operands
     if node.get("spatial") == 0 and mean.rank > 1:
-        flat = nn.batch_norm(as_matrix(x, 1), mean, variance, scale, bias, epsilon=node["epsilon"])
+        flat = nn.batch_norm(idioms.as_matrix(x, 1), mean, variance, scale, bias, epsilon=node["epsilon"])
         return [nn.reshape(flat, shape=x.shape)]
     if x.rank == 1:
         return [(x - mean) / arith.sqrt(variance + node["epsilon"]) * scale + bias]
@@ -142,4 +142,6 @@ def lp_normalization(node: Node) -> Value:
 def lrn(node: Node) -> Value:
     size = node["size"]
     reach = {"before": (size - 1) // 2, "after": size // 2}
-    return nn.lrn(node.x, axis=1, bias=node["bias"], alpha=node["alpha"] / size, beta=node["beta"], **reach)
+    return nn.local_response_norm(
+        node.x, axis=1, bias=node["bias"], alpha=node["alpha"] / size, beta=node["beta"], **reach
+    )

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from stepwell.dialects import arith, flow, nn, shapes, tensor
 from stepwell.dialects.define import check, normalize_axes, normalize_axis
+from stepwell.frontends import idioms
 from stepwell.frontends.onnx.node import Node, converts
 from stepwell.ir import Dim, Value, dims
 from stepwell.ir.polynomial import symbols_of
-from stepwell.ir.types import BOOL
 
 
 @converts("Reshape")
@@ -23,14 +23,9 @@ def reshape(node: Node) -> Value:
     return nn.reshape(x, shape=sizes)
 
 
-def as_matrix(x: Value, axis: int) -> Value:
-    check(-x.rank <= axis <= x.rank, f"axis {axis} does not exist in a tensor of rank {x.rank}")
-    return nn.reshape(x, shape=[dims.product(x.shape[:axis]), dims.product(x.shape[axis:])])
-
-
 @converts("Flatten")
 def flatten(node: Node) -> Value:
-    return as_matrix(node.x, node["axis"])
+    return idioms.as_matrix(node.x, node["axis"])
 
 
 @converts("Transpose")
@@ -40,11 +35,7 @@ def transpose(node: Node) -> Value:
 
 @converts("Squeeze")
 def squeeze(node: Node) -> Value:
-    x, axes = node.x, node.axes(1)
-    if not axes:
-        is_one = [dims.select(dims.equal(size, 1), 1, 0) for size in x.shape]
-        axes = [axis for axis, flag in enumerate(shapes.static_dims(is_one, "which sizes are 1")) if flag]
-    return nn.squeeze(x, axes=axes)
+    return idioms.squeezed(node.x, node.axes(1) or ())
 
 
 @converts("Unsqueeze")
@@ -64,9 +55,7 @@ def expand(node: Node) -> Value:
 
 @converts("Tile")
 def tile(node: Node) -> Value:
-    repeats = shapes.dims_of(node.input(1))
-    check(len(repeats) == node.x.rank, f"there are {len(repeats)} repeat counts for {node.x.rank} axes")
-    return nn.tile(node.x, repeats=repeats)
+    return idioms.tiled(node.x, shapes.dims_of(node.input(1)))
 
 
 @converts("Concat")
@@ -112,19 +101,12 @@ def pad(node: Node) -> Value:
     if mode != "constant":
         return nn.pad(x, low=low, high=high, mode=mode)
     if fill is None or fill.size == 0:
-        return _filled(x, low, high, node.get("value", 0))
-    if fill.constant is not None:
-        return _filled(x, low, high, fill.constant.item())
-    is_inside = _filled(nn.full(arith.scalar(True, BOOL), shape=x.shape), low, high, False)
-    return arith.where(is_inside, _filled(x, low, high, 0), nn.reshape(fill, shape=()))
-
-
-def _filled(x: Value, low: Sequence[Dim], high: Sequence[Dim], fill: float) -> Value:
-    """Extend x before cropping it, since a crop may reach into the padding at the other end."""
+        fill = arith.scalar(node.get("value", 0), x.dtype)
+    # Extend x before cropping it, since a crop may reach into the padding at the other end.
     for part in (dims.maximum, dims.minimum):
         before, after = ([part(amount, 0) for amount in side] for side in (low, high))
         if any(amount != 0 for amount in (*before, *after)):
-            x = nn.pad(x, low=before, high=after, fill=fill)
+            x = idioms.padded_with(x, before, after, fill)
     return x
 
 

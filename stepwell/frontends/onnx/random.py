@@ -18,7 +18,7 @@ def _key(node: Node) -> Value:
     label = f"{node.name} {node.proto.output[0]}".encode() if seed is None else struct.pack("<d", seed)
     key = arith.scalar(zlib.crc32(label), U64)
     for counter in (node.scope.model.count_calls(), *node.scope.iterations):
-        key = nn.next_key(key, counter)
+        key = nn.random_key(key, counter)
     return key
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 
 from stepwell.dialects import arith, nn, shapes
 from stepwell.dialects.define import normalize_axis
+from stepwell.frontends import idioms
 from stepwell.frontends.onnx.elementwise import as_real
 from stepwell.frontends.onnx.node import Node, converts
 from stepwell.ir import Value
@@ -26,18 +26,11 @@ def _squared(x: Value) -> Value:
     return x * x
 
 
-def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
-    x = as_real(x)
-    largest = _combined("max")(x, axes)
-    shift = arith.where(abs(largest) < math.inf, largest, 0)
-    return arith.log(_sum(arith.exp(x - shift), axes)) + shift
-
-
 _REDUCERS: dict[str, Reducer] = {
     "ReduceL1": lambda x, axes: _sum(abs(x), axes),
     "ReduceL2": lambda x, axes: arith.sqrt(_sum(_squared(as_real(x)), axes)),
     "ReduceLogSum": lambda x, axes: arith.log(_sum(as_real(x), axes)),
-    "ReduceLogSumExp": _log_sum_exp,
+    "ReduceLogSumExp": lambda x, axes: nn.log_sum_exp(as_real(x), axes=axes, keep_dims=True),
     "ReduceMax": _combined("max"),
     "ReduceMean": lambda x, axes: nn.mean(x, axes=axes, keep_dims=True),
     "ReduceMin": _combined("min"),
@@ -86,5 +79,5 @@ def top_k(node: Node) -> Sequence[Value]:
 
 @converts("Unique")
 def unique(node: Node) -> Sequence[Value]:
-    x = node.x if "axis" in node.attributes else nn.reshape(node.x, shape=[node.x.size])
+    x = node.x if "axis" in node.attributes else idioms.flattened(node.x)
     return nn.unique(x, axis=node.get("axis", 0), ascending=node.flag("sorted"))

@@ -9,7 +9,7 @@ from stepwell.dialects import tensor
 from stepwell.dialects.define import check
 from stepwell.dialects.graph import Graph, ImportOptions
 from stepwell.errors import ModelError, OptionError, quoted
-from stepwell.frontends.paddle import legacy, ops, pir
+from stepwell.frontends.paddle import legacy, ops, pir  # noqa: F401
 from stepwell.frontends.paddle.files import find_program
 from stepwell.frontends.paddle.op import CONVERTERS, Scope, convert_block
 from stepwell.frontends.paddle.parameters import read_parameters
@@ -17,7 +17,7 @@ from stepwell.frontends.paddle.program import Program
 from stepwell.ir import Location, Module, Value, located
 from stepwell.provenance import consulted
 
-__all__ = ["CONVERTERS", "import_model", "ops"]
+__all__ = ["CONVERTERS", "import_model"]
 
 
 def import_model(path: Path, options: ImportOptions) -> Module:

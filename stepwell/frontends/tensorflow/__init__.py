@@ -10,12 +10,12 @@ from __future__ import annotations
 from pathlib import Path
 
 from stepwell.dialects.graph import ImportOptions
-from stepwell.frontends.tensorflow import ops
+from stepwell.frontends.tensorflow import ops  # noqa: F401
 from stepwell.frontends.tensorflow.graph_def import read_graph_def
 from stepwell.frontends.tensorflow.translation import CONVERTERS, translate
 from stepwell.ir import Module
 
-__all__ = ["CONVERTERS", "import_model", "ops"]
+__all__ = ["CONVERTERS", "import_model"]
 
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 

@@ -92,7 +92,7 @@ class TensorList:
     def get(self, index: Dim) -> Value:
         self._require_inside(index)
         buffer = self._allocated()
-        shape = buffer.shape[1:] if self.shapes is None else _as_shape(_row(self.shapes, index))
+        shape = buffer.shape[1:] if self.shapes is None else _as_shape(nn.row_of(self.shapes, index))
         return tensor.view(buffer, shape=shape, index=[index, *dims.indices(len(shape))])
 
     def set(self, index: Dim, element: Value) -> TensorList:
@@ -155,22 +155,16 @@ class TensorList:
         rows, shapes = self._allocated(), self.shapes
         if self.length is None:
             return rows, shapes
-        return nn.slice_axis(rows, 0, 0, self.size), None if shapes is None else nn.slice_axis(
-            shapes, 0, 0, self.size
-        )
+        size = self.size
+        return nn.slice_axis(rows, 0, 0, size), None if shapes is None else nn.slice_axis(shapes, 0, 0, size)
 
 
 def _as_shape(sizes: Value) -> Shape:
     return tuple(as_size(size) for size in dims_of(sizes))
 
 
-def _row(x: Value, index: Dim) -> Value:
-    return tensor.view(x, shape=x.shape[1:], index=[index, *dims.indices(x.rank - 1)])
-
-
 def _with_row(x: Value, index: Dim, row: Value) -> Value:
-    indices = tensor.broadcast_to(arith.scalar(index, I64), row.shape)
-    return tensor.scatter(x, row, indices, axes=[None, *range(row.rank)])
+    return nn.with_row(x, arith.scalar(index, I64), row)
 
 
 def _enlarged(x: Value, least: Sequence[Dim]) -> Value:

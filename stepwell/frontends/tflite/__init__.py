@@ -1,7 +1,7 @@
 """The TensorFlow Lite frontend: `.tflite` files, float or quantised."""
 
-from stepwell.frontends.tflite import ops
+from stepwell.frontends.tflite import ops  # noqa: F401
 from stepwell.frontends.tflite.importer import import_model
 from stepwell.frontends.tflite.node import CONVERTERS
 
-__all__ = ["CONVERTERS", "import_model", "ops"]
+__all__ = ["CONVERTERS", "import_model"]

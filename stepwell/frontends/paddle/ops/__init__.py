@@ -1,6 +1,6 @@
 """The converters, one module for each family of ops. Importing this package registers them."""
 
-from stepwell.frontends.paddle.ops import (
+from stepwell.frontends.paddle.ops import (  # noqa: F401
     activation,
     control_flow,
     convolution,
@@ -19,23 +19,3 @@ from stepwell.frontends.paddle.ops import (
     reduction,
     slicing,
 )
-
-__all__ = [
-    "activation",
-    "control_flow",
-    "convolution",
-    "creation",
-    "detection",
-    "elementwise",
-    "image",
-    "indexing",
-    "linear",
-    "lists",
-    "movement",
-    "normalization",
-    "pooling",
-    "quantization",
-    "recurrent",
-    "reduction",
-    "slicing",
-]

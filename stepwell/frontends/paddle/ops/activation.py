@@ -81,8 +81,7 @@ def thresholded_relu(op: PaddleOp) -> Value:
 
 @converts("celu")
 def celu(op: PaddleOp) -> Value:
-    alpha = op.number("alpha", default=1)
-    return where(op.x > 0, op.x, arith.expm1(op.x / alpha) * alpha)
+    return nn.celu(op.x, alpha=op.number("alpha", default=1))
 
 
 @converts("softplus")

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Sequence, Set
 
 from stepwell.dialects import arith, flow, nn
 from stepwell.dialects.define import check
+from stepwell.frontends import idioms
 from stepwell.frontends.paddle.op import Item, PaddleOp, Scope, convert_block, converts
 from stepwell.frontends.paddle.program import Block
 from stepwell.frontends.paddle.tensor_list import EmptyList, TensorList
@@ -70,7 +71,7 @@ def _stand_in(item: Item | None, other: Item | None, outer: Set[Symbol]) -> Item
 def _condition(x: Item | None) -> Value:
     check(isinstance(x, Value), "its condition is not a tensor")
     assert isinstance(x, Value)
-    return arith.cast(nn.reshape(x, shape=()) if x.rank else x, BOOL)
+    return arith.cast(idioms.as_scalar(x), BOOL)
 
 
 def _run(op: PaddleOp, block: Block, given: Iterable[tuple[str, Item | None]], names: Sequence[str]) -> Items:

@@ -50,7 +50,7 @@ _UNARY: dict[str, arith.Unary] = {
     "rint": _rounding(arith.round_),
     "isnan isnan_v2": nn.is_nan,
     "isinf isinf_v2": nn.is_inf,
-    "isfinite isfinite_v2": lambda x: ~(nn.is_nan(x) | nn.is_inf(x)),
+    "isfinite isfinite_v2": nn.is_finite,
     "logical_not": lambda x: ~_truth(x),
     "bitwise_not": arith.not_,
 }

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from stepwell.dialects import arith, nn, tensor
 from stepwell.dialects.define import replaced
 from stepwell.dialects.shapes import static_dims
+from stepwell.frontends import idioms
 from stepwell.frontends.paddle.op import PaddleOp, converts
 from stepwell.frontends.paddle.ops.convolution import spatial_sizes
-from stepwell.frontends.paddle.ops.movement import flattened
 from stepwell.ir import Dim, Value
 from stepwell.ir.types import F32
 
@@ -33,7 +33,7 @@ def _target(op: PaddleOp) -> tuple[Sequence[Dim], Value | None]:
         if min(factors, default=0) <= 0:
             return [op.size(key) for key in ("out_d", "out_h", "out_w")[-len(old) :]], None
         scales = tensor.constant(factors, F32)
-    scales = tensor.broadcast_to(arith.cast(flattened(scales), F32), [len(old)])
+    scales = tensor.broadcast_to(arith.cast(idioms.flattened(scales), F32), [len(old)])
     # The first version of each legacy op finds positions from the sizes alone.
     return nn.scaled_sizes(old, scales), None if op.is_legacy and not op.kind.endswith("_v2") else scales
 

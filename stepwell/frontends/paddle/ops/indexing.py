@@ -5,8 +5,9 @@ from __future__ import annotations
 from stepwell.dialects import arith, nn, tensor
 from stepwell.dialects.define import normalize_axis, replaced
 from stepwell.dialects.tensor_numpy import identity
+from stepwell.frontends import idioms
 from stepwell.frontends.paddle.op import PaddleOp, converts
-from stepwell.frontends.paddle.ops.movement import broadcast_together, flattened
+from stepwell.frontends.paddle.ops.movement import broadcast_together
 from stepwell.ir import Value
 from stepwell.ir.types import BOOL, I32, I64
 
@@ -27,7 +28,7 @@ def gather(op: PaddleOp) -> Value:
 
 @converts("index_select")
 def index_select(op: PaddleOp) -> Value:
-    return nn.take(op.x, flattened(op.input(1, "Index")), axis=op.integer("axis", "dim", default=0))
+    return nn.take(op.x, idioms.flattened(op.input(1, "Index")), axis=op.integer("axis", "dim", default=0))
 
 
 @converts("embedding", "lookup_table", "lookup_table_v2")
@@ -115,7 +116,7 @@ def index_put(op: PaddleOp) -> Value:
 
 @converts("masked_select")
 def masked_select(op: PaddleOp) -> Value:
-    x, mask = map(flattened, broadcast_together([op.x, op.input(1, "Mask")]))
+    x, mask = map(idioms.flattened, broadcast_together([op.x, op.input(1, "Mask")]))
     return tensor.gather(x, nn.squeeze(nn.nonzero(mask), axes=[1]), axes=[None])
 
 
@@ -140,4 +141,4 @@ def searchsorted(op: PaddleOp) -> Value:
 @converts("segment_pool")
 def segment_pool(op: PaddleOp) -> Value:
     combine = op.choice("pooltype", {"SUM": "add", "MEAN": "mean", "MAX": "max", "MIN": "min"}, "SUM")
-    return nn.segment_reduce(op.x, flattened(op.input(1, "SegmentIds")), combine=combine)
+    return nn.segment_reduce(op.x, idioms.flattened(op.input(1, "SegmentIds")), combine=combine)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from stepwell.dialects import nn
+from stepwell.frontends import idioms
 from stepwell.frontends.paddle.op import PaddleOp, converts
-from stepwell.frontends.paddle.ops.movement import as_matrix
 from stepwell.ir import Value
 
 converts("einsum")(lambda op: nn.einsum(*op.inputs(0, "Operands"), equation=op.text("equation")))
-converts("inverse")(lambda op: nn.inverse(op.x))
+converts("inverse")(lambda op: nn.matrix_inverse(op.x))
 converts("dot")(lambda op: nn.reduce(op.x * op.y, combine="add", axes=[-1]))
 
 
@@ -36,7 +36,7 @@ def linear(op: PaddleOp) -> Value:
 def matmul_with_flatten(op: PaddleOp) -> Value:
     x, y = op.x, op.y
     rows, inner = op.integer("x_num_col_dims", default=1), op.integer("y_num_col_dims", default=1)
-    product = nn.matmul(as_matrix(x, rows), as_matrix(y, inner))
+    product = nn.matmul(idioms.as_matrix(x, rows), idioms.as_matrix(y, inner))
     return nn.reshape(product, shape=(*x.shape[:rows], *y.shape[inner:]))
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from stepwell.dialects import arith, nn, shapes, tensor
+from stepwell.dialects import nn, tensor
 from stepwell.dialects.define import check, normalize_axis
+from stepwell.frontends import idioms
 from stepwell.frontends.paddle.op import PaddleOp, converts
 from stepwell.ir import Dim, Value, dims
 from stepwell.ir.polynomial import symbols_of
@@ -36,20 +37,11 @@ def reshape(op: PaddleOp) -> Value:
     return nn.reshape(x, shape=shape)
 
 
-def as_matrix(x: Value, axis: int) -> Value:
-    """x with the axes before `axis` as rows, and the others as columns."""
-    return nn.reshape(x, shape=[dims.product(x.shape[:axis]), dims.product(x.shape[axis:])])
-
-
-def flattened(x: Value) -> Value:
-    return x if x.rank == 1 else nn.reshape(x, shape=[x.size])
-
-
 @converts("flatten", "flatten2", "flatten_contiguous_range")
 def flatten(op: PaddleOp) -> Value:
     x = op.x
     if op.is_legacy and op.kind != "flatten_contiguous_range":
-        return as_matrix(x, op.integer("axis", default=1))
+        return idioms.as_matrix(x, op.integer("axis", default=1))
     first, last = (
         normalize_axis(op.integer(key, default=1), x.rank or 1) for key in ("start_axis", "stop_axis")
     )
@@ -65,8 +57,7 @@ def squeeze(op: PaddleOp) -> Value:
     if x.rank == 0:
         return x
     if not named:
-        sizes = shapes.static_dims(x.shape, "which axes have size 1")
-        return nn.squeeze(x, axes=[axis for axis, size in enumerate(sizes) if size == 1])
+        return idioms.squeezed(x, ())
     # An axis of another size stays. Paddle's exporter takes a dynamic one to have size 1.
     axes = sorted({normalize_axis(axis, x.rank) for axis in named})
     return nn.squeeze(x, axes=[axis for axis in axes if not dims.refuted(dims.equal(x.shape[axis], 1))])
@@ -132,7 +123,7 @@ def unstack(op: PaddleOp) -> Sequence[Value]:
 @converts("roll")
 def roll(op: PaddleOp) -> Value:
     axes = op.integers("axis", default=())
-    x = op.x if axes else flattened(op.x)
+    x = op.x if axes else idioms.flattened(op.x)
     for axis, shift in zip(axes or [0], op.sizes(1, "ShiftsTensor", "shifts"), strict=True):
         size = x.shape[normalize_axis(axis, x.rank)]
         moved = dims.select(size >= 1, dims.mod(shift, dims.maximum(size, 1)), 0)
@@ -141,19 +132,10 @@ def roll(op: PaddleOp) -> Value:
     return op.x if x is op.x else nn.reshape(x, shape=op.x.shape)
 
 
-def _padded(x: Value, low: Sequence[Dim], high: Sequence[Dim], mode: str, fill: Value) -> Value:
-    if mode != "constant" or fill.constant is not None:
-        return nn.pad(
-            x, low=low, high=high, mode=mode, fill=0 if fill.constant is None else fill.constant.item()
-        )
-    is_inside = nn.pad(nn.full(tensor.constant(True), shape=x.shape), low=low, high=high)
-    return arith.where(is_inside, tensor.conform(nn.pad(x, low=low, high=high), is_inside.shape), fill)
-
-
 @converts("pad")
 def pad(op: PaddleOp) -> Value:
     amounts, fill = op.sizes("paddings"), op.scalar(op.x.dtype, 1, "pad_value", default=0)
-    return _padded(op.x, amounts[0::2], amounts[1::2], "constant", fill)
+    return idioms.padded_with(op.x, amounts[0::2], amounts[1::2], fill)
 
 
 @converts("pad2d", "pad3d")
@@ -171,8 +153,9 @@ def pad_spatial(op: PaddleOp) -> Value:
         "edge": "edge",
         "circular": "wrap",
     }
-    fill = op.scalar(op.x.dtype, "pad_value", "value", default=0)
-    return _padded(op.x, low, high, op.choice("mode", modes, "constant"), fill)
+    if (mode := op.choice("mode", modes, "constant")) != "constant":
+        return nn.pad(op.x, low=low, high=high, mode=mode)
+    return idioms.padded_with(op.x, low, high, op.scalar(op.x.dtype, "pad_value", "value", default=0))
 
 
 @converts("tril", "triu", "tril_triu")
@@ -188,7 +171,7 @@ def diag(op: PaddleOp) -> Value:
     x, offset = op.x, op.integer("offset", default=0)
     if x.rank == 2:
         return nn.diag_part(x, low=offset)
-    return nn.diag(flattened(x), op.scalar(x.dtype, "padding_value", default=0), low=offset)
+    return nn.diag(idioms.flattened(x), op.scalar(x.dtype, "padding_value", default=0), low=offset)
 
 
 @converts("diag_embed")

@@ -67,7 +67,7 @@ def affine_channel(op: PaddleOp) -> Value:
 @converts("lrn")
 def lrn(op: PaddleOp) -> Value:
     size = op.integer("n", default=5)
-    return nn.lrn(
+    return nn.local_response_norm(
         op.x,
         axis=-1 if op.channels_last else 1,
         before=(size - 1) // 2,

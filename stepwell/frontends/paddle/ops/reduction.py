@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from stepwell.dialects import arith, nn
 from stepwell.dialects.define import normalize_axes, normalize_axis
+from stepwell.frontends import idioms
 from stepwell.frontends.paddle.op import PaddleOp, Results, converts
 from stepwell.frontends.paddle.ops.elementwise import add_n
-from stepwell.frontends.paddle.ops.movement import flattened
 from stepwell.ir import Dim, Value, dims
 from stepwell.ir.types import BOOL, I32, I64
 
@@ -87,7 +87,7 @@ def dist(op: PaddleOp) -> Value:
 def _along_axis(op: PaddleOp, *keys: int | str) -> tuple[Value, int]:
     """The input and the one axis that an op works along. A scalar counts as a vector."""
     if op.flag("flatten") or op.x.rank == 0:
-        return flattened(op.x), 0
+        return idioms.flattened(op.x), 0
     return op.x, normalize_axis(op.integer(*keys, default=-1), op.x.rank)
 
 
@@ -145,5 +145,7 @@ def kthvalue(op: PaddleOp) -> list[Value]:
 def unique(op: PaddleOp) -> list[Value]:
     axes = op.integers("axis", default=())
     ascending = op.flag("is_sorted", default=True) or not op.is_legacy
-    values, *positions = nn.unique(op.x if axes else flattened(op.x), axis=sum(axes), ascending=ascending)
+    values, *positions = nn.unique(
+        op.x if axes else idioms.flattened(op.x), axis=sum(axes), ascending=ascending
+    )
     return [values, *(arith.cast(value, op.dtype("dtype", default=I64)) for value in positions)]

@@ -1,6 +1,6 @@
 """The converters, one module for each family of ops. Importing them fills the table."""
 
-from stepwell.frontends.tensorflow.ops import (
+from stepwell.frontends.tensorflow.ops import (  # noqa: F401
     control,
     diagonals,
     elementwise,
@@ -13,17 +13,3 @@ from stepwell.frontends.tensorflow.ops import (
     sources,
     tensor_lists,
 )
-
-__all__ = [
-    "control",
-    "diagonals",
-    "elementwise",
-    "images",
-    "indexing",
-    "layers",
-    "movement",
-    "reductions",
-    "segments",
-    "sources",
-    "tensor_lists",
-]

@@ -46,7 +46,7 @@ def ensure_shape(op: TfOp) -> Value:
 @converts("CheckNumerics", "CheckNumericsV2")
 def check_numerics(op: TfOp) -> Value:
     x = op.input(0)
-    nn.require_all(~(nn.is_nan(x) | nn.is_inf(x)), "the tensor holds NaN or infinity")
+    nn.require_all(nn.is_finite(x), "the tensor holds NaN or infinity")
     return x
 
 

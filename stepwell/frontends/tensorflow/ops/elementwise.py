@@ -5,10 +5,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-import numpy as np
-
 from stepwell.dialects import arith, nn, tensor
 from stepwell.dialects.arith import where
+from stepwell.frontends import idioms
 from stepwell.frontends.tensorflow.translation import TfOp, converts
 from stepwell.ir import Value
 from stepwell.ir.types import is_float
@@ -34,7 +33,7 @@ _UNARY: dict[str, arith.Unary] = {
     "Erfc": lambda x: 1 - arith.erf(x),
     "Inv": lambda x: 1 / x,
     "Invert": arith.not_,
-    "IsFinite": lambda x: ~(nn.is_nan(x) | nn.is_inf(x)),
+    "IsFinite": nn.is_finite,
     "IsInf": nn.is_inf,
     "IsNan": nn.is_nan,
     "LogicalNot": arith.not_,
@@ -123,18 +122,7 @@ def cast(op: TfOp) -> Value:
 
 @converts("Bitcast")
 def bitcast(op: TfOp) -> Value:
-    """Between widths, the narrower dtype has a last axis of the pieces, least significant first."""
-    x, dtype = op.input(0), op.dtype("type")
-    if x.dtype.itemsize == dtype.itemsize:
-        return arith.bitcast(x, dtype)
-    narrow, wide = (np.dtype(f"u{width}") for width in sorted((x.dtype.itemsize, dtype.itemsize)))
-    shifts = tensor.constant(range(0, 8 * wide.itemsize, 8 * narrow.itemsize), wide)
-    if dtype.itemsize == narrow.itemsize:
-        pieces = nn.unsqueeze(arith.bitcast(x, wide), axes=[-1]) >> shifts
-        return arith.bitcast(arith.cast(pieces, narrow), dtype)
-    x = tensor.conform(x, (*x.shape[:-1], shifts.size), "the last axis has size {}, but must have {}")
-    pieces = arith.cast(arith.bitcast(x, narrow), wide) << shifts
-    return arith.bitcast(nn.reduce(pieces, combine="add", axes=[-1]), dtype)
+    return idioms.reinterpreted(op.input(0), op.dtype("type"))
 
 
 @converts("Select")
@@ -156,6 +144,6 @@ def select_v2(op: TfOp) -> Value:
 def fake_quant(op: TfOp) -> Value:
     x, *bounds = op.inputs
     low, high = bounds or [arith.scalar(op.attr(*bound), x.dtype) for bound in (("min", -6), ("max", 6))]
-    return nn.fake_quant(
+    return nn.fake_quantize(
         x, low, high, bits=op.attr("num_bits", 8), narrow_range=op.attr("narrow_range", False)
     )

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from stepwell.dialects import arith, nn, shapes, tensor
+from stepwell.dialects import arith, nn, tensor
+from stepwell.frontends import idioms
 from stepwell.frontends.tensorflow.ops.sources import Variable
 from stepwell.frontends.tensorflow.translation import TfOp, converts
 from stepwell.ir import Value
@@ -23,30 +24,23 @@ def gather(op: TfOp) -> Value:
     return nn.take(_table(op), indices, axis=axis or batch_dims, batch_dims=batch_dims, wrap=False)
 
 
-def _coordinates(indices: Value) -> Value:
-    """Indices whose last axis, which counts the coordinates, has a fixed size."""
-    depth = shapes.static_dims(indices.shape[-1:], "the number of coordinates in an index")
-    return tensor.conform(indices, (*indices.shape[:-1], *depth))
-
-
 @converts("GatherNd", "ResourceGatherNd")
 def gather_nd(op: TfOp) -> Value:
-    return nn.gather_nd(_table(op), _coordinates(op.input(1)), wrap=False)
+    return nn.gather_nd(_table(op), idioms.with_fixed_depth(op.input(1)), wrap=False)
 
 
 @converts("ScatterNd")
 def scatter_nd(op: TfOp) -> Value:
-    updates = op.input(1)
-    zeros = nn.full(arith.scalar(0, updates.dtype), shape=op.dims(2))
-    combine = "max" if updates.dtype.kind == "b" else "add"
-    return nn.scatter_nd(zeros, _coordinates(op.input(0)), updates, combine=combine, wrap=False)
+    return idioms.scattered_into_zeros(op.input(0), op.input(1), op.dims(2))
 
 
 @converts(*(f"TensorScatter{name}" for name in _SCATTER_COMBINERS))
 def tensor_scatter(op: TfOp) -> Value:
     (x, indices, updates), name = op.inputs, op.kind.removeprefix("TensorScatter")
     updates = -updates if name == "Sub" else updates
-    return nn.scatter_nd(x, _coordinates(indices), updates, combine=_SCATTER_COMBINERS[name], wrap=False)
+    return nn.scatter_nd(
+        x, idioms.with_fixed_depth(indices), updates, combine=_SCATTER_COMBINERS[name], wrap=False
+    )
 
 
 @converts("Where")

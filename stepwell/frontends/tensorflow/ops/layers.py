@@ -219,7 +219,9 @@ def global_batch_norm(op: TfOp) -> Value:
 def lrn(op: TfOp) -> Value:
     radius = op.attr("depth_radius", 5)
     bias, alpha, beta = op.attr("bias", 1.0), op.attr("alpha", 1.0), op.attr("beta", 0.5)
-    return nn.lrn(op.input(0), axis=-1, before=radius, after=radius, bias=bias, alpha=alpha, beta=beta)
+    return nn.local_response_norm(
+        op.input(0), axis=-1, before=radius, after=radius, bias=bias, alpha=alpha, beta=beta
+    )
 
 
 @converts("Softmax")

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from stepwell.dialects import arith, flow, nn, shapes, tensor
-from stepwell.dialects.define import check, normalize_axis, replaced
+from stepwell.dialects import flow, nn, tensor
+from stepwell.dialects.define import normalize_axis, replaced
+from stepwell.frontends import idioms
 from stepwell.frontends.tensorflow.translation import TfOp, converts
 from stepwell.ir import Value, dims
 
@@ -25,11 +26,7 @@ def expand_dims(op: TfOp) -> Value:
 
 @converts("Squeeze")
 def squeeze(op: TfOp) -> Value:
-    x, axes = op.input(0), op.attr("squeeze_dims", [])
-    if not axes:
-        are_one = [dims.select(dims.equal(size, 1), 1, 0) for size in x.shape]
-        axes = [k for k, is_one in enumerate(shapes.static_dims(are_one, "which axes have size 1")) if is_one]
-    return nn.squeeze(x, axes=sorted({normalize_axis(axis, x.rank) for axis in axes}))
+    return idioms.squeezed(op.input(0), op.attr("squeeze_dims", []))
 
 
 @converts("BroadcastTo")
@@ -39,9 +36,7 @@ def broadcast_to(op: TfOp) -> Value:
 
 @converts("Tile")
 def tile(op: TfOp) -> Value:
-    x, repeats = op.input(0), op.dims(1)
-    check(len(repeats) == x.rank, f"there are {len(repeats)} repeat counts for {x.type}")
-    return nn.tile(x, repeats=repeats)
+    return idioms.tiled(op.input(0), op.dims(1))
 
 
 @converts("Concat")
@@ -66,32 +61,17 @@ def unpack(op: TfOp) -> tuple[Value, ...]:
 
 @converts("Split")
 def split(op: TfOp) -> tuple[Value, ...]:
-    x, axis, count = op.input(1), op.axis(0), op.part_count("num_split")
-    length = x.shape[normalize_axis(axis, x.rank)]
-    flow.require(dims.equal(length % count, 0), f"an axis of {{}} does not divide into {count} parts", length)
-    return nn.split(x, axis=axis, sizes=[length // count] * count)
+    return idioms.split_evenly(op.input(1), op.axis(0), op.part_count("num_split"))
 
 
 @converts("SplitV")
 def split_v(op: TfOp) -> tuple[Value, ...]:
-    """One size may be -1, and is then whatever is left over."""
-    x, sizes, axis = op.input(0), op.dims(1), op.axis(2)
-    left_over = x.shape[normalize_axis(axis, x.rank)] - dims.total(dims.maximum(size, 0) for size in sizes)
-    return nn.split(x, axis=axis, sizes=[dims.select(dims.equal(n, -1), left_over, n) for n in sizes])
+    return idioms.split_with_rest(op.input(0), op.axis(2), op.dims(1))
 
 
 @converts("Slice")
 def slice_(op: TfOp) -> Value:
-    x, starts, sizes = op.input(0), op.dims(1), op.dims(2)
-    check(len(starts) == len(sizes) == x.rank, f"slicing {x.type} needs {x.rank} starts and sizes")
-    shape = []
-    for start, size, length in zip(starts, sizes, x.shape, strict=True):
-        size = dims.select(dims.equal(size, -1), length - start, size)
-        fits = dims.all_of(start >= 0, size >= 0, start + size <= length)
-        flow.require(fits, "{} elements from position {} do not lie in an axis of {}", size, start, length)
-        shape.append(shapes.as_size(size))
-    index = [start + i for start, i in zip(starts, dims.indices(x.rank), strict=True)]
-    return tensor.view(x, shape=shape, index=index)
+    return idioms.box(op.input(0), op.dims(1), op.dims(2))
 
 
 def _strided(op: TfOp, x: Value) -> Value:
@@ -155,10 +135,7 @@ def pad(op: TfOp) -> Value:
         flow.require(amount >= 0, "padding is negative: {}", amount)
     if op.kind != "PadV2":
         return nn.pad(x, low=low, high=high, mode=op.attr("mode", "constant").lower())
-    if (fill := op.input(2)).constant is not None:
-        return nn.pad(x, low=low, high=high, fill=fill.constant.item())
-    is_inside = nn.pad(tensor.broadcast_to(tensor.constant(True), x.shape), low=low, high=high)
-    return arith.where(is_inside, nn.pad(x, low=low, high=high), fill)
+    return idioms.padded_with(x, low, high, op.input(2))
 
 
 @converts("DepthToSpace", "SpaceToDepth")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from stepwell.dialects import arith, nn, tensor
 from stepwell.frontends.tensorflow.translation import TfOp, converts
 from stepwell.ir import Value
-from stepwell.ir.types import F32, F64, I32, I64
+from stepwell.ir.types import F32, I32, I64
 
 _COMBINERS = {"Sum": "add", "Prod": "mul", "Max": "max", "Min": "min", "Any": "max", "All": "min"}
 
@@ -55,7 +55,7 @@ def in_top_k(op: TfOp) -> Value:
     is_target = arith.equal(nn.positions(scores.shape, 1, targets.dtype), targets)
     own = nn.reduce(arith.where(is_target, scores, 0), combine="add", axes=[1], keep_dims=True)
     better = nn.reduce(arith.cast(scores > own, I64), combine="add", axes=[1])
-    is_sound = nn.reduce(~(nn.is_nan(scores) | nn.is_inf(scores)), combine="min", axes=[1])
+    is_sound = nn.reduce(nn.is_finite(scores), combine="min", axes=[1])
     k = op.attr("k") if op.kind == "InTopK" else op.dim(2)
     return (better < k) & is_sound & nn.reduce(is_target, combine="max", axes=[1])
 
@@ -83,6 +83,5 @@ def list_diff(op: TfOp) -> list[Value]:
 
 @converts("Bucketize")
 def bucketize(op: TfOp) -> Value:
-    dtype = F64 if op.input(0).dtype == F64 else F32
-    boundaries = tensor.constant(op.attr("boundaries"), dtype)
-    return arith.cast(nn.search_sorted(boundaries, arith.cast(op.input(0), dtype), right=True), I32)
+    boundaries = tensor.constant(op.attr("boundaries"), F32)
+    return arith.cast(nn.search_sorted(boundaries, op.input(0), right=True), I32)

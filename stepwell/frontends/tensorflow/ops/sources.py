@@ -8,6 +8,7 @@ from typing import ClassVar
 from stepwell.dialects import arith, nn, tensor
 from stepwell.dialects.define import check
 from stepwell.errors import ModelError, UnsupportedError
+from stepwell.frontends import idioms
 from stepwell.frontends.tensorflow import protos
 from stepwell.frontends.tensorflow.translation import Item, TfOp, converts
 from stepwell.ir import Value
@@ -91,8 +92,7 @@ def rank(op: TfOp) -> Value:
 
 @converts("BroadcastArgs")
 def broadcast_args(op: TfOp) -> Value:
-    zero = arith.scalar(0, op.input(0).dtype)
-    return nn.shape_of(nn.full(zero, shape=op.dims(0)) + nn.full(zero, shape=op.dims(1)), zero.dtype)
+    return idioms.broadcast_shape(op.dims(0), op.dims(1), op.input(0).dtype)
 
 
 @converts("Fill")

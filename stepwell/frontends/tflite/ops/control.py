@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from stepwell.dialects import arith, flow, nn, shapes
+from stepwell.dialects import arith, flow, shapes
 from stepwell.dialects.define import check
 from stepwell.errors import quoted
+from stepwell.frontends import idioms
 from stepwell.frontends.tflite.node import Node, converts
 from stepwell.ir import Value
 from stepwell.ir.types import I32
@@ -17,10 +18,6 @@ def _call(node: Node, role: str, arguments: Sequence[Value]) -> list[Value]:
     return importer.run(
         importer.plan.model.subgraphs[node.operator.options[f"{role}SubgraphIndex"]], arguments
     )
-
-
-def _truth(x: Value) -> Value:
-    return x if x.rank == 0 else nn.reshape(x, shape=())
 
 
 def _carried_variables(node: Node) -> list[Hashable]:
@@ -38,7 +35,7 @@ def if_(node: Node) -> Sequence[Value]:
         results = _call(node, role, node.inputs[1:])
         return [*(importer.variables[key] for key in keys), *results]
 
-    results = flow.if_(_truth(node.input(0)), lambda: branch("Then"), lambda: branch("Else"))
+    results = flow.if_(idioms.as_scalar(node.input(0)), lambda: branch("Then"), lambda: branch("Else"))
     importer.variables = before | dict(zip(keys, results, strict=False))
     return results[len(keys) :]
 
@@ -52,7 +49,7 @@ def while_(node: Node) -> Sequence[Value]:
     def condition(values: Sequence[Value]) -> Value:
         results = _call(node, "Cond", values)
         check(len(results) == 1, "a loop's condition must have one result")
-        return _truth(results[0])
+        return idioms.as_scalar(results[0])
 
     first = condition(initial)
     before, keys = importer.variables, _carried_variables(node)

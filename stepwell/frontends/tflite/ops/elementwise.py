@@ -5,10 +5,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-import numpy as np
-
 from stepwell.dialects import arith, nn, tensor
 from stepwell.dialects.define import check
+from stepwell.frontends import idioms
 from stepwell.frontends.tflite.node import RELU6, RELU_N1_TO_1, Node, activated, computes, converts, stored
 from stepwell.ir import Value
 from stepwell.ir.types import F32, I32
@@ -111,9 +110,7 @@ def select(node: Node) -> Value:
 def bucketize(node: Node) -> Value:
     x, boundaries = node.input(0), tensor.constant(node.operator.options["Boundaries"].copy())
     check(boundaries.dtype == F32, "it has no boundaries")
-    wide = x.dtype if x.dtype.kind == "f" else F32
-    is_below = nn.unsqueeze(arith.cast(x, wide), axes=[-1]) < arith.cast(boundaries, wide)
-    return nn.reduce(arith.cast(~is_below, I32), combine="add", axes=[-1])
+    return arith.cast(nn.search_sorted(boundaries, x, right=True), I32)
 
 
 @converts("QUANTIZE", "DEQUANTIZE")
@@ -125,7 +122,7 @@ def change_grid(node: Node) -> Value:
 def fake_quant(node: Node) -> Value:
     low, high = (arith.scalar(node.option(bound), F32) for bound in ("Min", "Max"))
     bits, narrow_range = node.option("NumBits"), bool(node.option("NarrowRange"))
-    return nn.fake_quant(node.input(0), low, high, bits=bits, narrow_range=narrow_range)
+    return nn.fake_quantize(node.input(0), low, high, bits=bits, narrow_range=narrow_range)
 
 
 @converts("CAST")
@@ -136,14 +133,4 @@ def cast(node: Node) -> Value:
 
 @converts("BITCAST")
 def bitcast(node: Node) -> Value:
-    x, dtype = node.input(0), node.output.dtype
-    if x.dtype.itemsize == dtype.itemsize:
-        return arith.bitcast(x, dtype)
-    # The narrower type has one more axis, which lists the parts of a wider value from the lowest up.
-    narrow, wide = sorted([x.dtype.itemsize, dtype.itemsize])
-    shifts = tensor.constant(np.arange(0, 8 * wide, 8 * narrow, dtype=f"u{wide}"))
-    bits = arith.cast(arith.bitcast(x, np.dtype(f"u{x.dtype.itemsize}")), shifts.dtype)
-    if dtype.itemsize == wide:
-        bits = tensor.conform(bits, (*bits.shape[:-1], wide // narrow))
-        return arith.bitcast(nn.reduce(bits << shifts, combine="add", axes=[-1]), dtype)
-    return arith.bitcast(arith.cast(nn.unsqueeze(bits, axes=[-1]) >> shifts, np.dtype(f"u{narrow}")), dtype)
+    return idioms.reinterpreted(node.input(0), node.output.dtype)

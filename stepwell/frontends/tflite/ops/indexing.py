@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from stepwell.dialects import arith, flow, nn, tensor
 from stepwell.dialects.define import check
+from stepwell.frontends import idioms
 from stepwell.frontends.tflite.node import Node, converts, grid_of
 from stepwell.ir import Value, builder, dims
-from stepwell.ir.types import BOOL, I64, is_float
+from stepwell.ir.types import is_float
 from stepwell.provenance import warn
 
 
@@ -19,7 +20,7 @@ def gather(node: Node) -> Value:
 
 @converts("GATHER_ND")
 def gather_nd(node: Node) -> Value:
-    return nn.gather_nd(node.input(0), node.input(1), wrap=False)
+    return nn.gather_nd(node.input(0), idioms.with_fixed_depth(node.input(1)), wrap=False)
 
 
 @converts("EMBEDDING_LOOKUP")
@@ -37,10 +38,7 @@ def embedding_lookup(node: Node) -> Value:
 
 @converts("SCATTER_ND")
 def scatter_nd(node: Node) -> Value:
-    updates = node.input(1)
-    blank = nn.full(arith.scalar(0, updates.dtype), shape=node.dims(2))
-    combine = "max" if updates.dtype == BOOL else "add"
-    return nn.scatter_nd(blank, node.input(0), updates, combine=combine, wrap=False)
+    return idioms.scattered_into_zeros(node.input(0), node.input(1), node.dims(2))
 
 
 @converts("DYNAMIC_UPDATE_SLICE")
@@ -79,23 +77,9 @@ def reverse_sequence(node: Node) -> Value:
 
 @converts("UNIQUE")
 def unique(node: Node) -> tuple[Value, Value]:
-    """The distinct values in the order of their first appearance, and each element's place among them."""
-
-    def read(vector: Value, places: Value) -> Value:
-        return tensor.gather(vector, places, axes=[None])
-
-    x = node.input(0)
-    check(x.rank == 1, f"the input must be a vector, not {x.type}")
-    order, places = tensor.argsort(x), tensor.iota(size=x.size)
-    ascending = read(x, order)
-    heads = arith.where(arith.equal(ascending, read(ascending, places - 1)), 0, places)
-    firsts = tensor.scatter(
-        places, read(order, tensor.scan(heads, axis=0, combine="max")), order, axes=[None]
-    )
-    is_first = arith.equal(firsts, places)
-    numbers = tensor.scan(arith.cast(is_first, I64), axis=0, combine="add") - 1
-    distinct = read(x, nn.squeeze(nn.nonzero(is_first), axes=[1]))
-    return distinct, arith.cast(read(numbers, firsts), node.operator.outputs[1].dtype)
+    check(node.input(0).rank == 1, f"the input must be a vector, not {node.input(0).type}")
+    distinct, _, inverse, _ = nn.unique(node.input(0), ascending=False)
+    return distinct, arith.cast(inverse, node.operator.outputs[1].dtype)
 
 
 @converts("SEGMENT_SUM")

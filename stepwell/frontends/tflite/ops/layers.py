@@ -43,7 +43,9 @@ def _layer(node: Node, product: Product, terms: Dim, positions: Sequence[int] = 
         result = result + nn.along_axis(node.real(at_bias), result, -1) if node.has(at_bias) else result
         return stored(activated(result, node.activation), node.output)
     if not node.declared(at_x).quantization:
-        return product(x, weights)
+        sums = product(x, weights)
+        sums = sums + nn.along_axis(node.input(at_bias), sums, -1) if node.has(at_bias) else sums
+        return activated(sums, node.activation)
 
     (x_scale, x_zero), (scales, zeros) = node.declared(at_x).grid(), node.declared(at_weights).grid()
     check(x_scale.ndim == 0, "the input must have one scale")

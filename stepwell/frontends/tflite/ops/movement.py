@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from stepwell.dialects import arith, flow, nn, shapes, tensor
-from stepwell.dialects.define import check, normalize_axis
+from stepwell.dialects import arith, nn, shapes
+from stepwell.frontends import idioms
 from stepwell.frontends.tflite.node import Node, activated, converts, stored
-from stepwell.ir import Dim, Value, dims
-from stepwell.ir.types import BOOL, I32
+from stepwell.ir import Dim, Value
+from stepwell.ir.types import I32
 
 
 @converts("SHAPE")
@@ -21,8 +21,7 @@ def rank(node: Node) -> Value:
 
 @converts("BROADCAST_ARGS")
 def broadcast_args(node: Node) -> Value:
-    operands = [nn.full(arith.scalar(0, BOOL), shape=node.dims(position)) for position in range(2)]
-    return nn.shape_of(operands[0] | operands[1], node.output.dtype)
+    return idioms.broadcast_shape(node.dims(0), node.dims(1), node.output.dtype)
 
 
 @converts("FILL")
@@ -57,14 +56,8 @@ def reshape(node: Node) -> Value:
 
 @converts("SQUEEZE")
 def squeeze(node: Node) -> Value:
-    x = node.input(0)
-    axes = {normalize_axis(int(axis), x.rank) for axis in node.operator.options.get("SqueezeDims", ())}
-    if not axes:
-        is_one = [dims.select(dims.equal(size, 1), 1, 0) for size in x.shape]
-        axes = {
-            axis for axis, drop in enumerate(shapes.static_dims(is_one, "which axes have size 1")) if drop
-        }
-    return nn.squeeze(x, axes=sorted(axes))
+    axes = [int(axis) for axis in node.operator.options.get("SqueezeDims", ())]
+    return idioms.squeezed(node.input(0), axes)
 
 
 @converts("EXPAND_DIMS")
@@ -89,23 +82,12 @@ def broadcast_to(node: Node) -> Value:
 
 @converts("TILE")
 def tile(node: Node) -> Value:
-    x, repeats = node.input(0), node.dims(1)
-    check(len(repeats) == x.rank, f"{x.type} needs {x.rank} repeat counts, not {len(repeats)}")
-    return nn.tile(x, repeats=repeats)
+    return idioms.tiled(node.input(0), node.dims(1))
 
 
 @converts("SLICE")
 def slice_(node: Node) -> Value:
-    x, starts, sizes = node.input(0), node.dims(1), node.dims(2)
-    check(len(starts) == len(sizes) == x.rank, f"a slice of {x.type} needs {x.rank} starts and sizes")
-    kept = []
-    for length, start, size in zip(x.shape, starts, sizes, strict=True):
-        kept.append(shapes.as_size(dims.select(dims.equal(size, -1), length - start, size), "a slice's size"))
-        is_inside = dims.all_of(start >= 0, start + kept[-1] <= length)
-        flow.require(is_inside, "a slice of {} from {} leaves an axis of size {}", kept[-1], start, length)
-    return tensor.view(
-        x, shape=kept, index=[i + s for i, s in zip(dims.indices(x.rank), starts, strict=True)]
-    )
+    return idioms.box(node.input(0), node.dims(1), node.dims(2))
 
 
 @converts("STRIDED_SLICE")
@@ -151,17 +133,12 @@ def unpack(node: Node) -> tuple[Value, ...]:
 
 @converts("SPLIT")
 def split(node: Node) -> tuple[Value, ...]:
-    x, count = node.input(1), len(node.operator.outputs)
-    axis = normalize_axis(node.axis(0), x.rank)
-    return nn.split(x, axis=axis, sizes=[x.shape[axis] // count] * count)
+    return idioms.split_evenly(node.input(1), node.axis(0), len(node.operator.outputs))
 
 
 @converts("SPLIT_V")
 def split_v(node: Node) -> tuple[Value, ...]:
-    x, sizes = node.input(0), node.dims(1)
-    axis = normalize_axis(node.axis(2), x.rank)
-    rest = x.shape[axis] - dims.total(sizes) - 1
-    return nn.split(x, axis=axis, sizes=[dims.select(dims.equal(size, -1), rest, size) for size in sizes])
+    return idioms.split_with_rest(node.input(0), node.axis(2), node.dims(1))
 
 
 def _pairs(node: Node, position: int) -> tuple[list[Dim], list[Dim]]:
@@ -178,13 +155,9 @@ def _stored_zero(node: Node) -> int:
 @converts("PAD", "PADV2")
 def pad(node: Node) -> Value:
     x, (low, high) = node.input(0), _pairs(node, 1)
-    if not node.has(2):
-        return nn.pad(x, low=low, high=high, fill=_stored_zero(node))
-    fill = nn.reshape(node.input(2), shape=())
-    if fill.constant is not None:
-        return nn.pad(x, low=low, high=high, fill=fill.constant.item())
-    is_inside = nn.pad(nn.full(arith.scalar(True, BOOL), shape=x.shape), low=low, high=high)
-    return arith.where(is_inside, nn.pad(x, low=low, high=high), fill)
+    if node.has(2):
+        return idioms.padded_with(x, low, high, node.input(2))
+    return nn.pad(x, low=low, high=high, fill=_stored_zero(node))
 
 
 @converts("MIRROR_PAD")

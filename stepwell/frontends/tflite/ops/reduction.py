@@ -63,7 +63,9 @@ def log_softmax(node: Node) -> Value:
 @computes("LOCAL_RESPONSE_NORMALIZATION")
 def local_response_norm(node: Node) -> Value:
     radius, bias, alpha, beta = map(node.option, ("Radius", "Bias", "Alpha", "Beta"))
-    return nn.lrn(node.input(0), axis=-1, before=radius, after=radius, bias=bias, alpha=alpha, beta=beta)
+    return nn.local_response_norm(
+        node.input(0), axis=-1, before=radius, after=radius, bias=bias, alpha=alpha, beta=beta
+    )
 
 
 @computes("L2_NORMALIZATION")
