@@ -116,3 +116,8 @@ def test_lrn():
 def test_fake_quant_moves_the_range_to_hold_zero():
     got = run(lambda *xs: nn.fake_quantize(*xs, bits=2), [-5.0, -0.4, 0.5, 9.0], -0.8, 2.2)
     assert_same(got, np.array([-1.0, 0.0, 1.0, 2.0]))
+
+
+def test_floats_are_searched_for_among_integers_without_truncation():
+    rows, values = np.array([1, 2, 3]), np.array([1.5, 2, -0.5], np.float32)
+    assert_same(run(nn.search_sorted, rows, values), np.searchsorted(rows, values))

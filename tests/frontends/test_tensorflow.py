@@ -293,3 +293,29 @@ def rewired(content, rng):
 def test_rewired_graphs_raise_only_stepwell_errors(tmp_path, case):
     content, rng, path = (CASES / case / "model.pb").read_bytes(), random.Random(0), tmp_path / "model.pb"
     assert count_refusals(path, path, (rewired(content, rng) for _ in range(40)))
+
+
+@pytest.mark.parametrize(("sigma", "scores"), [(0, [0.9]), (0.5, [0.9, 0.54516053, 0.28435832])])
+def test_soft_suppression_ignores_the_overlap_threshold(graph, sigma, scores):
+    """The scores are TensorFlow 2.22's."""
+    path = graph(
+        const(
+            "boxes",
+            "float_val: [0, 0, 1, 1, 0, 0, 1, 0.9, 0, 0, 0.5, 1]",
+            shape="dim { size: 3 } dim { size: 4 }",
+        ),
+        placeholder("scores"),
+        const("most", "int_val: 3", "INT32"),
+        *(const(name, f"float_val: {n}") for name, n in {"overlap": 0.3, "least": 0, "sigma": sigma}.items()),
+        node("picks", "NonMaxSuppressionV5", "boxes", "scores", "most", "overlap", "least", "sigma"),
+    )
+    model = stepwell.compile(path, outputs=["picks:1"])
+    np.testing.assert_allclose(model(np.array([0.9, 0.8, 0.7], np.float32)), scores, rtol=1e-6)
+
+
+def test_an_adjoint_inverse_is_that_of_the_transpose(graph):
+    matrices = np.array([[[0, 2], [1, 3]], [[4, 1], [-1, 2]]], np.float32)
+    path = graph(
+        placeholder("x", shape="dim { size: -1 } " * 3), node("y", "MatrixInverse", "x", adjoint="b: true")
+    )
+    np.testing.assert_allclose(stepwell.compile(path)(matrices), np.linalg.inv(matrices.mT), atol=1e-6)

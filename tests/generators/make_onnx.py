@@ -14,6 +14,7 @@ import onnx
 import onnxruntime
 from onnx.reference import ReferenceEvaluator
 
+from tests.generators import onnx_microsoft_cases  # noqa: F401
 from tests.generators.onnx_bad_input import MISTAKES
 from tests.generators.onnx_cases import CASES
 from tests.generators.onnx_graph import OnnxGraph

@@ -595,3 +595,11 @@ def quantized_layers_between_dequantize_and_quantize(g):
     )
     g.output(g.Conv(x, weights(6, 4, 3, 3), g.rand(6), pads=[1] * 4), g.Conv(x, weights(4, 1, 3, 3), group=4))
     g.output(g.Gemm(g.Flatten(x), weights(3, 100), g.rand(3), transB=1), g.MatMul(x, weights(5, 2)))
+
+
+@case(tolerance=EXACT, opset=10, is_in_reference=False)
+def resize_nearest_before_opset_11(g):
+    """In opset 10 a position is rounded up on an axis that shrinks, and down on one that grows."""
+    x = g.given("x", g.rand(1, 1, 7, 9))
+    g.output(g.Resize(x, f32(1, 1, 0.6, 1.7)), g.Resize(x, f32(1, 1, 2, 0.4)))
+    g.output(g.Resize(x, g.given("scales", f32(1, 1, 1.3, 0.7))))

@@ -84,6 +84,7 @@ class OnnxGraph:
 
     def model(self, *, domains=(), functions=()):
         opset = helper.make_opsetid("", self.opset)
+        domains = domains or sorted({node.domain for node in self.nodes} & {"com.microsoft"})
         return helper.make_model(
             self.graph(),
             opset_imports=[opset, *(helper.make_opsetid(domain, 1) for domain in domains)],

@@ -18,6 +18,7 @@ __all__ = [
     "layer_norm",
     "local_response_norm",
     "log_softmax",
+    "rms_norm",
     "softmax",
 ]
 
@@ -139,3 +140,12 @@ def local_response_norm(
     )
     total = tensor.reduce(windows, axes=[0], combine="add")
     return arith.cast(wide * arith.pow_(total * alpha + bias, -beta), x.dtype)
+
+
+@composite
+def rms_norm(x: Value, *, axis: int = -1, epsilon: float = 1e-5) -> Value:
+    """x over its root mean square, taken on the axes from `axis` on."""
+    wide, axes = widened(x), range(normalize_axis(axis, x.rank), x.rank)
+    return arith.cast(
+        wide * (1 / arith.sqrt(mean(wide * wide, axes=axes, keep_dims=True) + epsilon)), x.dtype
+    )

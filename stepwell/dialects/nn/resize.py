@@ -19,15 +19,17 @@ __all__ = ["resize", "scaled_sizes"]
 _CENTRED = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")
 _COORDINATES = (*_CENTRED, "align_corners", "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize")
 
-_ROUNDINGS: dict[str, Callable[[Value], Value]] = {
-    "floor": arith.floor,
-    "ceil": arith.ceil,
-    "round_prefer_floor": lambda x: arith.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: arith.floor(x + 0.5),
+_ROUNDINGS: dict[str, Callable[[Value, Value], Value]] = {
+    "floor": lambda x, scale: arith.floor(x),
+    "ceil": lambda x, scale: arith.ceil(x),
+    "ceil_if_shrinking": lambda x, scale: where(scale < 1, arith.ceil(x), arith.floor(x)),
+    "round_prefer_floor": lambda x, scale: arith.ceil(x - 0.5),
+    "round_prefer_ceil": lambda x, scale: arith.floor(x + 0.5),
 }
 
 _REPEATING = {
     ("asymmetric", "floor"),
+    ("asymmetric", "ceil_if_shrinking"),
     ("tf_half_pixel_for_nn", "floor"),
     *((name, rounding) for name in _CENTRED for rounding in ("round_prefer_floor", "round_prefer_ceil")),
 }
@@ -77,7 +79,8 @@ def resize(
     "tf_crop_and_resize" reads `region` (all starts, then all ends, from 0 to 1) and gives `fill` outside x.
 
     Beyond an edge x repeats, unless `exclude_outside`. `antialias` widens the filter where an axis shrinks.
-    Interpolated integers are rounded to the nearest.
+    Interpolated integers are rounded to the nearest. The rounding "ceil_if_shrinking", which is otherwise
+    "floor", is that of ONNX before opset 11.
     """
     check(mode in ("nearest", "linear", "cubic"), f"there is no interpolation {mode!r}")
     check(coordinates in _COORDINATES, f"there are no coordinates {coordinates!r}")
@@ -112,7 +115,7 @@ def resize(
         else:
             places = _cropped_places(old, new, _element(region, k), _element(region, len(axes) + k))
         if mode == "nearest":
-            result = _read(result, axis, arith.cast(_ROUNDINGS[rounding](places), I64))
+            result = _read(result, axis, arith.cast(_ROUNDINGS[rounding](places, scale), I64))
         else:
             reach = 1 if mode == "linear" else 2
             result = _filtered(

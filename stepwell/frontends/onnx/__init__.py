@@ -8,6 +8,8 @@ from stepwell.frontends.onnx import (  # noqa: F401
     images,
     indexing,
     layers,
+    microsoft,
+    microsoft_quantized,
     movement,
     quantization,
     random,

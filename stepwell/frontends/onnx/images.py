@@ -35,7 +35,7 @@ def _upsample(node: Node) -> Value:
         sizes=nn.scaled_sizes(x.shape, scales),
         mode=node.choice("mode", _MODES),
         coordinates="asymmetric",
-        rounding="floor",
+        rounding="ceil_if_shrinking",
         divide_by_scale=True,
     )
 

@@ -115,12 +115,11 @@ def layer_normalization(node: Node) -> Sequence[Value]:
     ]
 
 
-@converts("RMSNormalization")
+@converts("RMSNormalization", "SimplifiedLayerNormalization")
 def rms_normalization(node: Node) -> Value:
     x, scale = node.operands
-    wide, axes = nn.widened(x), range(normalize_axis(node["axis"], x.rank), x.rank)
-    factor = 1 / arith.sqrt(nn.mean(wide * wide, axes=axes, keep_dims=True) + node["epsilon"])
-    return arith.cast(wide * factor, scale.dtype) * scale
+    result = nn.rms_norm(nn.widened(x), axis=node.get("axis", -1), epsilon=node.get("epsilon", 1e-5))
+    return arith.cast(result, scale.dtype) * scale
 
 
 @converts("MeanVarianceNormalization")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import onnx
@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from stepwell.frontends.onnx.scope import Scope
 
 OLDEST_OPSET = 7
+
+_WITHOUT_SCHEMA = ("SimplifiedLayerNormalization",)
+"""Ops that ONNX Runtime writes into the default domain, although the standard lacks them."""
 
 CONVERTERS: ConverterTable[Node] = ConverterTable("onnx")
 converts = CONVERTERS.converts
@@ -45,6 +48,8 @@ def schema_of(kind: str, opset: int) -> OpSchema:
 
 @functools.cache
 def defaults_of(kind: str, opset: int) -> Mapping[str, AttributeProto]:
+    if kind in _WITHOUT_SCHEMA:
+        return {}
     attributes = schema_of(kind, opset).attributes.items()
     return {name: spec.default_value for name, spec in attributes if spec.default_value.type}
 
@@ -132,3 +137,11 @@ class Node:
         value = self.optional(position)
         (axis,) = [self.get("axis", default)] if value is None else shapes.static_ints(value, "the axis")
         return int(axis)
+
+    def as_standard(self, kind: str, inputs: Sequence[Value | None], opset: int | None = None) -> list[Value]:
+        """The results of a standard op that has this node's attributes, on other inputs."""
+        scope = replace(self.scope, opset=opset or self.opset)
+        attributes = {**defaults_of(kind, scope.opset), **self.attributes}
+        node = Node(NodeProto(op_type=kind, output=self.proto.output), self.name, inputs, attributes, scope)
+        results = CONVERTERS.converters[kind](node)
+        return [results] if isinstance(results, Value) else [v for v in results or () if v is not None]

@@ -59,6 +59,9 @@ def non_max_suppression(op: TfOp) -> list[Value]:
     boxes, scores, limit, *thresholds = op.inputs
     overlap, least, sigma = [*thresholds, None, None, None][:3]
     overlap = arith.scalar(op.attr("iou_threshold", 0.5), F32) if overlap is None else overlap
+    if sigma is not None:
+        # Soft suppression ignores the threshold: no overlap exceeds 1.
+        overlap = arith.where(sigma > 0, 1, overlap)
     picks, kept = nn.non_max_suppression(boxes, scores, overlap, least, limit, sigma)
     results = [arith.cast(picks, I32), kept][: 1 if sigma is None else 2]
     if op.attr("pad_to_max_output_size", False):

@@ -36,6 +36,12 @@ def determinant(op: TfOp) -> Value:
     return nn.determinant(op.input(0))
 
 
+@converts("MatrixInverse")
+def inverse(op: TfOp) -> Value:
+    x = op.input(0)
+    return nn.matrix_inverse(nn.move_axis(x, -1, -2) if op.attr("adjoint", False) else x)
+
+
 @converts("Cross")
 def cross(op: TfOp) -> Value:
     (a0, a1, a2), (b0, b1, b2) = (nn.unstack(x, axis=-1, count=3) for x in op.inputs)

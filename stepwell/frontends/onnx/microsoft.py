@@ -1,0 +1,75 @@
+"""The fused float ops that ONNX Runtime's optimiser writes, in the domain `com.microsoft`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from stepwell.dialects import arith, nn
+from stepwell.dialects.define import check
+from stepwell.frontends.onnx.node import Node, converts
+from stepwell.ir import Value
+
+_ACTIVATIONS: dict[str | None, Callable[..., Value]] = {
+    None: lambda x: x,
+    "Clip": lambda x, low, high: arith.minimum(arith.maximum(x, low), high),
+    "Elu": lambda x, alpha=1.0: nn.elu(x, alpha=alpha),
+    "HardSigmoid": lambda x, slope=0.2, offset=0.5: nn.hard_sigmoid(x, slope=slope, offset=offset),
+    "HardSwish": nn.hard_swish,
+    "LeakyRelu": lambda x, slope=0.01: nn.leaky_relu(x, slope=slope),
+    "Relu": nn.relu,
+    "Sigmoid": nn.sigmoid,
+    "Softplus": nn.softplus,
+    "Softsign": nn.softsign,
+    "Tanh": arith.tanh,
+}
+
+
+def plus(x: Value, other: Value | None) -> Value:
+    return x if other is None else x + other
+
+
+@converts("com.microsoft.FusedConv")
+def fused_conv(node: Node) -> Value:
+    (result,) = node.as_standard("Conv", node.inputs[:3])
+    activate: Callable[..., Value] = node.choice("activation", _ACTIVATIONS)
+    return activate(plus(result, node.optional(3)), *node.get("activation_params", ()))
+
+
+@converts("com.microsoft.FusedGemm")
+def fused_gemm(node: Node) -> Value:
+    (result,) = node.as_standard("Gemm", node.inputs)
+    activate: Callable[..., Value] = node.choice("activation", _ACTIVATIONS)
+    names = [name for name in ("activation_alpha", "activation_beta") if name in node.attributes]
+    check(names != ["activation_beta"], "its activation has a beta but no alpha")
+    return activate(result, *(node[name] for name in names))
+
+
+@converts("com.microsoft.FusedMatMul")
+def fused_matmul(node: Node) -> Value:
+    def operand(x: Value, side: str) -> Value:
+        x = nn.move_axis(x, 0, -2) if node.flag(f"transBatch{side}") else x
+        return nn.move_axis(x, -1, -2) if node.flag(f"trans{side}") and x.rank > 1 else x
+
+    product, alpha = nn.matmul(operand(node.x, "A"), operand(node.input(1), "B")), node.get("alpha", 1)
+    return product if alpha == 1 else product * alpha
+
+
+@converts("com.microsoft.Gelu", "com.microsoft.BiasGelu", "com.microsoft.FastGelu")
+def gelu(node: Node) -> Value:
+    return nn.gelu(plus(node.x, node.optional(1)), approximate=node.kind == "FastGelu")
+
+
+@converts("com.microsoft.QuickGelu")
+def quick_gelu(node: Node) -> Value:
+    x, alpha = node.x, node.get("alpha", 1.702)
+    return nn.silu(x) if alpha == 1 else x * nn.sigmoid(x * alpha)
+
+
+@converts("com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization")
+def skip_layer_normalization(node: Node) -> Sequence[Value | None]:
+    """The last result is the sum before it is normalised. The two between serve training alone."""
+    is_rms, scale, epsilon = "Simplified" in node.kind, node.input(2), node.get("epsilon", 1e-12)
+    total = plus(node.x + node.input(1), node.optional(3 if is_rms else 4))
+    if is_rms:
+        return [nn.rms_norm(total, epsilon=epsilon) * scale, None, None, total]
+    return [nn.layer_norm(total, scale, node.optional(3), epsilon=epsilon), None, None, total]
