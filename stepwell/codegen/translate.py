@@ -125,6 +125,10 @@ class _FunctionWriter(Writer):
             return self.let(f"extractelement {self.typed(x)}, i64 {start}")
         return self.shuffle(self.names[x], self.type(x), range(start, start + lanes))
 
+    def write_shuffle(self, op: Op) -> str:
+        a, b = op.operands
+        return self.shuffle(self.names[a], self.type(a), op["lanes"], self.names[b])
+
     def write_dot(self, op: Op) -> str:
         sums, group, groups = op.operands
         lanes, size, narrow, wide = lanes_of(sums), lanes_of(group), self.type(groups), self.type(sums)
@@ -350,8 +354,8 @@ _WRITERS: dict[str, Callable[[_FunctionWriter, Op], str | None]] = {
     f"{dialect}.{name}": getattr(_FunctionWriter, f"write_{name}")
     for dialect, names in {
         "flow": "call if while",
-        "loop": "constant splat pack extract dot saturating_mul offset load store prefetch stack weights "
-        "reserve swap buffer_at address_of thread_count check poll for parallel",
+        "loop": "constant splat pack extract shuffle dot saturating_mul offset load store prefetch stack "
+        "weights reserve swap buffer_at address_of thread_count check poll for parallel",
     }.items()
     for name in names.split()
 }

@@ -91,10 +91,10 @@ class Writer:
             f"shufflevector <1 x {element}> {single}, <1 x {element}> poison, <{lanes} x i32> zeroinitializer"
         )
 
-    def shuffle(self, name: str, type: str, lanes: Iterable[int]) -> str:
+    def shuffle(self, name: str, type: str, lanes: Iterable[int], second: str = "poison") -> str:
         mask = [f"i32 {lane}" for lane in lanes]
         return self.let(
-            f"shufflevector {type} {name}, {type} poison, <{len(mask)} x i32> <{', '.join(mask)}>"
+            f"shufflevector {type} {name}, {type} {second}, <{len(mask)} x i32> <{', '.join(mask)}>"
         )
 
     def text(self, header: str) -> str:

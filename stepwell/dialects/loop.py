@@ -132,6 +132,14 @@ def extract(vector: Value, *, start: int, lanes: int = 1) -> Type:
     return register_type(vector.dtype, lanes)
 
 
+@primitive("loop.shuffle")
+def shuffle(a: Value, b: Value, *, lanes: Sequence[int]) -> Type:
+    """Lanes picked from two like vectors, counting through the first and then the second."""
+    check(a.type == b.type and a.rank == 1, "a shuffle takes two like vectors")
+    check(len(lanes) > 1 and all(0 <= k < 2 * lanes_of(a) for k in lanes), "those lanes do not exist")
+    return register_type(a.dtype, len(lanes))
+
+
 @primitive("loop.dot")
 def dot(sums: Value, group: Value, groups: Value) -> Type:
     """Add to each int32 lane the dot product of `group` with that lane's share of `groups`.

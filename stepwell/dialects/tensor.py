@@ -244,10 +244,14 @@ def contract(a: Value, b: Value, *, spec: str) -> Type:
 
 
 @primitive("tensor.argsort", evaluate=tensor_numpy.argsort, propagate=contents.propagator())
-def argsort(x: Value, *, descending: bool = False) -> Type:
-    """The positions that sort the last axis. Ties keep their order, and NaN counts as the largest value."""
+def argsort(x: Value, *, descending: bool = False, count: Dim | None = None) -> Type:
+    """The positions that sort the last axis, or the first `count` of them, which must not be more.
+
+    Ties keep their order, and NaN counts as the largest value.
+    """
     check(x.rank > 0, "a scalar cannot be sorted")
-    return TensorType(I64, x.shape)
+    check(count is None or not dims.refuted(count <= x.shape[-1]), f"{x.type} has fewer than {count} to sort")
+    return TensorType(I64, x.shape if count is None else _checked_shape([*x.shape[:-1], count]))
 
 
 def permute(x: Value, order: Sequence[int]) -> Value:

@@ -138,8 +138,8 @@ def contract(a: Array, b: Array, *, spec: str) -> Array:
     return np.asarray(result.astype(I64), I32) if is_narrow else result
 
 
-def argsort(x: Array, *, descending: bool) -> Any:
+def argsort(x: Array, *, descending: bool, count: int | None) -> Any:
     keys = x.astype(F32) if is_half(x.dtype) or x.dtype == BOOL else x
     if descending:
-        return x.shape[-1] - 1 - np.argsort(keys[..., ::-1], kind="stable")[..., ::-1]
-    return np.argsort(keys, kind="stable")
+        return x.shape[-1] - 1 - np.argsort(keys[..., ::-1], kind="stable")[..., ::-1][..., :count]
+    return np.argsort(keys, kind="stable")[..., :count]

@@ -43,6 +43,8 @@ class Sort(Map):
 
     along: Axis
     descending: bool
+    count: Dim
+    """How many of the first positions a row keeps."""
 
 
 @dataclass
@@ -101,6 +103,11 @@ class Border:
 Nest = Map | Border | None
 
 
+def turned(axes: Sequence[Axis], innermost: int | None) -> list[Axis]:
+    """The axes, with one of them moved inside all the others."""
+    return list(axes) if innermost is None else [*axes[:innermost], *axes[innermost + 1 :], axes[innermost]]
+
+
 def nest_of(group: Op) -> Nest:
     formulas = Formulas(group)
     root = formulas.root
@@ -138,7 +145,7 @@ def _along_axis(formulas: Formulas, op: Op) -> Scan | Sort:
     axes = coalesce(others, shape, [address, *positions_in(value)])
     if op.name == "tensor.scan":
         return Scan(axes, value, address, along, op["combine"])
-    return Sort(axes, value, address, along, op["descending"])
+    return Sort(axes, value, address, along, op["descending"], op.result.shape[-1])
 
 
 def _scatter(formulas: Formulas, op: Op) -> Scatter:

@@ -78,6 +78,6 @@ def top_k(x: Value, *, k: Dim, axis: int = -1, largest: bool = True) -> tuple[Va
     """The k largest or smallest elements along an axis, in order, and their int64 positions."""
     rows, k = move_axis(x, axis, -1), as_size(k, "k")
     flow.require(k <= rows.shape[-1], "k is {}, but the axis has only {} elements", k, rows.shape[-1])
-    order = slice_axis(tensor.argsort(rows, descending=largest), -1, 0, k)
+    order = tensor.argsort(rows, descending=largest, count=k)
     values = tensor.gather(rows, order, axes=[*range(x.rank - 1), None])
     return move_axis(values, -1, axis), move_axis(order, -1, axis)

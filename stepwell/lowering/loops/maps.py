@@ -6,14 +6,14 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
-from stepwell.dialects import arith
-from stepwell.ir import Dim, dims
+from stepwell.dialects import arith, loop
+from stepwell.ir import Dim, Value, dims
 from stepwell.ir.types import U64
 from stepwell.lowering.formula import Axis, limit_of
 from stepwell.lowering.loops import halves
 from stepwell.lowering.loops.elements import Elements, Point, at, lane
-from stepwell.lowering.loops.scope import Carried
-from stepwell.lowering.nests import Border, Map, Scan, Scatter
+from stepwell.lowering.loops.scope import Carried, widened_to
+from stepwell.lowering.nests import Border, Map, Scan, Scatter, turned
 
 Visit = Callable[[Sequence[Point], int], None]
 """Emits the work for some neighbouring points, each a vector of this many lanes."""
@@ -21,7 +21,7 @@ Visit = Callable[[Sequence[Point], int], None]
 
 def visit_points(elements: Elements, axes: Sequence[Axis], visit: Visit) -> None:
     """Loop over the axes as the schedule says."""
-    pixels = elements.schedule.get("pixels", 1)
+    pixels, axes = elements.schedule.get("pixels", 1), turned(axes, elements.schedule.get("turn"))
     if pixels == 1:
         _Loops(elements, axes, visit, 1).emit()
     else:
@@ -90,11 +90,37 @@ class _Loops:
 
 
 def emit_map(nest: Map, elements: Elements) -> None:
+    dtype = nest.value.dtype
+
     def visit(points: Sequence[Point], width: int) -> None:
-        for point, value in zip(points, elements.values(nest.value, points), strict=True):
-            elements.write(dims.substitute(nest.address, point), value, nest.value.dtype)
+        values = elements.values(nest.value, points)
+        addresses = [dims.substitute(nest.address, point) for point in points]
+        if "turn" in elements.schedule and 1 < width <= len(points) and width & (width - 1) == 0:
+            # The points are neighbours in the result, so each square of them is stored transposed.
+            squares = [_transposed(values[k : k + width], width) for k in range(0, len(points), width)]
+            for k in range(width):
+                row = dims.substitute(addresses[0], dims.bind([lane(width)], [k]))
+                for j, square in enumerate(squares):
+                    elements.write(row + j * width + lane(width), square[k], dtype)
+        else:
+            for address, value in zip(addresses, values, strict=True):
+                elements.write(address, value, dtype)
 
     visit_points(elements, nest.axes, visit)
+
+
+def _transposed(values: Sequence[Value], width: int) -> list[Value]:
+    """Swaps the blocks off the diagonal, at each size of block in turn."""
+    rows, block = [widened_to(value, width) for value in values], 1
+    while block < width:
+        upper = [k + width - block if k & block else k for k in range(width)]
+        for first in range(width):
+            if not first & block:
+                a, b = rows[first], rows[first + block]
+                rows[first] = loop.shuffle(a, b, lanes=upper)
+                rows[first + block] = loop.shuffle(a, b, lanes=[k + block for k in upper])
+        block *= 2
+    return rows
 
 
 def emit_scan(nest: Scan, elements: Elements) -> None:

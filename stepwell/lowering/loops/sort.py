@@ -21,7 +21,7 @@ def emit_sort(nest: Sort, elements: Elements) -> None:
 
 
 class _Row:
-    """A heap whose root is the position that sorts last."""
+    """A heap of the positions that sort first so far. Its root is the last of them."""
 
     def __init__(self, nest: Sort, elements: Elements, point: Point) -> None:
         self.nest, self.elements, self.point, self.scope = nest, elements, point, elements.scope
@@ -62,17 +62,26 @@ class _Row:
         self.put(flow.while_(slot * 2 + 1 < size, [slot], step)[0], position)
 
     def sort(self) -> None:
-        scope, count = self.scope, self.nest.along.size
+        scope, size = self.scope, self.nest.along.size
+        count, root = scope.simplified(dims.minimum(self.nest.count, size)), scope.index(0)
 
         def build(i: Dim, _: Carried) -> None:
             slot = scope.index(count - 1 - i)
             self.sink(slot, slot, scope.index(count))
 
+        def offer(i: Dim, _: Carried) -> None:
+            position = scope.index(count + i)
+            scope.when(
+                self.is_before(position, self.get(root)),
+                lambda: self.sink(position, root, scope.index(count)),
+            )
+
         def extract(i: Dim, _: Carried) -> None:
-            last, root = scope.index(count - 1 - i), scope.index(0)
+            last = scope.index(count - 1 - i)
             displaced = self.get(last)
             self.put(last, self.get(root))
             self.sink(displaced, root, last)
 
         scope.repeat(count, build)
+        scope.repeat(size - count, offer)
         scope.repeat(count - 1, extract)

@@ -3,17 +3,19 @@
 - `lanes`: the vector widths that cover the last axis.
 - `sum_lanes`: those for a reduction that is vectorised along its own axis.
 - `pixels`, `stride`: for a sliding window, how many neighbouring results share their loads.
+- `turn`: for a transpose, the axis read along memory. It goes innermost, and `pixels` fill the stores.
 - `split`, `chunk`: a task has one position on each axis before `split`, and `chunk` steps of that one.
 - `cycles`: the cost of a point.
 """
 
 from __future__ import annotations
 
+import dataclasses
 import math
 
 from stepwell.ir import dims
-from stepwell.lowering.formula import Axis, Load, Reduce, Term, walk
-from stepwell.lowering.nests import Border, Map, Scan, Scatter, Sort
+from stepwell.lowering.formula import Axis, Load, Lookup, Reduce, Term, walk
+from stepwell.lowering.nests import Border, Map, Scan, Scatter, Sort, turned
 from stepwell.lowering.schedule.costs import (
     TASK_CYCLES,
     Schedule,
@@ -41,7 +43,19 @@ def schedule_map(nest: Map, target: Target) -> Schedule:
     reductions = [term for term in walk(*terms) if isinstance(term, Reduce) and term.axes]
     inner = [reduction for reduction in reductions if axes and reduction.depends_on(axes[-1])]
     chosen: Schedule
-    if not axes or not _can_vectorize(nest, inner):
+    if (turn := _axis_to_turn(nest, reductions, lanes)) is not None:
+        nest = dataclasses.replace(nest, axes=turned(axes, turn))
+        # Without sums to keep in registers, a whole cache line is stored at once.
+        pixels = (
+            lanes if reductions or dims.estimate(axes[-1].size) % (2 * lanes) else max(CACHE_LINE // 4, lanes)
+        )
+        chosen = {
+            **_window(nest, inner),
+            "lanes": vector_widths(axes[turn].size, lanes),
+            "pixels": pixels,
+            "turn": turn,
+        }
+    elif not axes or not _can_vectorize(nest, inner):
         chosen = {"lanes": (1,)}
     elif window := _window(nest, inner):
         chosen = {"lanes": vector_widths(axes[-1].size, lanes), **window}
@@ -59,8 +73,34 @@ def schedule_map(nest: Map, target: Target) -> Schedule:
 
 
 def _is_contiguous(term: Term, axis: Axis) -> bool:
+    if any(
+        index.depends_on(axis) for part in walk(term) if isinstance(part, Lookup) for index in part.indices
+    ):
+        return False
     steps = [dims.coefficient(part.address, axis.variable) for part in walk(term) if isinstance(part, Load)]
     return all(step is not None and dims.estimate(step) in (0, 1) for step in steps)
+
+
+def _axis_to_turn(nest: Map, reductions: list[Reduce], lanes: int) -> int | None:
+    if (
+        type(nest) is not Map
+        or not nest.axes
+        or not all(r.depends_on(a) for r in reductions for a in nest.axes)
+    ):
+        return None
+    *others, last = nest.axes
+    if dims.coefficient(nest.address, last.variable) != 1 or dims.estimate(last.size) < lanes:
+        return None
+    if _is_contiguous(nest.value, last) or any(_is_contiguous(r.body, r.axes[-1]) for r in reductions):
+        return None
+    for k, axis in enumerate(others):
+        if (
+            dims.estimate(axis.size) >= lanes
+            and nest.value.depends_on(axis)
+            and _is_contiguous(nest.value, axis)
+        ):
+            return k
+    return None
 
 
 def _can_vectorize(nest: Map, inner: list[Reduce]) -> bool:
