@@ -224,7 +224,11 @@ STEPS = []
 
 
 def step(weight):
-    return lambda function: STEPS.extend([function] * weight)
+    def register(function):
+        STEPS.extend([function] * weight)
+        return function
+
+    return register
 
 
 # Elements
