@@ -69,7 +69,7 @@ def gemm(node: Node) -> Value:
         for position, flag in ((0, "transA"), (3, "transB"))
     )
     sums = plus(integer_product(a, node.optional(2), b, node.optional(5)), node.optional(6))
-    factors = _factors(sums, node.input(1), node.input(4)) * node.get("alpha", 1)
+    factors = _factors(sums, node.input(1), node.input(4)) * float(node.get("alpha", 1))
     if node.optional(7) is None:
         return arith.cast(sums, F32) * factors
     scale, zero_point = _grid(node, 7)
