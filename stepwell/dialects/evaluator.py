@@ -61,8 +61,8 @@ class Evaluator:
                 return [np.asarray(array, op.result.dtype)]
         except MemoryError:
             raise _blamed(InputError("a result's size is negative or too large to allocate"), op) from None
-        except IndexError as error:
-            raise _blamed(ModelError(str(error)), op) from None
+        except ModelError as error:
+            raise _blamed(error, op) from None
 
     def _run_composite(self, op: Op) -> Sequence[Array]:
         if op not in self._bodies:

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from stepwell.errors import ModelError
 from stepwell.ir import dims
 from stepwell.ir.attributes import Blob
 from stepwell.ir.polynomial import Atom, Call, Dim, terms_of
 from stepwell.ir.types import BOOL, F32, F64, I32, I64, Array, DType, is_float, is_half, value_range
 
+_OUTSIDE = "a view reads outside its operand"
 _UFUNCS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
@@ -45,14 +47,17 @@ def view(x: Array, *, shape: Sequence[int], index: Sequence[Dim]) -> Array:
         for start, row, size in zip(starts, slopes, x.shape, strict=True):
             reach = [slope * (extent - 1) for slope, extent in zip(row, shape, strict=True)]
             if start + sum(min(r, 0) for r in reach) < 0 or start + sum(max(r, 0) for r in reach) >= size:
-                raise IndexError("a view reads outside its operand")
+                raise ModelError(_OUTSIDE)
         corner = x[tuple(slice(start, None) for start in starts)].view(f"u{x.itemsize}")
         strides = [
             sum(row[k] * s for row, s in zip(slopes, x.strides, strict=True)) for k in range(len(shape))
         ]
         return np.lib.stride_tricks.as_strided(corner, shape, strides, writeable=False).view(x.dtype)
     grids = dict(zip((axis.atom for axis in axes), np.indices(shape, I64, sparse=True), strict=True))
-    picked = x[(*(_on_grids(position, grids) for position in index), ...)]
+    positions = [_on_grids(position, grids) for position in index]
+    if any(np.min(p) < 0 or np.max(p) >= size for p, size in zip(positions, x.shape, strict=True)):
+        raise ModelError(_OUTSIDE)
+    picked = x[(*positions, ...)]
     return np.broadcast_to(picked, shape)
 
 

@@ -6,7 +6,6 @@ import json
 import math
 import re
 import shutil
-import signal
 import struct
 from pathlib import Path
 from random import Random
@@ -227,20 +226,6 @@ def fitting_inputs(specs, given):
     return inputs
 
 
-@contextlib.contextmanager
-def interrupted_if_endless():
-    """A model may loop for ever, as long as it can be interrupted."""
-    previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
-    signal.setitimer(signal.ITIMER_VIRTUAL, 0.3)
-    try:
-        yield
-    except KeyboardInterrupt:
-        pass
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, previous)
-
-
 _sound_modules = set()
 
 
@@ -259,8 +244,8 @@ def compile_and_run(path, outputs, given):
         return
     inputs = fitting_inputs(signature(module)[0], given)
     model = GuardedModel(job, module, is_hasty=True)
-    with interrupted_if_endless():
-        model.run(inputs)
+    with contextlib.suppress(TimeoutError):  # a model may loop for ever, as long as it can be cancelled
+        model.run(inputs, seconds=0.2)
     _sound_modules.add(key)
 
 

@@ -3,7 +3,9 @@
 import ctypes
 import dataclasses
 import functools
+import math
 import mmap
+import time
 from unittest import mock
 
 import llvmlite.binding as llvm
@@ -80,11 +82,18 @@ class GuardedModel(CompileObserver):
     def swap(self, context, a, b):
         self.slots[a], self.slots[b] = self.slots.get(b), self.slots.get(a)
 
-    def run(self, inputs, *, threads=1, at_end=True):
-        """A first call at some shapes leaves its outputs in the arena, and so between fences too."""
+    def run(self, inputs, *, threads=1, at_end=True, seconds=math.inf):
+        """A first call at some shapes leaves its outputs in the arena, and so between fences too.
+
+        A loop that outlasts `seconds` is cancelled with a TimeoutError.
+        """
         self.slots, self.at_end, self.executable.threads = {}, at_end, threads
         copies = {name: fenced_copy(array, at_end) for name, array in inputs.items()}
-        outputs = self.executable.run(copies, self.executable.new_context())
+        # A signal would not do: its exception would be raised, and lost, inside `reserve`.
+        context, deadline = self.executable.new_context(), time.process_time() + seconds
+        context._interrupts.append(TimeoutError())
+        context.head.cancel_hook = type(context.head.cancel_hook)(lambda: time.process_time() > deadline)
+        outputs = self.executable.run(copies, context)
         for name, array in inputs.items():
             assert copies[name].tobytes() == array.tobytes(), f"the model wrote to its input {name}"
         return outputs

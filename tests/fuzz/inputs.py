@@ -53,13 +53,9 @@ def try_inputs(seed, folder):
     runs = [files.fitting_inputs(specs, inputs) for inputs in runs]
     model = GuardedModel(job, module, is_hasty=True)
     for call in range(CALLS):
-        with (
-            np.errstate(all="ignore"),
-            contextlib.suppress(stepwell.InputError),
-            files.interrupted_if_endless(),
-        ):
+        with np.errstate(all="ignore"), contextlib.suppress(stepwell.InputError, TimeoutError):
             inputs = disturbed(random, specs, random.choice(runs))
             np.savez(folder / "inputs.npz", *inputs.values())
-            model.run(inputs, at_end=call % 2 == 0)
+            model.run(inputs, at_end=call % 2 == 0, seconds=0.2)
             has_run = True
     return has_run

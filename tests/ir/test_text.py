@@ -57,6 +57,12 @@ NEGATION = text("%y = arith.neg(%x)")
         (text("%y = tensor.iota {size = #0}"), "only a view's index"),
         (text("%y = tensor.view(%x) {shape = [n], index = [#1]}"), "names a missing axis"),
         (text("%y = tensor.view(%x) {shape = [2], index = [#0 + n]}"), "a view reads position"),
+        (
+            text(
+                "%c = tensor.iota {size = 3}\n%y = tensor.view(%c) {shape = [n, 3], index = [mod(#1 - 1, 4)]}"
+            ),
+            "a view reads",
+        ),
         (text("%y = tensor.reshape(%x) {shape = [n + 1]}"), "do not fit"),
         (text(f"%y = tensor.reshape(%x) {{shape = [n{', 1' * 32}]}}"), "33 axes; the limit is 32"),
         (text(f"%y = tensor.iota {{size = {2**50}}}"), "too large"),
