@@ -59,7 +59,7 @@ def schema(name: str) -> Any:
         return importlib.import_module(f"tensorboard.compat.proto.{name}_pb2")
     except ModuleNotFoundError:
         raise UnsupportedError(
-            "reading TensorFlow models needs their schemas: pip install 'stepwell[tensorflow]'"
+            "reading TensorFlow models needs the extra stepwell[tensorflow]: pip install tensorboard"
         ) from None
 
 
