@@ -27,6 +27,7 @@ from stepwell.ir.polynomial import (
     from_terms,
     intern_call,
     intern_symbol,
+    symbols_of,
     terms_of,
 )
 
@@ -200,8 +201,7 @@ def _floordiv(a: Dim, b: Dim) -> Dim:
     if rest == 0 or (lower_bound(rest) >= 0 and lower_bound(b - rest) >= 1):
         return quotient
     if isinstance(b, Expr):
-        # Only an index may be taken apart: where one exists, no axis is empty, so `b` is not 0.
-        if not (isinstance(a, Expr) and any(s.kind is Kind.INDEX for s in a.symbols)):
+        if not _is_index_by_size(a, b):
             quotient, rest = 0, a
         shared = math.gcd(content(rest), content(b))
         rest, b = floordiv(rest, shared), floordiv(b, shared)
@@ -210,6 +210,12 @@ def _floordiv(a: Dim, b: Dim) -> Dim:
         return quotient + intern_call("floordiv", (rest, b), low, reach).dim
     assert isinstance(rest, Expr)
     return quotient + _floordiv_by_constant(rest, b)
+
+
+def _is_index_by_size(a: Dim, b: Dim) -> bool:
+    """Such a quotient may be taken apart: where an index exists, no axis is empty, so `b` is not 0."""
+    has_index = [any(symbol.kind is Kind.INDEX for symbol in symbols_of(dim)) for dim in (a, b)]
+    return has_index == [True, False]
 
 
 def _floordiv_by_constant(a: Expr, b: int) -> Dim:
@@ -244,7 +250,7 @@ def mod(a: Dim, b: Dim) -> Dim:
         return a
     if not isinstance(a, Expr) and not isinstance(b, Expr):
         return a % b
-    if lower_bound(b) >= 1 or any(s.kind is Kind.INDEX for s in (a.symbols if isinstance(a, Expr) else ())):
+    if lower_bound(b) >= 1 or _is_index_by_size(a, b):
         _, a = _split_multiples(a, b)
     quotient = floordiv(a, b)
     if not isinstance(quotient, Expr) or a == quotient * b or upper_bound(b) < 0:
