@@ -18,7 +18,11 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from random import Random
+from unittest import mock
 
+import llvmlite.binding as llvm
+
+from stepwell.codegen import machine
 from tests.fuzz import differential, files, inputs
 from tests.fuzz.graphs import Sample
 
@@ -35,7 +39,7 @@ def try_graph(seed, folder):
     (folder / "options.txt").write_text(
         f"target, passes left out, pass dumped: {options}\nsizes: {sample.sizes}\n"
     )
-    differential.check(sample, *options, is_hasty=seed % 16 > 0)
+    differential.check(sample, *options)
     return True
 
 
@@ -46,14 +50,23 @@ TRIALS = {
 }
 
 
-def attempt(trial, seed, folder):
+@functools.cache
+def hasty_machine(target):
+    """LLVM without its optimisations, which take most of a small compile's time."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.Target.from_triple(target.triple).create_target_machine(opt=0, reloc="pic", codemodel="small")
+
+
+def attempt(trial, seed, folder, is_hasty):
     """Run in the worker. Gives whether the model ran, or the traceback of a fault."""
     resource.setrlimit(resource.RLIMIT_AS, (MOST_MEMORY, MOST_MEMORY))
     faulthandler.enable()
     faulthandler.register(signal.SIGPROF, chain=True)
     signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
     try:
-        return trial(seed, folder)
+        with mock.patch.object(machine, "_machine", hasty_machine if is_hasty else machine._machine):
+            return trial(seed, folder)
     except Exception:
         return traceback.format_exc()
 
@@ -64,16 +77,22 @@ class Campaign:
     def __init__(self):
         self.worker, self.outcomes = None, defaultdict(Counter)
 
-    def run(self, name, seed):
-        folder = FINDINGS / f"{name}-{seed}"
+    def outcome(self, name, seed, folder, is_hasty):
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
-        trial = TRIALS[name]
         self.worker = self.worker or ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
         try:
-            outcome = self.worker.submit(attempt, trial, seed, folder).result()
+            return self.worker.submit(attempt, TRIALS[name], seed, folder, is_hasty).result()
         except BrokenProcessPool:
-            outcome, self.worker = "the process crashed or hung", None
+            self.worker = None
+            return "the process crashed or hung"
+
+    def run(self, name, seed):
+        folder, is_hasty = FINDINGS / f"{name}-{seed}", seed % 16 > 0
+        outcome = self.outcome(name, seed, folder, is_hasty)
+        # Hasty LLVM has faults of its own: it may load a whole vector for a scalar `select`.
+        if is_hasty and isinstance(outcome, str):
+            outcome = self.outcome(name, seed, folder, False)
         self.outcomes[name][{True: "ran", False: "refused"}.get(outcome, "faults")] += 1
         if isinstance(outcome, str):
             (folder / "fault.txt").write_text(outcome)

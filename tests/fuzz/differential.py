@@ -96,12 +96,12 @@ def through_text(module):
     return parsed
 
 
-def check(sample, target, dropped, dumped_after, *, is_hasty=False):
+def check(sample, target, dropped, dumped_after):
     pipeline, module = stepwell.Pipeline.default().without(*dropped), sample.module
     if dumped_after:
         module = through_text(pipeline.until(dumped_after).run(module, target=target))
     job = Job(module, target=target, pipeline=pipeline)
-    model = GuardedModel(job, module.copy(), is_hasty=is_hasty)
+    model = GuardedModel(job, module.copy())
     for run, inputs in enumerate(sample.inputs):
         with np.errstate(all="ignore"):
             try:

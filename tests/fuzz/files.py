@@ -243,7 +243,7 @@ def compile_and_run(path, outputs, given):
     if (key := hash(print_module(module, locations=False))) in _sound_modules:
         return
     inputs = fitting_inputs(signature(module)[0], given)
-    model = GuardedModel(job, module, is_hasty=True)
+    model = GuardedModel(job, module)
     with contextlib.suppress(TimeoutError):  # a model may loop for ever, as long as it can be cancelled
         model.run(inputs, seconds=0.2)
     _sound_modules.add(key)

@@ -2,16 +2,12 @@
 
 import ctypes
 import dataclasses
-import functools
 import math
 import mmap
 import time
-from unittest import mock
 
-import llvmlite.binding as llvm
 import numpy as np
 
-from stepwell.codegen import machine
 from stepwell.driver import CompileObserver
 from stepwell.runtime.executable import Executable
 
@@ -41,18 +37,10 @@ def fenced_copy(array, at_end):
     return copy
 
 
-@functools.cache
-def _hasty_machine(target):
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    return llvm.Target.from_triple(target.triple).create_target_machine(opt=0, reloc="pic", codemodel="small")
-
-
 class GuardedModel(CompileObserver):
     """A model whose arena is kept here, with each slot fenced at exactly the size that was asked for."""
 
-    def __init__(self, job, module, *, is_hasty=False):
-        """`is_hasty` has LLVM select instructions carelessly, which is most of a small compile's time."""
+    def __init__(self, job, module):
         self.slots, self.at_end = {}, True
         arguments = (ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
         self.hooks = {
@@ -60,8 +48,7 @@ class GuardedModel(CompileObserver):
             "swap": ctypes.CFUNCTYPE(None, *arguments)(self.swap),
         }
         job = dataclasses.replace(job, observers=[self])
-        with mock.patch.object(machine, "_machine", _hasty_machine if is_hasty else machine._machine):
-            program = job.program(module)
+        program = job.program(module)
         self.executable = Executable(
             dataclasses.replace(program, weights=fenced_copy(program.weights, True)), 1
         )

@@ -51,7 +51,7 @@ def try_inputs(seed, folder):
         return False
     specs, has_run = signature(module)[0], False
     runs = [files.fitting_inputs(specs, inputs) for inputs in runs]
-    model = GuardedModel(job, module, is_hasty=True)
+    model = GuardedModel(job, module)
     for call in range(CALLS):
         with np.errstate(all="ignore"), contextlib.suppress(stepwell.InputError, TimeoutError):
             inputs = disturbed(random, specs, random.choice(runs))

@@ -52,7 +52,7 @@ def test_an_error_of_one_part_in_ten_thousand_is_noticed(monkeypatch):
         )
     with pytest.raises(AssertionError, match="is off by"):
         for seed in range(60):
-            differential.check(Sample(Random(seed), graphs=3), None, [], None, is_hasty=True)
+            differential.check(Sample(Random(seed), graphs=3), None, [], None)
 
 
 @pytest.mark.parametrize(("at_end", "offset"), [(True, 10), (False, -1)])
