@@ -6,7 +6,6 @@ caller replaces an input's default value. Each variant is specialised on only wh
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import os
 import threading
@@ -14,6 +13,7 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -35,8 +35,7 @@ def compiled(request: Request, threads: int | None) -> Model:
     try:
         program = program_for(request)
     except NeedsInputs as needs:
-        # Its traceback would keep the whole imported model alive.
-        return _Deferred(_anchored(request), threads, copy.copy(needs))
+        return _Deferred(_anchored(request), threads, needs)
     # In IR, a default is a constant like any other, and can no longer be replaced.
     if program.defaults and request.framework_path is not None:
         return _WithDefaults(program, threads, _anchored(request))
@@ -110,10 +109,14 @@ class _Deferred(Model):
             _is_fixed(options.shapes.get(name)) for name in needs.shapes
         ):
             raise UnsupportedError(str(needs))
-        self._request, self._needs, self._variants = request, needs, _Variants(threads)
+        self._request, self._variants = request, _Variants(threads)
+        # Not the error itself: its traceback and context hold the imported model, and Dask pickles those.
+        self._needs = SimpleNamespace(**vars(needs), message=str(needs))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        raise OptionError(f"a model that is compiled at its first call cannot be saved: {self._needs}")
+        raise OptionError(
+            f"a model that is compiled at its first call cannot be saved: {self._needs.message}"
+        )
 
     @property
     def inputs(self) -> list[TensorSpec]:
@@ -131,13 +134,8 @@ class _Deferred(Model):
         given = (
             {name: value for name, value in inputs.items() if name not in replaced} if replaced else inputs
         )
-        arrays = dict(
-            zip(
-                [spec.name for spec in needs.inputs],
-                ordered_inputs(needs.inputs, given, needs.aliases),
-                strict=True,
-            )
-        )
+        ordered = ordered_inputs(needs.inputs, given, needs.aliases)
+        arrays = {spec.name: array for spec, array in zip(needs.inputs, ordered, strict=True)}
         shapes: dict[str, tuple[int | None, ...]] = {
             name: (None,) * arrays[name].ndim for name in needs.ranks
         }

@@ -1,4 +1,5 @@
 import copy
+import importlib
 import multiprocessing
 import os
 import pickle
@@ -102,6 +103,7 @@ def test_weights_are_aligned_wherever_a_pickle_puts_them():
 
 @pytest.mark.parametrize("name", ["onnx/initializer_default_can_be_overridden", "onnx/branch_changes_rank"])
 def test_models_with_variants_pickle(name, tmp_path, monkeypatch):
+    importlib.import_module("distributed")  # it makes every exception pickle with its traceback and context
     case = Case(name, tmp_path / "case")
     monkeypatch.chdir(case.folder)
     model = stepwell.compile(case.path.name)
