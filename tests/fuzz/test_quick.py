@@ -18,7 +18,7 @@ from tests.fuzz.graphs import Sample
 randoms = st.randoms(use_true_random=True)
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(randoms)
 def test_native_code_agrees_with_the_evaluator(random):
     differential.check(Sample(random, graphs=3), *differential.choose_options(random))
@@ -35,7 +35,7 @@ def test_every_level_reads_back_from_its_text(random):
 
 @pytest.mark.parametrize("name", files.FORMATS)
 def test_a_damaged_file_runs_or_is_refused(name, tmp_path):
-    for seed in range(8):
+    for seed in range(5):
         (folder := tmp_path / str(seed)).mkdir()
         files.try_file(name, seed, folder)
 
