@@ -14,7 +14,7 @@ from stepwell.runtime.executable import Executable
 POISON = 0x7F
 """As a float this is huge, and unlike a NaN it is no one's expected value."""
 
-_MOST_BYTES = 1 << 27
+_MOST_BYTES = 1 << 28
 _libc = ctypes.CDLL(None)
 _libc.mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
