@@ -17,7 +17,7 @@ from stepwell.ir import Array, Module, Op, Region, TensorType, Value, dims
 from stepwell.ir.core import clone_op
 from stepwell.ir.polynomial import Kind, symbols_of
 from stepwell.ir.rewriter import remove_dead_ops, rewrite
-from stepwell.ir.types import BF16, BOOL, F64
+from stepwell.ir.types import BOOL, F64, is_bfloat
 from stepwell.runtime.arrays import ordered_inputs
 
 # What the passes after this one record on a group holds for the whole model only, so an excerpt drops it.
@@ -63,7 +63,7 @@ class Case:
         try:
             folder.mkdir(parents=True, exist_ok=True)
             for name, array in self.inputs.items():
-                np.save(folder / f"{name}.npy", array.astype(F64) if array.dtype == BF16 else array)
+                np.save(folder / f"{name}.npy", array.astype(F64) if is_bfloat(array.dtype) else array)
                 arguments += ["-i", f"{name}={folder / name}.npy"]
         except OSError as error:
             raise OptionError(f"cannot write to {quoted(str(folder))}: {error.strerror}") from None

@@ -125,11 +125,3 @@ class BufferType(Type):
 
 UNTYPED = Type(BOOL)
 """The type of a hand-written result until `infer-types` has run."""
-
-
-def __getattr__(name: str) -> Any:
-    if name == "BF16":
-        return dtype_named("bf16")
-    if name == "DTYPES":
-        return {spelling: dtype_named(spelling) for spelling in sorted(DTYPE_NAMES)}
-    raise AttributeError(name)

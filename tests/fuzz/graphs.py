@@ -14,12 +14,26 @@ from stepwell.dialects import arith, flow, nn, shapes, tensor
 from stepwell.dialects.define import replaced
 from stepwell.dialects.graph import Graph
 from stepwell.ir import Location, Value, dims, located
-from stepwell.ir.types import BOOL, DTYPES, F32, F64, I8, I16, I32, I64, U8, is_float, is_half, is_integer
+from stepwell.ir.types import (
+    BOOL,
+    DTYPE_NAMES,
+    F32,
+    F64,
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    dtype_named,
+    is_float,
+    is_half,
+    is_integer,
+)
 
 SMALL = (1, 1, 2, 2, 3, 3, 4, 5, 6, 7)
 AROUND_VECTORS = (7, 8, 9, 12, 15, 16, 17, 23, 24, 25, 31, 32, 33, 48, 63, 64, 65)
 LONG = (96, 100, 127, 128, 129, 257, 300, 520)
-COMMON_DTYPES = (F32,) * 10 + (I32,) * 3 + (I8, I8, U8, I16, I64, *DTYPES.values())
+COMMON_DTYPES = (F32,) * 10 + (I32,) * 3 + (I8, I8, U8, I16, I64, *map(dtype_named, sorted(DTYPE_NAMES)))
 MOST_ELEMENTS = 200_000
 
 

@@ -8,7 +8,9 @@ import stepwell
 from stepwell.dialects import arith
 from stepwell.dialects.graph import Graph
 from stepwell.ir.core import DEFINITIONS
-from stepwell.ir.types import BF16, BOOL, DTYPES, F16, F32, F64, U16, is_float, is_integer
+from stepwell.ir.types import BOOL, DTYPE_NAMES, F16, F32, F64, U16, dtype_named, is_float, is_integer
+
+DTYPES = {name: dtype_named(name) for name in sorted(DTYPE_NAMES)}
 from tests.fuzz import ulps
 
 EXACT_UNARY = ["neg", "abs", "not", "round", "floor", "ceil", "trunc", "sqrt"]
@@ -88,7 +90,7 @@ def test_a_float32_function_is_as_accurate_as_the_docs_say(name):
         assert error <= ulps.MOST_ULPS[name], (target, x)
 
 
-@pytest.mark.parametrize("dtype", [F16, BF16], ids=str)
+@pytest.mark.parametrize("dtype", [F16, DTYPES["bf16"]], ids=str)
 def test_every_16_bit_float_widens_exactly_and_its_neighbours_round_to_even(dtype):
     with Graph() as graph:
         graph.output("wide", arith.cast(graph.input("half", dtype, ["n"]), F32))

@@ -184,19 +184,21 @@ def emit_border(nest: Border, elements: Elements) -> None:
     def fill_strip(address: Dim, stride: Dim, width: int, i: Dim, _: Carried) -> None:
         elements.write(address + (i * width + lane(width)) * stride, fill, nest.dtype)
 
-    def fill_from(axis: int, address: Dim) -> None:
-        size, stride, low, high = nest.shape[axis], nest.strides[axis], nest.low[axis], nest.high[axis]
+    interior = [size - low - high for size, low, high in zip(nest.shape, nest.low, nest.high, strict=True)]
+
+    def fill_ends(axis: int, position: list[Dim], thread: Dim = 0) -> None:
+        if len(position) < axis:
+            scope.repeat(interior[len(position)], lambda i, _: fill_ends(axis, [*position, i]))
+            return
+        low, high, stride = nest.low[axis], nest.high[axis], nest.strides[axis]
+        start = dims.linearize([i + nest.low[k] for k, i in enumerate(position)], nest.strides[:axis])
 
         def fill_end(end: Dim, _: Carried) -> None:
-            length = scope.simplified(low + (high - low) * end)
-            fill_all(
-                address + (size - high) * stride * end, [length, *nest.shape[axis + 1 :]], nest.strides[axis:]
-            )
+            sizes = [scope.simplified(low + (high - low) * end), *nest.shape[axis + 1 :]]
+            fill_all(start + (low + interior[axis]) * stride * end, sizes, nest.strides[axis:])
 
-        if (low, high) != (0, 0):
-            scope.repeat(2, fill_end)
-        if any(amount != 0 for amount in nest.low[axis + 1 :] + nest.high[axis + 1 :]):
-            scope.repeat(size - low - high, lambda i, _: fill_from(axis + 1, address + (low + i) * stride))
+        scope.repeat(2, fill_end)
 
-    if nest.shape:
-        fill_from(0, 0)
+    for axis, shared in elements.schedule["axes"]:
+        cycles = dims.product(interior[shared:axis]) * elements.schedule["cycles"]
+        scope.parallel(interior[:shared], cycles, functools.partial(fill_ends, axis))

@@ -31,10 +31,21 @@ _MOST_PIXELS, _MOST_TAPS = 8, 7
 # Independent vectors in a reduction hide the latency of each add, and read whole cache lines.
 _SUM_VECTORS = 4
 _SORT_STEPS, _SCAN_STEPS = 40, 2
+_BORDER_CYCLES = 10
 
 
 def schedule_border(nest: Border, target: Target) -> Schedule:
-    return {"lanes": (target.lanes(nest.dtype.itemsize), 1) if nest.strides[-1:] == (1,) else (1,)}
+    """`axes` has each padded axis, and how many of the axes before it threads share.
+
+    A border on the last axis touches most cache lines, so each thread fills the rows that it wrote.
+    """
+    last = len(nest.shape) - 1
+    padded = [axis for axis, amounts in enumerate(zip(nest.low, nest.high, strict=True)) if amounts != (0, 0)]
+    return {
+        "lanes": (target.lanes(nest.dtype.itemsize), 1) if nest.strides[-1:] == (1,) else (1,),
+        "axes": tuple((axis, max(axis - 1, 0) if axis == last else 0) for axis in padded),
+        "cycles": _BORDER_CYCLES,
+    }
 
 
 def schedule_map(nest: Map, target: Target) -> Schedule:
