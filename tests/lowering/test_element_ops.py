@@ -9,10 +9,9 @@ from stepwell.dialects import arith
 from stepwell.dialects.graph import Graph
 from stepwell.ir.core import DEFINITIONS
 from stepwell.ir.types import BOOL, DTYPE_NAMES, F16, F32, F64, U16, dtype_named, is_float, is_integer
-
-DTYPES = {name: dtype_named(name) for name in sorted(DTYPE_NAMES)}
 from tests.fuzz import ulps
 
+DTYPES = {name: dtype_named(name) for name in sorted(DTYPE_NAMES)}
 EXACT_UNARY = ["neg", "abs", "not", "round", "floor", "ceil", "trunc", "sqrt"]
 EXACT_BINARY = [
     "add",
