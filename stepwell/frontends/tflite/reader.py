@@ -197,7 +197,8 @@ def _accessors(table_class: type) -> list[tuple[str, Any]]:
 
 @functools.cache
 def _name(enumeration: type, code: int) -> str:
-    names = (name for name, value in vars(enumeration).items() if value == code)
+    # From Python 3.13, a class also holds its line number, as `__firstlineno__`.
+    names = (name for name, value in vars(enumeration).items() if value == code and name[0] != "_")
     return next(names, f"{enumeration.__name__} {code}")
 
 
