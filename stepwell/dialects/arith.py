@@ -185,7 +185,7 @@ sin, cos, tan, asin, acos, atan = map(_float_function, ("sin", "cos", "tan", "as
 sinh, cosh, tanh, asinh, acosh, atanh = map(
     _float_function, ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")
 )
-erf = _float_function("erf", np.vectorize(math.erf, [F64]))
+erf, erfc = (_float_function(name, np.vectorize(getattr(math, name), [F64])) for name in ("erf", "erfc"))
 atan2: Binary = _define("atan2", 2, FLOATS, np.atan2, "The C library's `atan2`.")
 
 

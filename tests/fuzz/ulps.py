@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import itertools
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from stepwell.dialects import arith
 from stepwell.dialects.graph import Graph
 from tests.fuzz.differential import RUNNABLE
 
-MOST_ULPS = {"exp": 1.5, "expm1": 2, "log": 1.5, "log1p": 2, "tanh": 7, "erf": 7}
+MOST_ULPS = {"exp": 1.5, "expm1": 2, "log": 1.5, "log1p": 2, "tanh": 7, "erf": 7, "erfc": 8}
 """The figures of docs/numerics.md, rounded up."""
 
 SPECIAL = np.array(
@@ -20,7 +19,7 @@ SPECIAL = np.array(
 TARGETS = sorted({RUNNABLE[0], RUNNABLE[-1]})
 """The plainest, which on x86 has no fused multiply-add, and the best."""
 
-_CHUNK = 1 << 15
+_CHUNK = 1 << 13
 
 
 @functools.cache
@@ -31,32 +30,46 @@ def compiled(name, dtype, target=None):
 
 
 def reference(name, x):
-    """In float64. NumPy has no erf, so that one is the C library's, which float64 models call."""
-    with np.errstate(all="ignore"):
-        return (compiled(name, "float64") if name == "erf" else getattr(np, name))(x.astype(np.float64))
+    """In float64. NumPy has no erf or erfc, so those are the C library's, which float64 models call."""
+    return (getattr(np, name, None) or compiled(name, "float64"))(x.astype(np.float64))
 
 
-def ulps(actual, exact):
-    """Errors in units of the last place of the exact result. Infinite where a special value is wrong."""
-    with np.errstate(all="ignore"):
+def last_place(exact):
+    """The distance between the float32 values around each exact result."""
+    power_of_two = (exact.view(np.int64) & 0x7FF << 52).view(np.float64)
+    return np.maximum(power_of_two * 2.0**-23, 2.0**-149)
+
+
+def ulps(actual, exact, unit):
+    """Errors in units of the exact result's last place. Infinite where a special value is wrong."""
+    errors = abs(actual - exact) / unit
+    if not (np.isfinite(errors).all() and exact.all()):
         rounded = exact.astype(np.float32)
-        is_right = (actual == rounded) & (np.signbit(actual) == np.signbit(rounded))
-        is_right |= np.isnan(actual) & np.isnan(rounded)
-        unit = np.ldexp(1.0, np.maximum(np.frexp(exact)[1] - 24, -149))
-        is_special = ~np.isfinite(rounded) | ~np.isfinite(actual) | (exact == 0)
-        return np.where(is_special, np.where(is_right, 0, np.inf), abs(actual - exact) / unit)
+        is_right = (actual.view(np.int32) == rounded.view(np.int32)) | (np.isnan(actual) & np.isnan(rounded))
+        is_special = ~np.isfinite(errors) | (exact == 0)
+        errors[is_special] = np.where(is_right, 0, np.inf)[is_special]
+    return errors
 
 
+def floats(stride):
+    """The special values, and then every `stride`th float32, in chunks that fit the cache."""
+    yield from (SPECIAL, -SPECIAL)
+    for start in range(0, 1 << 32, stride * _CHUNK):
+        stop = min(start + stride * _CHUNK, 1 << 32)
+        yield np.arange(start, stop, stride, np.uint32).view(np.float32)
+
+
+@np.errstate(all="ignore")
 def worst(name, stride, targets):
-    """By target, the largest error and its argument, over special values and every `stride`th float."""
+    """By target, the largest error and its argument."""
     found = dict.fromkeys(targets, (0.0, 0.0))
-    starts = range(0, 1 << 32, stride * _CHUNK)
-    bits = (np.arange(start, min(start + starts.step, 1 << 32), stride).astype(np.uint32) for start in starts)
-    for x in itertools.chain([SPECIAL, -SPECIAL], (chunk.view(np.float32) for chunk in bits)):
+    for x in floats(stride):
         exact = reference(name, x)
+        unit = last_place(exact)
         for target in targets:
-            errors = ulps(compiled(name, "float32", target)(x), exact)
-            found[target] = max(found[target], (float(errors.max()), float(x[errors.argmax()])))
+            errors = ulps(compiled(name, "float32", target)(x), exact, unit)
+            at = errors.argmax()
+            found[target] = max(found[target], (float(errors[at]), float(x[at])))
     return found
 
 

@@ -39,6 +39,11 @@ _ERF = (
     (1.1283792, 0.19024608, 0.052719217, 0.0037562985, 0.0002842409, 2.0456941e-06),
     (1.0, 0.5019341, 0.11403511, 0.014951181, 0.0011594564, 3.801261e-05),
 )
+# erfc(x) * exp(x * x), from 0 to where erfc rounds to 0.
+_SCALED_ERFC = (
+    (1.0, 1.2372752, 0.7303105, 0.22855914, 0.032639943),
+    (1.0, 2.3656547, 2.3996582, 1.3229344, 0.40513703, 0.05785209),
+)
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -99,6 +104,18 @@ def _erf(x: Value) -> Value:
     return _saturating(x, 4.1, _ERF)
 
 
+def _erfc(x: Value) -> Value:
+    size = minimum(abs(x), 10.2)
+    # The minimum keeps the product from being fused into the subtraction, which needs it rounded.
+    square = minimum(size * size, 105)
+    # `exp` magnifies what that rounding lost, so it is found from half the bits, whose square is exact.
+    high = bitcast(bitcast(size, I32) & -(1 << 12), F32)
+    lost = (high * high - square) + (size - high) * (size + high)
+    scaled = _polynomial(size, _SCALED_ERFC[0]) / _polynomial(size, _SCALED_ERFC[1])
+    tail = (scaled - scaled * lost) * _exp(-square)
+    return where(x < 0, 2 - tail, tail)
+
+
 def _expm1(x: Value) -> Value:
     exponent, rest = _reduced(x, -20)
     # Half the power of two is finite even where the result only just is.
@@ -114,4 +131,5 @@ FLOAT32_FUNCTIONS: dict[str, Callable[[Value], Value]] = {
     "arith.log1p": _log1p,
     "arith.tanh": _tanh,
     "arith.erf": _erf,
+    "arith.erfc": _erfc,
 }

@@ -14,7 +14,7 @@ TASK_CYCLES = 2000
 """A task should far outlast the cost of starting it, and still leave many to share out."""
 
 # Cycles for one vector, from the count of instructions. Two or three simple ones issue in a cycle.
-_CYCLES = {"arith.div": 4, "arith.sqrt": 6, "arith.exp": 7, "arith.tanh": 8, "arith.erf": 9, "arith.log": 12}
+_CYCLES = {"div": 4, "sqrt": 6, "exp": 7, "tanh": 8, "erf": 9, "log": 12, "erfc": 18}
 _SIMPLE_CYCLES, _LOAD_CYCLES = 0.4, 0.6
 
 
@@ -32,7 +32,7 @@ def vector_cycles(term: Term) -> int:
             trips = 1 if is_hoisted else dims.estimate(dims.product(axis.size for axis in part.axes))
             cycles += vector_cycles(part.body) * trips
         elif isinstance(part, Apply):
-            cycles += _CYCLES.get(part.name, _SIMPLE_CYCLES)
+            cycles += _CYCLES.get(part.name.removeprefix("arith."), _SIMPLE_CYCLES)
         elif isinstance(part, Load):
             cycles += _LOAD_CYCLES
     return max(round(cycles), 1)
