@@ -103,7 +103,7 @@ def _multiply_add_loop(target: Target, tasks: int, steps: int, sums: int) -> Mod
 
     def task(position: list[Dim], thread: Dim) -> None:
         seed = widened_to(arith.cast(scope.index(position[0]), F32), lanes)
-        totals = scope.repeat(steps, step, [seed + k for k in range(sums)])
+        totals = scope.fold(steps, step, [seed + k for k in range(sums)])
         for k, total in enumerate(totals):
             scope.store(kernel.arguments[0], (position[0] * sums + k) * lanes, total)
 

@@ -92,6 +92,11 @@ def emit(
     return builder.insert(op)
 
 
+def emit_like(op: Op, operands: Sequence[Value], **changes: Any) -> Value:
+    """Emit an op with one result again, on other operands and with these attributes changed."""
+    return emit(op.name, operands, {**op.attributes, **changes})[0]
+
+
 def build_region(types: Sequence[Type], body: Callable[..., Sequence[Value]]) -> Region:
     """Call `body` on new arguments of these types, and yield what it returns."""
     region = Region([Value(type) for type in types])

@@ -11,7 +11,7 @@ import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TypeAlias, overload
 
 from stepwell.errors import UnsupportedError
 from stepwell.ir.bounds import lower_bound, upper_bound
@@ -140,8 +140,8 @@ def _arguments_of(function: str, dims: Iterable[Dim]) -> list[Dim]:
     found: dict[Dim, None] = {}
     for dim in dims:
         atom = dim.atom if isinstance(dim, Expr) else None
-        is_nested = isinstance(atom, Call) and atom.function == function
-        found.update(dict.fromkeys(atom.arguments if is_nested and isinstance(atom, Call) else [dim]))
+        arguments = atom.arguments if isinstance(atom, Call) and atom.function == function else [dim]
+        found.update(dict.fromkeys(arguments))
     return sorted(found, key=str)
 
 
@@ -176,11 +176,19 @@ def absolute(dim: Dim) -> Dim:
     return maximum(dim, -dim)
 
 
+@overload
+def ceildiv(a: int, b: int) -> int: ...
+@overload
+def ceildiv(a: Dim, b: Dim) -> Dim: ...
 def ceildiv(a: Dim, b: Dim) -> Dim:
     """`a / b` rounded up, for a positive `b`."""
     return floordiv(a + b - 1, b)
 
 
+@overload
+def round_up(a: int, multiple: int) -> int: ...
+@overload
+def round_up(a: Dim, multiple: Dim) -> Dim: ...
 def round_up(a: Dim, multiple: Dim) -> Dim:
     return ceildiv(a, multiple) * multiple
 
@@ -223,18 +231,25 @@ def _floordiv_by_constant(a: Expr, b: int) -> Dim:
     if low == high:
         return int(low)
     # (g*x + r) // (g*y) is x // y when 0 <= r < g.
-    for shared in sorted(
-        {math.gcd(factor, b) for term, factor in a.terms.items() if term} - {1}, reverse=True
-    ):
-        multiples, rest = _split_multiples(a, shared)
-        if lower_bound(rest) >= 0 and upper_bound(rest) < shared:
-            return floordiv(multiples, b // shared)
+    if split := _shared_factor(a, b):
+        shared, multiples, _ = split
+        return floordiv(multiples, b // shared)
     # (x // c + r) // b is (x + r*c) // (b*c).
     for term, factor in a.ordered_terms():
         match term:
             case (Call(function="floordiv", arguments=(inner, int(c))) as atom,) if factor == 1:
                 return floordiv(inner + (a - atom.dim) * c, b * c)
     return intern_call("floordiv", (a, b), low, high).dim
+
+
+def _shared_factor(a: Expr, b: int) -> tuple[int, Dim, Dim] | None:
+    """The largest factor g of b for which a is g*x + r with 0 <= r < g, and then x and r."""
+    candidates = {math.gcd(factor, b) for term, factor in a.terms.items() if term} - {1}
+    for shared in sorted(candidates, reverse=True):
+        multiples, rest = _split_multiples(a, shared)
+        if lower_bound(rest) >= 0 and upper_bound(rest) < shared:
+            return shared, multiples, rest
+    return None
 
 
 def _split_multiples(a: Dim, b: Dim) -> tuple[Dim, Dim]:
@@ -255,12 +270,10 @@ def mod(a: Dim, b: Dim) -> Dim:
     quotient = floordiv(a, b)
     if not isinstance(quotient, Expr) or a == quotient * b or upper_bound(b) < 0:
         return a - quotient * b
-    if isinstance(a, Expr) and isinstance(b, int):
-        # (g*x + r) % (g*y) is g * (x % y) + r when 0 <= r < g, which keeps r linear.
-        for shared in sorted({math.gcd(n, b) for term, n in a.terms.items() if term} - {1}, reverse=True):
-            multiples, rest = _split_multiples(a, shared)
-            if lower_bound(rest) >= 0 and upper_bound(rest) < shared:
-                return mod(multiples, b // shared) * shared + rest
+    # (g*x + r) % (g*y) is g * (x % y) + r when 0 <= r < g, which keeps r linear.
+    if isinstance(a, Expr) and isinstance(b, int) and (split := _shared_factor(a, b)):
+        shared, multiples, rest = split
+        return mod(multiples, b // shared) * shared + rest
     if lower_bound(b) >= 1:
         return intern_call("mod", (a, b), 0, upper_bound(b) - 1).dim
     low, high = min(lower_bound(a), lower_bound(b), 0), max(upper_bound(a), upper_bound(b), 0)

@@ -10,14 +10,12 @@ import numpy as np
 from stepwell.errors import quoted
 from stepwell.ir.attributes import Blob
 from stepwell.ir.core import Module, Op, Region, Value
+from stepwell.ir.levels import has_kernels
 from stepwell.ir.location import Location
 from stepwell.ir.polynomial import Expr
 from stepwell.ir.types import F64, UNTYPED, is_float, name_of
 
 FORMAT_VERSION = 1
-
-DEBUG_DIALECTS = ("kernel", "loop")
-"""Text that holds these is marked as for debugging: later releases need not read it."""
 
 
 def print_module(module: Module, *, weights: str | None = None, locations: bool = True) -> str:
@@ -30,7 +28,7 @@ def module_lines(
 ) -> list[tuple[str, Op | None]]:
     """Each line of the module's text, with the op that it shows."""
     header: dict[str, Any] = {"version": FORMAT_VERSION, "target": module.target, "after": module.last_pass}
-    if any(op.dialect in DEBUG_DIALECTS for op in module.body.walk()):
+    if has_kernels(module):
         header["for_debugging"] = True
     if weights is not None:
         header["weights"] = weights

@@ -30,15 +30,13 @@ def stored_constant(value: Value) -> Array | None:
 
 def constant_array(value: Value) -> Array | None:
     """The contents of a constant, or of a view of one that has fixed sizes. Broadcasts take no memory."""
-    stored = stored_constant(value)
-    if stored is None or value.constant is not None:
-        return stored
-    assert value.op is not None
-    return (
-        None
-        if attributes.free_symbols(value.op.attributes)
-        else tensor_numpy.view(stored, **value.op.attributes)
-    )
+    view = views.producer(value, "tensor.view")
+    if value.constant is not None or view is None:
+        return value.constant
+    stored = view.operands[0].constant
+    if stored is None or attributes.free_symbols(view.attributes):
+        return None
+    return tensor_numpy.view(stored, **view.attributes)
 
 
 @rule("")
@@ -52,12 +50,10 @@ def use_known_contents(op: Op) -> Replacement:
     # A composite may hold checks, so it stays until it is decomposed.
     if op.name == "tensor.from_dims" or op.dialect == "nn":
         return None
-    elements = list(np.ravel(np.asarray(op.result.known)))
-    if any(element is None for element in elements):
+    known = np.asarray(op.result.known)
+    if any(element is None for element in known.flat):
         return None
-    return tensor.from_dims(
-        values=elements, shape=np.shape(np.asarray(op.result.known)), dtype=op.result.dtype
-    )
+    return tensor.from_dims(values=list(known.flat), shape=known.shape, dtype=op.result.dtype)
 
 
 def _is_broadcast(view: Op) -> bool:
@@ -80,17 +76,15 @@ def fold_view_of_constant(op: Op) -> Replacement:
     if array is None:
         return None
     sizes: list[Any] = [shape[axis] for axis in used]
-    own = [dims.index(used.index(axis)) if axis in used else 0 for axis in range(len(shape))]
-    index = views.source_position(op, own)
+    index = views.source_position(op, views.position_along(used, len(shape)))
     if attributes.free_symbols((*sizes, *index)) or math.prod(sizes) > max(array.size, 1):
         return None
+    compact = tensor_numpy.view(array, shape=sizes, index=index)
     if not _is_broadcast(op):
-        return tensor.constant(
-            tensor_numpy.view(array, shape=sizes, index=index).reshape(np.array(shape, I64))
-        )
+        return tensor.constant(compact.reshape(np.array(shape, I64)))
     if tuple(sizes) == array.shape and index == dims.indices(len(sizes)):
         return None
-    return tensor.spread(tensor.constant(tensor_numpy.view(array, shape=sizes, index=index)), shape, used)
+    return tensor.spread(tensor.constant(compact), shape, used)
 
 
 @rule("tensor.", "arith.")
@@ -103,10 +97,7 @@ def fold_constants(op: Op) -> Replacement:
         return None
     arrays = [constant_array(value) for value in op.operands]
     budget = max(2 * sum(array.size for array in stored if array is not None), _FREELY_FOLDED)
-    if (
-        any(array is None or array.size > budget for array in arrays)
-        or dims.estimate(op.result.size) > budget
-    ):
+    if dims.estimate(op.result.size) > budget or any(x is None or x.size > budget for x in arrays):
         return None
     with np.errstate(all="ignore"):
         return tensor.constant(evaluate(*arrays, **op.attributes), op.result.dtype)

@@ -14,7 +14,7 @@ from stepwell.ir import Dim, DType, Expr, Op, Shape, Value, dims
 from stepwell.ir.polynomial import Kind, Symbol, symbols_of
 from stepwell.ir.types import BOOL, I64
 from stepwell.lowering import views
-from stepwell.lowering.memory import strides_of
+from stepwell.lowering.groups import strides_of
 
 
 @dataclass(frozen=True)
@@ -198,9 +198,8 @@ class Formulas:
             k = self._arguments[value]
             return Load(value.dtype, k, dims.linearize(position, self.strides[k]))
         if op.dialect == "arith":
-            return Apply(
-                value.dtype, op.name, [self.term(v, position if v.rank else ()) for v in op.operands]
-            )
+            operands = [self.term(operand, position if operand.rank else ()) for operand in op.operands]
+            return Apply(value.dtype, op.name, operands)
         match op.name:
             case "tensor.view" | "tensor.reshape":
                 return self.term(op.operands[0], views.source_position(op, position))
@@ -234,13 +233,11 @@ class Formulas:
         return symbols, tuple(touched)
 
     def _reduction(self, op: Op, position: Shape) -> Term:
-        (x,), kept = op.operands, iter(position)
+        (x,) = op.operands
         sizes = [x.shape[axis] for axis in op["axes"]]
-        new = self.new_position(sizes)
-        body = self.term(
-            x, tuple(new[op["axes"].index(k)] if k in op["axes"] else next(kept) for k in range(x.rank))
-        )
-        return Reduce(x.dtype, op["combine"], coalesce(new, sizes, positions_in(body)), body)
+        reduced = self.new_position(sizes)
+        body = self.term(x, views.reduced_position(op, position, reduced))
+        return Reduce(x.dtype, op["combine"], coalesce(reduced, sizes, positions_in(body)), body)
 
     def root_position(self, source: Value, position: Shape) -> Shape:
         """Where in the result an element of `source` ends up. Fusion has made sure of one place."""
@@ -250,10 +247,8 @@ class Formulas:
             if op.name == "tensor.reshape":
                 position = views.reshaped_position(position, source.shape, op.result.shape)
             elif op.name == "tensor.view":
-                origin = {axis: k for k, axis in (views.permutation(op) or {}).items()}
-                position = tuple(
-                    position[origin[axis]] if axis in origin else 0 for axis in range(op.result.rank)
-                )
+                moved = {new: position[old] for old, new in (views.permutation(op) or {}).items()}
+                position = tuple(moved.get(axis, 0) for axis in range(op.result.rank))
             source = op.result
         return position
 
@@ -278,6 +273,5 @@ def _one_of(values: Sequence[Dim], offset: Dim) -> Term:
         return Position(I64, values[offset if isinstance(offset, int) else 0])
     half = len(values) // 2
     is_early = Apply(BOOL, "arith.less", [Position(I64, offset), Literal(I64, half)])
-    return Apply(
-        I64, "arith.where", [is_early, _one_of(values[:half], offset), _one_of(values[half:], offset - half)]
-    )
+    early, late = _one_of(values[:half], offset), _one_of(values[half:], offset - half)
+    return Apply(I64, "arith.where", [is_early, early, late])

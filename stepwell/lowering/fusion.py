@@ -17,11 +17,11 @@ from stepwell.ir import Expr, Module, Op, Region, Shape, Value, dims
 from stepwell.ir.core import clone_op
 from stepwell.ir.polynomial import Symbol, symbols_of
 from stepwell.lowering import views
+from stepwell.lowering.groups import PRODUCTS
 
 # Bounds the recursion over a group, and the time that LLVM spends on one loop body.
 _MOST_OPS = 96
 
-PRODUCTS = ("kernel.matmul", "kernel.winograd")
 _ALWAYS_STORED = ("tensor.pad", "tensor.concat", "tensor.scatter", "tensor.scan", "tensor.argsort")
 _CHEAP = frozenset(f"arith.{name}" for name in ("add", "sub", "mul", "neg", "abs", "max", "min", "cast"))
 
@@ -75,9 +75,13 @@ def _is_free(op: Op) -> bool:
         return views.is_affine(op)
     if op.name == "tensor.constant":
         return op.result.rank == 0 and _is_round(op["value"].array.item())
-    return op.name in ("tensor.reshape", "tensor.iota") or (
-        op.name == "tensor.from_dims" and op.result.rank == 0
-    )
+    if op.name == "tensor.from_dims":
+        return op.result.rank == 0
+    return op.name in ("tensor.reshape", "tensor.iota")
+
+
+def _runs_in_main(op: Op) -> bool:
+    return op.dialect == "flow" or op.name == "tensor.to_dim"
 
 
 def _is_round(number: float) -> bool:
@@ -96,7 +100,7 @@ class _Fuser:
 
     def visit_region(self, region: Region) -> None:
         for op in reversed(region.ops):
-            if op.dialect == "flow" or op.name == "tensor.to_dim":
+            if _runs_in_main(op):
                 self.stored.update(op.operands)
                 for inner in op.regions:
                     self.visit_region(inner)
@@ -114,8 +118,7 @@ class _Fuser:
             self.stored.add(result)
         if result in self.stored and op.name != "tensor.constant":
             group = self.groups[op] = _Group(op, region)
-            position = self.new_loops(result.shape)
-            joined = [*joined, _Read(group, position, _loops_of(position), is_one_to_one=True)]
+            joined = [*joined, self.read_all(group, result, is_one_to_one=True)]
         for read in joined:
             if op not in read.group.ops[-1:]:
                 read.group.ops.append(op)
@@ -123,6 +126,11 @@ class _Fuser:
 
     def new_loops(self, shape: Shape) -> Shape:
         return tuple(0 if size == 1 else dims.index(f"f{next(self.names)}", size) for size in shape)
+
+    def read_all(self, group: _Group, value: Value, **needs: bool) -> _Read:
+        """A read of every element, in loops of its own."""
+        position = self.new_loops(value.shape)
+        return _Read(group, position, _loops_of(position), **needs)
 
     def can_view(self, op: Op, read: _Read) -> bool:
         if (len(read.group.ops) > 2 * _MOST_OPS or views.is_intricate(read.position)) and op.operands:
@@ -147,56 +155,53 @@ class _Fuser:
             return False
         if op.name in PRODUCTS:
             return reads[0].is_one_to_one and not group.has_product and not group.has_reduction
-        if op.name == "tensor.reduce":
-            # With no loop around it, a reduction would be repeated by every task of the loops after it.
-            is_outside_loops = reads[0].loops and not symbols_of(*reads[0].position) & symbols_of(
-                *reads[0].loops
-            )
-            # Inside another reduction it would run on one thread, and across memory rather than along it.
-            is_nested = not self.reduction_loops.isdisjoint(symbols_of(*reads[0].position))
-            if group.has_product or is_nested or is_outside_loops or group.root.name in _ALWAYS_STORED:
-                return False
+        if op.name == "tensor.reduce" and not self.can_host_reduction(reads[0]):
+            return False
         return all(_repeats_no_work(op.result, read) for read in reads)
 
+    def can_host_reduction(self, read: _Read) -> bool:
+        used = symbols_of(*read.position)
+        # With no loop around it, a reduction would be repeated by every task of the loops after it.
+        is_outside_loops = bool(read.loops) and used.isdisjoint(symbols_of(*read.loops))
+        # Inside another reduction it would run on one thread, and across memory rather than along it.
+        is_nested = not self.reduction_loops.isdisjoint(used)
+        is_plain_map = not read.group.has_product and read.group.root.name not in _ALWAYS_STORED
+        return is_plain_map and not is_outside_loops and not is_nested
+
     def read_operands(self, op: Op, read: _Read) -> None:
+        """Ask for what an op needs, now that it is to be computed for this read."""
         group, operands = read.group, op.operands
         used = symbols_of(*read.position)
         own_loops = tuple(loop for loop in read.loops if loop.atom in used)
-        inner = _Read(group, read.position, own_loops)
+        in_step = _Read(group, read.position, own_loops)
         if op.name in ("tensor.view", "tensor.reshape"):
-            is_one_to_one = read.is_one_to_one and (
-                op.name == "tensor.reshape" or views.permutation(op) is not None
-            )
+            is_one_to_one = read.is_one_to_one and _moves_each_once(op)
             position = views.source_position(op, read.position)
             self.reads[operands[0]].append(replace(read, position=position, is_one_to_one=is_one_to_one))
         elif op.dialect == "arith":
+            whole, scalar = replace(read, needs_memory=False), _Read(group, (), read.loops)
             for value in operands:
-                is_whole = value.rank == op.result.rank
-                position = read.position if is_whole else ()
-                self.reads[value].append(
-                    _Read(group, position, read.loops, False, read.is_one_to_one and is_whole)
-                )
+                self.reads[value].append(whole if value.rank == op.result.rank else scalar)
         elif op.name == "tensor.reduce":
             group.has_reduction = True
-            new, kept = self.new_loops(tuple(operands[0].shape[k] for k in op["axes"])), iter(read.position)
-            position = tuple(
-                new[op["axes"].index(k)] if k in op["axes"] else next(kept) for k in range(operands[0].rank)
-            )
-            self.reduction_loops |= symbols_of(*new)
-            self.reads[operands[0]].append(_Read(group, position, own_loops + _loops_of(new)))
-        elif op.name in PRODUCTS or op.name == "tensor.gather":
-            group.has_product |= op.name in PRODUCTS
-            position = self.new_loops(operands[0].shape)
-            self.reads[operands[0]].append(_Read(group, position, _loops_of(position), needs_memory=True))
-            for value in operands[1:] if op.name == "tensor.gather" else ():
-                self.reads[value].append(inner)
+            reduced = self.new_loops(tuple(operands[0].shape[axis] for axis in op["axes"]))
+            self.reduction_loops |= symbols_of(*reduced)
+            position = views.reduced_position(op, read.position, reduced)
+            self.reads[operands[0]].append(_Read(group, position, own_loops + _loops_of(reduced)))
+        elif op.name in PRODUCTS:
+            group.has_product = True
+            self.reads[operands[0]].append(self.read_all(group, operands[0], needs_memory=True))
+        elif op.name == "tensor.gather":
+            self.reads[operands[0]].append(self.read_all(group, operands[0], needs_memory=True))
+            for indices in operands[1:]:
+                self.reads[indices].append(in_step)
         elif op.name == "tensor.scan":
-            self.reads[operands[0]].append(inner)
+            self.reads[operands[0]].append(in_step)
         elif op.name == "tensor.scatter":
-            position = self.new_loops(operands[1].shape)
+            each_update = self.read_all(group, operands[1])
             for value in operands[1:]:
-                self.reads[value].append(_Read(group, position, _loops_of(position)))
-        self.stored.update(operands[k] for k in stored_operands(op))
+                self.reads[value].append(each_update)
+        self.stored.update(operands[k] for k in _stored_operands(op))
 
     def rebuild(self, region: Region, results: dict[Value, Value]) -> None:
         """Put each group where its root was. `results` maps the values of roots to those of groups."""
@@ -205,16 +210,16 @@ class _Fuser:
             if op in self.groups:
                 ops.append(_as_op(self.groups[op], results))
                 results[op.result] = ops[-1].result
-            elif (
-                op.dialect == "flow"
-                or op.name == "tensor.to_dim"
-                or (op.name == "tensor.constant" and op.result in self.stored)
-            ):
+            elif _runs_in_main(op) or (op.name == "tensor.constant" and op.result in self.stored):
                 op.operands = tuple(results.get(value, value) for value in op.operands)
                 for inner in op.regions:
                     self.rebuild(inner, results)
                 ops.append(op)
         region.ops = ops
+
+
+def _moves_each_once(op: Op) -> bool:
+    return op.name == "tensor.reshape" or views.permutation(op) is not None
 
 
 def _loops_of(position: Shape) -> tuple[Expr, ...]:
@@ -227,13 +232,11 @@ def _distinct(reads: list[_Read]) -> list[_Read]:
     for read in reads:
         other = found.setdefault((read.group, read.position), read)
         if other is not read:
-            loops = read.loops if _is_outermost(other) else other.loops
-            needs_memory, is_one_to_one = (
-                read.needs_memory or other.needs_memory,
-                read.is_one_to_one and other.is_one_to_one,
-            )
-            found[read.group, read.position] = _Read(
-                read.group, read.position, loops, needs_memory, is_one_to_one
+            found[read.group, read.position] = replace(
+                read,
+                loops=read.loops if _is_outermost(other) else other.loops,
+                needs_memory=read.needs_memory or other.needs_memory,
+                is_one_to_one=read.is_one_to_one and other.is_one_to_one,
             )
     return list(found.values())
 
@@ -251,13 +254,13 @@ def _repeats_no_work(value: Value, read: _Read) -> bool:
     return _is_outermost(read) and dims.estimate(visits) <= dims.estimate(value.size)
 
 
-def stored_operands(op: Op) -> range:
+def _stored_operands(op: Op) -> range:
     """Which operands of an op must be its group's arguments, just as they are."""
     if op.name in PRODUCTS:
         return range(1, 2)
     if op.name in ("tensor.pad", "tensor.concat", "tensor.argsort"):
         return range(len(op.operands))
-    return range(op.name == "tensor.scatter")
+    return range(1 if op.name == "tensor.scatter" else 0)
 
 
 def _as_op(group: _Group, results: dict[Value, Value]) -> Op:
@@ -265,7 +268,7 @@ def _as_op(group: _Group, results: dict[Value, Value]) -> Op:
     arguments: dict[Value, Value] = {}
     body = Region()
     for op in reversed(group.ops):
-        exact = stored_operands(op)
+        exact = _stored_operands(op)
         operands = [
             inside[value]
             if value in inside and k not in exact
@@ -275,17 +278,10 @@ def _as_op(group: _Group, results: dict[Value, Value]) -> Op:
         body.ops.append(clone_op(op, inside))
         body.ops[-1].operands = tuple(operands)
     root, operands = group.root, [results.get(value, value) for value in arguments]
-    if len(operands) == 1 and all(map(_keeps_order, group.ops)):
+    if len(operands) == 1 and all(map(views.keeps_order, group.ops)):
         return Op("tensor.reshape", operands, {"shape": root.result.shape}, root.location, [root.result.type])
     body.arguments = list(arguments.values())
     body.ops.append(Op("flow.yield", [inside[root.result]], {}, root.location))
     working = [op for op in reversed(group.ops) if op.operands] or [root]
     location = working[0].location.merge(*(op.location for op in working))
     return Op("kernel.group", operands, {}, location, [root.result.type], [body])
-
-
-def _keeps_order(op: Op) -> bool:
-    order = views.permutation(op) if op.name == "tensor.view" else None
-    return op.name == "tensor.reshape" or (
-        order is not None and list(order.values()) == sorted(order.values())
-    )

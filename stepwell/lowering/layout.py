@@ -42,10 +42,7 @@ def choose_layouts(module: Module) -> None:
             result, is_sinking = sink(op, order), False
             if result is not None:
                 return result
-        is_window = (
-            op.name == "tensor.view" and op.result.rank > op.operands[0].rank > 2 and views.is_expanding(op)
-        )
-        if is_window or op.name == "tensor.contract" or not settled.isdisjoint(op.operands):
+        if _is_window(op) or op.name == "tensor.contract" or not settled.isdisjoint(op.operands):
             settled.update(op.results)
         return None
 
@@ -55,7 +52,8 @@ def choose_layouts(module: Module) -> None:
 @rule("tensor.contract")
 def orient_contraction(op: Op) -> Replacement:
     """Make the weights the second operand, and their own axes the result's last."""
-    (a, b), (left, right, out) = op.operands, tensor.contraction_labels(op["spec"])
+    a, b = op.operands
+    left, right, out = tensor.contraction_labels(op["spec"])
     if stored_constant(b) is None and stored_constant(a) is not None:
         a, b, left, right = b, a, right, left
     ordered = "".join(sorted(out, key=lambda label: label not in left))
@@ -63,6 +61,10 @@ def orient_contraction(op: Op) -> Replacement:
         return None
     result = tensor.contract(a, b, spec=f"{left},{right}->{ordered}")
     return tensor.permute(result, [ordered.index(label) for label in out])
+
+
+def _is_window(op: Op) -> bool:
+    return op.name == "tensor.view" and op.result.rank > op.operands[0].rank > 2 and views.is_expanding(op)
 
 
 def _memory_order(view: Op) -> Order | None:
@@ -85,29 +87,28 @@ def _restored(value: Value, order: Sequence[int]) -> Value:
     return tensor.permute(value, [list(order).index(axis) for axis in sorted(order)])
 
 
-def _sink_element_op(op: Op, order: Order) -> Value:
+def _reordered(op: Op, order: Order, **changes: object) -> Value:
+    """The op on its operands as they lie in memory."""
     operands = [tensor.permute(value, order) if value.rank else value for value in op.operands]
-    return _restored(builder.emit(op.name, operands, op.attributes)[0], order)
+    return builder.emit_like(op, operands, **changes)
+
+
+def _sink_element_op(op: Op, order: Order) -> Value:
+    return _restored(_reordered(op, order), order)
 
 
 def _sink_pad(op: Op, order: Order) -> Value:
-    low, high = ([op[side][axis] for axis in order] for side in ("low", "high"))
-    return _restored(
-        tensor.pad(tensor.permute(op.operands[0], order), low=low, high=high, fill=op["fill"]), order
-    )
+    low, high = (tuple(op[side][axis] for axis in order) for side in ("low", "high"))
+    return _restored(_reordered(op, order, low=low, high=high), order)
 
 
 def _sink_along_axis(op: Op, order: Order) -> Value:
-    operands = [tensor.permute(value, order) for value in op.operands]
-    return _restored(
-        builder.emit(op.name, operands, {**op.attributes, "axis": order.index(op["axis"])})[0], order
-    )
+    return _restored(_reordered(op, order, axis=order.index(op["axis"])), order)
 
 
 def _sink_reduce(op: Op, order: Order) -> Value:
-    axes = sorted(order.index(axis) for axis in op["axes"])
-    result = tensor.reduce(tensor.permute(op.operands[0], order), axes=axes, combine=op["combine"])
-    return _restored(result, [axis for axis in order if axis not in op["axes"]])
+    axes = tuple(sorted(order.index(axis) for axis in op["axes"]))
+    return _restored(_reordered(op, order, axes=axes), [axis for axis in order if axis not in op["axes"]])
 
 
 def _sink_gather(op: Op, order: Order) -> Value | None:
@@ -129,9 +130,7 @@ def _sink_reshape(op: Op, order: Order) -> Value | None:
         return None
     new_order = [axis for _, new in runs for axis in new]
     new_order = [axis for axis in range(len(shape)) if axis not in new_order] + new_order
-    return _restored(
-        tensor.reshape(tensor.permute(x, order), shape=[shape[axis] for axis in new_order]), new_order
-    )
+    return _restored(_reordered(op, order, shape=tuple(shape[axis] for axis in new_order)), new_order)
 
 
 _SINKS = {

@@ -14,41 +14,17 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from stepwell.dialects.define import replaced
 from stepwell.ir import Dim, Module, Op, Region, Shape, Value, dims
-from stepwell.ir.polynomial import Symbol, symbols_of
+from stepwell.ir.polynomial import Symbol
 from stepwell.ir.rewriter import symbol_definers
+from stepwell.lowering.groups import ASSEMBLIES, copy_of, corners, outer_operands, root_name, root_of
+from stepwell.lowering.parts import copy_unfit_parts
 
 SCRATCH_SLOT = 0
 """Kept for what a kernel needs only while it runs."""
 
 # A small tensor in a much larger slot would force the next large tensor to open another.
 _MOST_WASTE = 16
-
-
-def root_of(group: Op) -> Op | None:
-    """The op that computes a group's result; None for a plain copy, and for any other op than a group."""
-    return group.regions[0].yielded[0].op if group.name == "kernel.group" else None
-
-
-def strides_of(value: Value) -> Shape:
-    """How a tensor lies in memory, once this pass has run."""
-    storage = value.op.attributes.get("storage", {}) if value.op else {}
-    strides: Shape = storage.get("strides") or dims.row_major_strides(value.shape)
-    return strides
-
-
-def _root_name(op: Op) -> str | None:
-    root = root_of(op)
-    return root.name if root else None
-
-
-def _outer_operands(group: Op) -> list[Value]:
-    """The values that a group's root reads, where they are the group's own operands."""
-    root, body = root_of(group), group.regions[0]
-    assert root is not None
-    outer = dict(zip(body.arguments, group.operands, strict=True))
-    return [outer.get(value, value) for value in root.operands]
 
 
 @dataclass(eq=False)
@@ -90,13 +66,13 @@ class _Planner:
         """The blocks that a `flow.if` is the last to read, which each branch may use as its own."""
 
     def plan(self, region: Region, owner: Op) -> None:
-        _Copies(region, self.definers).insert()
+        copy_unfit_parts(region, self.definers)
         self.place_values(region, owner)
         self.assign_slots(region)
 
     def place_values(self, region: Region, owner: Op) -> None:
         for op in reversed(region.ops):
-            if op.name == "kernel.group" and _root_name(op) != "tensor.scatter":
+            if op.name == "kernel.group" and root_name(op) != "tensor.scatter":
                 self.place_parts(op, self.places.setdefault(op.result, _whole(op.result, region)))
         last_reader = _last_readers(region)
         ops, region.ops = region.ops, []
@@ -112,13 +88,12 @@ class _Planner:
 
     def place_parts(self, group: Op, place: _Place) -> None:
         root = root_of(group)
-        if root is not None and root.name in ("tensor.pad", "tensor.concat"):
+        if root is not None and root.name in ASSEMBLIES:
             place.block.has_parts = True
             strides = place.strides or dims.row_major_strides(group.result.shape)
-            for part, corner in zip(_outer_operands(group), _corners(root), strict=True):
-                self.places[part] = _Place(
-                    place.block, place.offset + dims.linearize(corner, strides), strides
-                )
+            for part, corner in zip(outer_operands(group), corners(root), strict=True):
+                offset = place.offset + dims.linearize(corner, strides)
+                self.places[part] = _Place(place.block, offset, strides)
 
     def claim_operands(self, op: Op, region: Region, owner: Op, last_reader: dict[Value, Op]) -> None:
         """Give an op sole use of the memory that it overwrites or hands on, copying where others need it."""
@@ -129,7 +104,7 @@ class _Planner:
             is_own = place is not None and place.strides is None and place.block.region is region
             is_last = last_reader.get(_origin(value), op) is op
             if not (is_own and is_last and is_allowed) or self.places[value].block in claimed:
-                region.ops.append(_copy_of(value, op))
+                region.ops.append(copy_of(value, op))
                 value = region.ops[-1].result
                 self.places[value] = _whole(value, region)
             claimed.add(self.places[value].block)
@@ -137,21 +112,11 @@ class _Planner:
 
         def may_overwrite(value: Value) -> bool:
             reads = [_origin(other) for other in (*op.operands, *_captured(op))]
-            return (
-                value in self.places
-                and not self.places[value].block.has_parts
-                and reads.count(_origin(value)) == 1
-            )
+            is_read_once = reads.count(_origin(value)) == 1
+            return is_read_once and value in self.places and not self.places[value].block.has_parts
 
-        if _root_name(op) == "tensor.scatter":
-            root, body = root_of(op), op.regions[0]
-            assert root is not None
-            k = body.arguments.index(root.operands[0])
-            if sum(inner.operands.count(root.operands[0]) for inner in body.ops) > 1:
-                op.operands += (op.operands[k],)
-                body.arguments.append(Value(root.operands[0].type))
-                k = len(op.operands) - 1
-                root.operands = (body.arguments[k], *root.operands[1:])
+        if root_name(op) == "tensor.scatter":
+            k = _scatter_target(op)
             target = claim(op.operands[k], is_allowed=may_overwrite(op.operands[k]))
             op.operands = (*op.operands[:k], target, *op.operands[k + 1 :])
             self.places[op.result] = self.places[target]
@@ -163,9 +128,8 @@ class _Planner:
             op.operands = (op.operands[0], *(claim(v, is_allowed=may_overwrite(v)) for v in op.operands[1:]))
         elif op.name == "flow.yield" and owner.name == "flow.func":
             # Only a block that kernels fill can be swapped for the caller's own array.
-            filled = {
-                v for v in op.operands if v in self.places and self.places[v].block.is_written_by_kernels
-            }
+            placed = self.places.keys() & op.operands
+            filled = {value for value in placed if self.places[value].block.is_written_by_kernels}
             op.operands = tuple(claim(value, is_allowed=value in filled) for value in op.operands)
             for k, value in enumerate(op.operands):
                 self.places[value].block.output = k
@@ -209,7 +173,8 @@ class _Planner:
         elif op.name in ("flow.if", "flow.while"):
             slots = tuple(self.places[result].block.slot for result in op.results)
             op.attributes = {**op.attributes, "slots": slots}
-            lent, outer_pins = {block: copy.copy(block) for block in self.lent.get(op, ())}, self.pinned_slots
+            lent = {block: copy.copy(block) for block in self.lent.get(op, ())}
+            outer_pins = self.pinned_slots
             self.pinned_slots = outer_pins.union(slots, (block.slot for block in lent))
             for inner in op.regions:
                 for argument, slot in zip(inner.arguments, slots, strict=False):
@@ -231,7 +196,8 @@ class _Planner:
         if not fitting and not smaller:
             self.slot_sizes.append(size)
             return len(self.slot_sizes) - 1
-        slot = (min if fitting else max)(fitting or smaller, key=self.slot_sizes.__getitem__)
+        size_of = self.slot_sizes.__getitem__
+        slot = min(fitting, key=size_of) if fitting else max(smaller, key=size_of)
         self.free_slots.remove(slot)
         self.slot_sizes[slot] = max(self.slot_sizes[slot], size)
         return slot
@@ -249,92 +215,22 @@ def _origin(value: Value) -> Value:
 
 
 def _captured(op: Op) -> list[Value]:
-    return (
-        []
-        if op.name == "kernel.group"
-        else [v for region in op.regions for inner in region.walk() for v in inner.operands]
-    )
+    if op.name == "kernel.group":
+        return []
+    return [value for region in op.regions for inner in region.walk() for value in inner.operands]
+
+
+def _scatter_target(group: Op) -> int:
+    """Which operand a scatter updates. If its updates or indices read it too, it gets one of its own."""
+    root, body = root_of(group), group.regions[0]
+    assert root is not None
+    target = root.operands[0]
+    if sum(op.operands.count(target) for op in body.ops) > 1:
+        group.operands += (group.operands[body.arguments.index(target)],)
+        body.arguments.append(Value(target.type))
+        root.operands = (body.arguments[-1], *root.operands[1:])
+    return body.arguments.index(root.operands[0])
 
 
 def _last_readers(region: Region) -> dict[Value, Op]:
     return {_origin(value): op for op in region.ops for value in op.inputs()}
-
-
-def _corners(root: Op) -> list[Shape]:
-    """Where each operand of a pad or a concat starts in its result."""
-    if root.name == "tensor.pad":
-        return [root["low"]]
-    corners, start = [], dims.total([])
-    for part in root.operands:
-        corners.append(replaced([0] * part.rank, root["axis"], start))
-        start += part.shape[root["axis"]]
-    return corners
-
-
-def _copy_of(value: Value, reader: Op) -> Op:
-    argument = Value(value.type)
-    body = Region([argument], [Op("flow.yield", [argument], {}, reader.location)])
-    return Op("kernel.group", [value], {}, reader.location, [value.type], [body])
-
-
-class _Copies:
-    """Makes every part of a pad or a concat a value that can be written in place, by copying the others."""
-
-    def __init__(self, region: Region, definers: dict[Symbol, Op]) -> None:
-        self.region, self.definers = region, definers
-        self.steps = {op: step for step, op in enumerate(region.ops)}
-        self.readers: dict[Value, list[Op]] = defaultdict(list)
-        for op in region.ops:
-            for value in op.inputs():
-                self.readers[value].append(op)
-        self.ready: dict[Value, int] = {}
-        """For a value inside another: the step after which the outermost one's shape is known."""
-
-    def insert(self) -> None:
-        ops = []
-        for op in reversed(self.region.ops):
-            ops.append(op)
-            root = root_of(op)
-            if root is None or root.name not in ("tensor.pad", "tensor.concat"):
-                continue
-            sizes = [*op.result.shape, *(size for corner in _corners(root) for size in corner)]
-            known_after = [self.steps.get(self.definers[symbol], -1) for symbol in symbols_of(*sizes)]
-            ready = max([self.ready.get(op.result, -1), *known_after])
-            parts = []
-            for part in _outer_operands(op):
-                if not self.can_nest(part, ready):
-                    ops.append(_copy_of(part, op))
-                    part = ops[-1].result
-                self.ready[part] = ready
-                parts.append(part)
-            op.operands = tuple(parts)
-            op.regions[0].arguments = [Value(part.type) for part in parts]
-            root.operands = tuple(op.regions[0].arguments)
-        self.region.ops = ops[::-1]
-
-    def can_nest(self, part: Value, ready: int) -> bool:
-        source = part.op
-        if source is None or source.name != "kernel.group" or self.steps.get(source, -1) <= ready:
-            return False
-        if part in self.ready or _root_name(source) == "tensor.scatter":
-            return False
-        return all(_reads_through_strides(reader, part) for reader in self.readers[part])
-
-
-def _reads_through_strides(reader: Op, value: Value) -> bool:
-    """Whether an op is as well served by a window into a larger block as by a dense tensor."""
-    if reader.name != "kernel.group":
-        return False
-    body = reader.regions[0]
-    reached = {
-        argument
-        for argument, operand in zip(body.arguments, reader.operands, strict=True)
-        if operand is value
-    }
-    for op in body.ops:
-        if not reached.isdisjoint(op.operands):
-            if op.name == "tensor.reshape" or (op.dialect == "kernel" and op.operands[1] in reached):
-                return False
-            if op.dialect != "kernel":
-                reached.update(op.results)
-    return True

@@ -38,15 +38,14 @@ def for_dot_instructions(a: Value, b: Value, depth: int, target: Target) -> Oper
         return Operands(a, b)
     if a.dtype == U16:
         return Operands(arith.cast(a, I32), arith.cast(b, I32))
-    if (
-        target.byte_dot is not None
-        and _suits_bytes(b, depth, target)
-        and (found := _as_bytes(a, dtype_named(target.byte_dot)))
-    ):
-        stored, offset = found
-        totals = tensor.reduce(arith.cast(b, I32), axes=range(depth), combine="add")
-        return Operands(*_in_whole_groups(stored, arith.cast(b, I8), depth, 4), 4, totals * offset)
-    return Operands(*_in_whole_groups(_cast_before_view(a, I16), arith.cast(b, I16), depth, 2), 2)
+    if target.byte_dot is not None and _suits_bytes(b, depth, target):
+        if found := _as_bytes(a, dtype_named(target.byte_dot)):
+            stored, offset = found
+            totals = tensor.reduce(arith.cast(b, I32), axes=range(depth), combine="add")
+            rows, weights = _in_whole_groups(stored, arith.cast(b, I8), depth, group=4)
+            return Operands(rows, weights, group=4, correction=totals * offset)
+    rows, weights = _in_whole_groups(_cast_before_view(a, I16), arith.cast(b, I16), depth, group=2)
+    return Operands(rows, weights, group=2)
 
 
 def _suits_bytes(b: Value, depth: int, target: Target) -> bool:
@@ -87,10 +86,9 @@ def _shifted(x: Value, shift: int, dtype: DType) -> Value:
 
 
 def _cast_before_view(x: Value, dtype: DType) -> Value:
-    view = producer(x, "tensor.view")
-    return (
-        tensor.view(arith.cast(view.operands[0], dtype), **view.attributes) if view else arith.cast(x, dtype)
-    )
+    if view := producer(x, "tensor.view"):
+        return tensor.view(arith.cast(view.operands[0], dtype), **view.attributes)
+    return arith.cast(x, dtype)
 
 
 def padded_to(x: Value, axis: int, multiple: int) -> Value:
@@ -103,7 +101,8 @@ def _in_whole_groups(a: Value, b: Value, depth: int, group: int) -> tuple[Value,
     """Lengthen the last summed axis to a multiple of `group`, with zeros in b."""
     if a.shape[-1] % group == 0:
         return a, b
-    view, (*outer, inner) = views.producer(a, "tensor.view"), dims.indices(a.rank)
+    view = producer(a, "tensor.view")
+    *outer, inner = dims.indices(a.rank)
     offset = dims.linearize(view["index"], dims.row_major_strides(view.operands[0].shape)) if view else 0
     if view is None or not views.is_affine(view) or dims.coefficient(offset, inner) != 1:
         return padded_to(a, a.rank - 1, group), padded_to(b, b.rank - 2, group)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from stepwell.ir import Dim, DType, Expr, Op, Shape, dims
 from stepwell.ir.types import I64
 from stepwell.lowering.formula import Axis, Formulas, Load, Sum, Term, coalesce, converted, positions_in
-from stepwell.lowering.fusion import PRODUCTS
+from stepwell.lowering.groups import PRODUCTS, strides_of
 
 
 @dataclass
@@ -110,33 +110,28 @@ def turned(axes: Sequence[Axis], innermost: int | None) -> list[Axis]:
 
 def nest_of(group: Op) -> Nest:
     formulas = Formulas(group)
+    for op in formulas.body.ops:
+        if op.name in PRODUCTS:
+            return _NESTS[op.name](formulas, op)
+    root = formulas.root.op
+    return _NESTS[root.name](formulas, root) if root and root.name in _NESTS else _map(formulas)
+
+
+def _map(formulas: Formulas) -> Map:
     root = formulas.root
-    for product in formulas.body.ops:
-        if product.name in PRODUCTS:
-            return (
-                _matmul(formulas, product)
-                if product.name == "kernel.matmul"
-                else _winograd(formulas, product)
-            )
-    op = root.op
-    if op is not None and op.name == "tensor.concat":
-        return None
-    if op is not None and op.name == "tensor.pad":
-        strides = tuple(
-            formulas.result_address([int(k == axis) for k in range(root.rank)]) for axis in range(root.rank)
-        )
-        return Border(root.shape, strides, op["low"], op["high"], op["fill"], root.dtype)
-    if op is not None and op.name == "tensor.scatter":
-        return _scatter(formulas, op)
-    if op is not None and op.name in ("tensor.scan", "tensor.argsort"):
-        return _along_axis(formulas, op)
     position = formulas.new_position(root.shape)
     value, address = formulas.term(root, position), formulas.result_address(position)
     return Map(coalesce(position, root.shape, [address, *positions_in(value)]), value, address)
 
 
+def _border(formulas: Formulas, pad: Op) -> Border:
+    strides = strides_of(formulas.group.result)
+    return Border(pad.result.shape, strides, pad["low"], pad["high"], pad["fill"], pad.result.dtype)
+
+
 def _along_axis(formulas: Formulas, op: Op) -> Scan | Sort:
-    (x,), axis = op.operands, op.attributes.get("axis", op.result.rank - 1)
+    (x,) = op.operands
+    axis = op.attributes.get("axis", x.rank - 1)
     along = Axis(formulas.new_variable(x.shape[axis]), x.shape[axis])
     shape = x.shape[:axis] + x.shape[axis + 1 :]
     others = formulas.new_position(shape)
@@ -195,3 +190,14 @@ def _epilogue(formulas: Formulas, product: Op, position: Shape) -> tuple[Sum, Te
     total = formulas.given[product.result] = Sum(product.result.dtype, position)
     destination = formulas.root_position(product.result, position)
     return total, formulas.term(formulas.root, destination), formulas.result_address(destination)
+
+
+_NESTS: dict[str, Callable[[Formulas, Op], Nest]] = {
+    "kernel.matmul": _matmul,
+    "kernel.winograd": _winograd,
+    "tensor.concat": lambda formulas, op: None,
+    "tensor.pad": _border,
+    "tensor.scatter": _scatter,
+    "tensor.scan": _along_axis,
+    "tensor.argsort": _along_axis,
+}

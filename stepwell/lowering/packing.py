@@ -68,7 +68,8 @@ class _Product:
 
 
 def _as_sum_of_products(product: _Product) -> Value:
-    (a, b), dtype, out = product.op.operands, product.op.result.dtype, product.out
+    a, b = product.op.operands
+    dtype, out = product.op.result.dtype, product.out
     # The axis that runs along memory goes last, and constant weights are stored to match.
     left = [label for label in tensor.contraction_labels(product.op["spec"])[0] if product.sizes[label] != 1]
     is_out_inner = bool(out) and (out[-1] not in left or left[-1] == out[-1])
@@ -99,14 +100,8 @@ def _as_matmul(product: _Product, target: Target) -> Value:
 def _as_panels(b: Value, batch_rank: int, width: int, group: int) -> Value:
     """[*batch, *summed, columns] as [*batch, panels, *summed, width, group]."""
     *outer, depth, columns = b.shape
-    shape = [
-        *outer[:batch_rank],
-        dims.ceildiv(columns, width),
-        *outer[batch_rank:],
-        depth // group,
-        width,
-        group,
-    ]
+    batch, summed = outer[:batch_rank], [*outer[batch_rank:], depth // group]
+    shape = [*batch, dims.ceildiv(columns, width), *summed, width, group]
     *index, step, lane, member = dims.indices(len(shape))
     column = index.pop(batch_rank) * width + lane
     if b.constant is not None:

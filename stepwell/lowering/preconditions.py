@@ -13,12 +13,12 @@ from collections.abc import Sequence
 from stepwell.dialects import arith, flow, nn, tensor
 from stepwell.dialects.define import check
 from stepwell.ir import Dim, Module, Op, Value, builder, dims
+from stepwell.ir.levels import DEBUG_DIALECTS, dialects_in, has_kernels
 from stepwell.ir.polynomial import Atom, Call, Kind, symbols_of, terms_of
-from stepwell.ir.printer import DEBUG_DIALECTS
 from stepwell.ir.rewriter import Replacement, rewrite, rule, symbol_definers
 from stepwell.ir.types import I64
 from stepwell.ir.verifier import verify
-from stepwell.lowering import views
+from stepwell.lowering import dim_values, views
 from stepwell.lowering.pipeline import PASSES
 
 _OUTSIDE = "a view reads position {} of an axis of size {}"
@@ -26,7 +26,7 @@ _OUTSIDE = "a view reads position {} of an axis of size {}"
 
 def check_preconditions(module: Module) -> None:
     """Make a module of tensors safe to run. One that has kernels or loops is a dump, and is trusted."""
-    if any(op.dialect in DEBUG_DIALECTS for op in module.body.walk()):
+    if has_kernels(module):
         return
     check(len(module.body.ops) == 1, 'a module of tensors has no function but "main"')
     _restart_if_edited(module)
@@ -50,10 +50,8 @@ def check_preconditions(module: Module) -> None:
         types = op.definition.infer(op)
         if list(types) == [result.type for result in op.results]:
             return None
-        results, found = (
-            builder.emit(op.name, op.operands, op.attributes, types, op.regions),
-            dict[Dim, Dim](),
-        )
+        results = builder.emit(op.name, op.operands, op.attributes, types, op.regions)
+        found: dict[Dim, Dim] = {}
         for stated, real in zip(op.results, results, strict=True):
             for size, actual in zip(stated.shape, real.shape, strict=True):
                 size = found.setdefault(size, actual) if is_new(size, op) else size
@@ -67,12 +65,9 @@ def check_preconditions(module: Module) -> None:
 def _restart_if_edited(module: Module) -> None:
     """Text may hold ops that the passes named in its header would not have left. Then they all run again."""
     last = next((step for step in PASSES if step.name == module.last_pass), None)
-    dialects = {op.dialect for op in module.body.walk()}
-    if (
-        last
-        and last.leaves
-        and not (dialects <= set(last.leaves) and set(last.leaves).isdisjoint(DEBUG_DIALECTS))
-    ):
+    if last is None or last.leaves is None:
+        return
+    if not dialects_in(module) <= set(last.leaves) or not DEBUG_DIALECTS.isdisjoint(last.leaves):
         module.last_pass = "import"
 
 
@@ -96,9 +91,8 @@ def _check_view(op: Op) -> None:
 
 def _extremes(index: Dim, axes: Sequence[Dim], shape: Sequence[Dim]) -> Sequence[Dim]:
     """An index's least and greatest values: at the corners if it is affine, and else by trying all."""
-    used = [
-        (axis, size) for axis, size in zip(axes, shape, strict=True) if symbols_of(axis) <= symbols_of(index)
-    ]
+    mentioned = symbols_of(index)
+    used = [(axis, size) for axis, size in zip(axes, shape, strict=True) if symbols_of(axis) <= mentioned]
     slopes = [dims.coefficient(index, axis) for axis, _ in used]
     reach = [
         slope * (size - 1)
@@ -120,27 +114,14 @@ def _as_tensor(dim: Dim, grids: dict[Dim, Value]) -> Value:
     def of_atom(atom: Atom) -> Value:
         if not isinstance(atom, Call) or symbols_of(*grids).isdisjoint(atom.symbols):
             return grids[atom.dim] if atom.dim in grids else arith.scalar(atom.dim, I64)
-        return functools.reduce(_FUNCTIONS[atom.function], (_as_tensor(x, grids) for x in atom.arguments))
+        arguments = (_as_tensor(argument, grids) for argument in atom.arguments)
+        return functools.reduce(dim_values.FUNCTIONS[atom.function], arguments)
 
     terms = (
         functools.reduce(arith.mul, map(of_atom, term), arith.scalar(factor, I64))
         for term, factor in terms_of(dim).items()
     )
     return functools.reduce(arith.add, terms, arith.scalar(0, I64))
-
-
-def _floor_quotient(a: Value, b: Value) -> Value:
-    rest = arith.rem(a, b)
-    return a / b - arith.cast(arith.not_equal(rest, 0) & ((rest ^ b) < 0), I64)
-
-
-_FUNCTIONS = {
-    "floordiv": _floor_quotient,
-    "mod": lambda a, b: a - _floor_quotient(a, b) * b,
-    "min": arith.minimum,
-    "max": arith.maximum,
-    "broadcast": lambda a, b: arith.where(arith.equal(a, 1), b, a),
-}
 
 
 def _check_reshape(op: Op) -> None:
@@ -158,7 +139,8 @@ def _check_followed_axes(op: Op) -> None:
 
 def _check_carried(op: Op, may_vary: Sequence[bool]) -> None:
     """A size that the loop's argument does not bind must be the same before each turn and after it."""
-    (region,), message = op.regions, "a loop's value has size {}, but is said to have size {}"
+    (region,) = op.regions
+    message = "a loop's value has size {}, but is said to have size {}"
 
     def require_declared_sizes(values: Sequence[Value]) -> None:
         actual, declared = ([size for x in group for size in x.shape] for group in (values, region.arguments))

@@ -30,6 +30,5 @@ def split_reduction(op: Op) -> Replacement:
     if x.dtype.kind != "f" and reduced == moving:
         return None  # checks of indices: small, and better served by one kernel
     partial = tensor.reduce(x, axes=[first], combine=op["combine"])
-    return tensor.reduce(
-        partial, axes=[k - (k > first) for k in op["axes"] if k != first], combine=op["combine"]
-    )
+    others = [axis - (axis > first) for axis in op["axes"] if axis != first]
+    return tensor.reduce(partial, axes=others, combine=op["combine"])

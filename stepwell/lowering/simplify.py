@@ -51,9 +51,9 @@ def simplify_reshape(op: Op) -> Replacement:
     (x,), shape = op.operands, op.result.shape
     if inner := producer(x, "tensor.reshape"):
         return tensor.reshape(inner.operands[0], shape=shape)
-    if (view := producer(x, "tensor.view")) and (order := views.permutation(view)) is not None:
-        if list(order.values()) == sorted(order.values()):
-            return tensor.reshape(view.operands[0], shape=shape)
+    view = producer(x, "tensor.view")
+    if view and views.keeps_order(view):
+        return tensor.reshape(view.operands[0], shape=shape)
     if view and not views.used_axes(view):
         return tensor.view(view.operands[0], shape=shape, index=view["index"])
     old, new = views.moving_axes(x.shape), views.moving_axes(shape)
@@ -81,10 +81,8 @@ def compute_before_pad(op: Op) -> Replacement:
     pad = producer(x, "tensor.pad")
     if pad is None or use_count(x) > 1 or any(scalar_of(value) is None for value in others):
         return None
-    (fill,), (interior,) = (
-        builder.emit(op.name, [value, *others], op.attributes)
-        for value in (tensor.constant(pad["fill"], x.dtype), pad.operands[0])
-    )
+    fill = builder.emit_like(op, [tensor.constant(pad["fill"], x.dtype), *others])
+    interior = builder.emit_like(op, [pad.operands[0], *others])
     return tensor.pad(interior, low=pad["low"], high=pad["high"], fill=scalar_of(fill))
 
 
@@ -114,22 +112,17 @@ def compute_before_broadcast(op: Op) -> Replacement:
     kept = [axis for axis in range(len(shape)) if axis in used]
     if spread and all(axis in used for axis in views.moving_axes(shape)):
         is_same = all(a is b for a, b in zip(operands, op.operands, strict=True))
-        return None if is_same else builder.emit(op.name, operands, op.attributes)
-    index = [dims.index(kept.index(axis)) if axis in kept else 0 for axis in range(len(shape))]
-    sizes = [shape[axis] for axis in kept]
-    narrowed = [tensor.view(value, shape=sizes, index=index) if value.rank else value for value in operands]
-    return tensor.spread(builder.emit(op.name, narrowed, op.attributes)[0], shape, kept)
+        return None if is_same else builder.emit_like(op, operands)
+    narrowed = [views.with_only(value, kept) if value.rank else value for value in operands]
+    return tensor.spread(builder.emit_like(op, narrowed), shape, kept)
 
 
 def _scalar_behind(value: Value) -> Value:
     view = producer(value, "tensor.view")
     if view and value.rank and view.operands[0].size == 1:
-        return tensor.view(view.operands[0], shape=(), index=[0] * view.operands[0].rank)
-    return (
-        tensor.view(value, shape=(), index=[0] * value.rank)
-        if value.rank and value.size == 1 and value.constant is not None
-        else value
-    )
+        return views.with_only(view.operands[0], [])
+    is_one_number = value.rank and value.size == 1 and value.constant is not None
+    return views.with_only(value, []) if is_one_number else value
 
 
 @rule("arith.add", "arith.sub", "arith.mul", "arith.div", "arith.pow")

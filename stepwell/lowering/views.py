@@ -1,9 +1,10 @@
-"""Questions about views and reshapes that several passes ask."""
+"""What several passes need to know of views and reshapes."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
+from stepwell.dialects import tensor
 from stepwell.ir import Dim, Op, Shape, Value, dims
 from stepwell.ir.polynomial import Kind, symbols_of
 
@@ -22,6 +23,22 @@ def source_position(op: Op, position: Sequence[Dim]) -> Shape:
         bindings = dims.bind(dims.indices(len(position)), position)
         return tuple(dims.substitute(index, bindings) for index in op["index"])
     return reshaped_position(position, op.result.shape, op.operands[0].shape)
+
+
+def reduced_position(reduce: Op, kept: Sequence[Dim], reduced: Sequence[Dim]) -> Shape:
+    """The position in a reduction's operand, from those on the axes that it keeps and that it drops."""
+    sources = {False: iter(kept), True: iter(reduced)}
+    return tuple(next(sources[axis in reduce["axes"]]) for axis in range(reduce.operands[0].rank))
+
+
+def position_along(axes: Sequence[int], rank: int) -> list[Dim]:
+    """The position that moves along these axes as #0, #1..., and stays at 0 on the others."""
+    return [dims.index(axes.index(axis)) if axis in axes else 0 for axis in range(rank)]
+
+
+def with_only(x: Value, axes: Sequence[int]) -> Value:
+    """x with only these axes. It undoes `tensor.spread`."""
+    return tensor.view(x, shape=[x.shape[axis] for axis in axes], index=position_along(axes, x.rank))
 
 
 def is_intricate(position: Sequence[Dim]) -> bool:
@@ -46,9 +63,8 @@ def matching_runs(shape: Shape, new_shape: Shape) -> list[tuple[list[int], list[
     while old and new:
         sizes = {dims.product(new_shape[k] for k in new[:n]): n for n in range(len(new), 0, -1)}
         prefixes = ((m, dims.product(shape[k] for k in old[:m])) for m in range(1, len(old)))
-        m, n = next(
-            ((m, sizes[size]) for m, size in prefixes if size in sizes and size != 0), (len(old), len(new))
-        )
+        matches = ((m, sizes[size]) for m, size in prefixes if size in sizes and size != 0)
+        m, n = next(matches, (len(old), len(new)))
         runs.append((old[:m], new[:n]))
         old, new = old[m:], new[n:]
     return runs
@@ -79,7 +95,14 @@ def permutation(view: Op) -> dict[int, int] | None:
     source, result = view.operands[0].shape, view.result.shape
     axes = {i: axis for axis, i in enumerate(dims.indices(len(result)))}
     found = {axis: axes.get(view["index"][axis], -1) for axis in moving_axes(source)}
-    is_exact = sorted(found.values()) == moving_axes(result) and all(
-        source[a] == result[b] for a, b in found.items()
-    )
-    return found if is_exact else None
+    if sorted(found.values()) != moving_axes(result):
+        return None
+    return found if all(source[a] == result[b] for a, b in found.items()) else None
+
+
+def keeps_order(op: Op) -> bool:
+    """Whether an op gives all its operand's elements in the order in which they lie in memory."""
+    if op.name != "tensor.view":
+        return op.name == "tensor.reshape"
+    order = permutation(op)
+    return order is not None and list(order.values()) == sorted(order.values())

@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from stepwell.dialects import tensor
-from stepwell.ir import Module, Op, Value, builder, dims, located
+from stepwell.ir import Module, Op, Value, builder, located
 from stepwell.ir.rewriter import Replacement, rewrite, rule, use_count
 from stepwell.ir.types import F32, F64
 from stepwell.lowering import views
@@ -16,8 +16,9 @@ from stepwell.lowering.folding import stored_constant
 from stepwell.lowering.simplify import RULES
 from stepwell.lowering.views import producer
 
-# How far a scale is followed back, through shifts and reshapes, to find weights.
-_MOST_STEPS = 6
+# How many ops are followed back to find weights: to fold a scale in, to merge two shifts, and to tell that an
+# op lies in a layer's epilogue.
+_SCALE_STEPS, _SHIFT_STEPS, _EPILOGUE_STEPS = 6, 4, 10
 
 
 def fold_weights(module: Module) -> None:
@@ -32,9 +33,9 @@ def _with_constant(op: Op | None) -> tuple[Value, Value] | None:
     if op.name in ("arith.add", "arith.mul") and stored_constant(constant) is None:
         x, constant = constant, x
     array = stored_constant(constant)
-    return (
-        (x, constant) if array is not None and x.type == op.result.type and np.isfinite(array).all() else None
-    )
+    if array is None or x.type != op.result.type or not np.isfinite(array).all():
+        return None
+    return x, constant
 
 
 def _as_shift(value: Value) -> tuple[Value, Value] | None:
@@ -55,14 +56,13 @@ def fold_scale(op: Op) -> Replacement:
         if array is None or not (np.abs(array) > 1e-30).all():
             return None
         factor = 1 / factor
-    scaled = _scaled(x, factor, _MOST_STEPS)
-    # In an epilogue, a product is several times cheaper than a quotient.
-    if scaled is None and op.name == "arith.div" and _follows_weights(x, _MOST_STEPS + 4):
+    scaled = _scaled(x, factor, _SCALE_STEPS)
+    if scaled is not None or not _follows_weights(x, _EPILOGUE_STEPS):
+        return scaled
+    if op.name == "arith.div":  # in an epilogue, a product is several times cheaper than a quotient
         return x * factor
-    if scaled is None and factor.rank == 0 and _follows_weights(x, _MOST_STEPS + 4):
-        inner = _with_constant(producer(x, "arith.mul"))
-        return inner[0] * (inner[1] * factor) if inner and inner[1].rank == 0 else None
-    return scaled
+    inner = _with_constant(producer(x, "arith.mul"))
+    return inner[0] * (inner[1] * factor) if inner and inner[1].rank == factor.rank == 0 else None
 
 
 def _follows_weights(x: Value, steps: int) -> bool:
@@ -88,7 +88,7 @@ def _scaled_result(x: Value, op: Op, factor: Value, steps: int) -> Value | None:
     if op.name == "tensor.reshape" or (op.name == "tensor.view" and views.permutation(op) is not None):
         moved = _moved_before(op, factor)
         inner = None if moved is None else _scaled(op.operands[0], moved, steps - 1)
-        return None if inner is None else op.definition.build(inner, **op.attributes)
+        return None if inner is None else builder.emit_like(op, [inner])
     if shift := _as_shift(x):
         inner = _scaled(shift[0], factor, steps - 1)
         return None if inner is None else inner + shift[1] * factor
@@ -100,12 +100,6 @@ def _varying_axes(factor: Value) -> list[int]:
     return [k for k in views.moving_axes(factor.shape) if view is None or k in views.used_axes(view)]
 
 
-def _compact(factor: Value, axes: list[int]) -> Value:
-    """The factor with only these axes."""
-    index = [dims.index(axes.index(k)) if k in axes else 0 for k in range(factor.rank)]
-    return tensor.view(factor, shape=[factor.shape[k] for k in axes], index=index)
-
-
 def _moved_before(op: Op, factor: Value) -> Value | None:
     """A factor for a reshape's or transpose's result, as a factor for its operand."""
     if factor.rank == 0:
@@ -113,29 +107,32 @@ def _moved_before(op: Op, factor: Value) -> Value | None:
     source, varying = op.operands[0].shape, _varying_axes(factor)
     if op.name == "tensor.view":
         origin = {result: axis for axis, result in (views.permutation(op) or {}).items()}
-        return tensor.spread(_compact(factor, varying), source, [origin[axis] for axis in varying])
+        return tensor.spread(views.with_only(factor, varying), source, [origin[axis] for axis in varying])
     runs = [run for run in views.matching_runs(source, factor.shape) if set(run[1]) & set(varying)]
     old, new = ([axis for run in runs for axis in run[side]] for side in (0, 1))
     if not all(isinstance(source[axis], int) for axis in old):
         return None
-    return tensor.spread(tensor.reshape(_compact(factor, new), shape=[source[k] for k in old]), source, old)
+    compact = tensor.reshape(views.with_only(factor, new), shape=[source[axis] for axis in old])
+    return tensor.spread(compact, source, old)
 
 
 def _scaled_contraction(op: Op, factor: Value) -> Value | None:
-    (a, weights), (_, right, out) = op.operands, tensor.contraction_labels(op["spec"])
+    a, weights = op.operands
+    _, right, out = tensor.contraction_labels(op["spec"])
     varying = _varying_axes(factor)
     if weights.constant is None or any(out[axis] not in right for axis in varying):
         return None
-    per_weight = tensor.spread(
-        _compact(factor, varying), weights.shape, [right.index(out[k]) for k in varying]
-    )
+    weight_axes = [right.index(out[axis]) for axis in varying]
+    per_weight = tensor.spread(views.with_only(factor, varying), weights.shape, weight_axes)
     return tensor.contract(a, weights * per_weight, spec=op["spec"])
 
 
 @rule("arith.add", "arith.sub")
 def merge_shifts(op: Op) -> Replacement:
     operands = _with_constant(op)
-    if operands is None or not _follows_weights(operands[0], 4) or (shift := _as_shift(operands[0])) is None:
+    if operands is None or not _follows_weights(operands[0], _SHIFT_STEPS):
+        return None
+    if (shift := _as_shift(operands[0])) is None:
         return None
     total = shift[1] + operands[1] if op.name == "arith.add" else shift[1] - operands[1]
     return shift[0] + total if stored_constant(total) is not None else None

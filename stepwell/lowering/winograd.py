@@ -10,7 +10,7 @@ import numpy as np
 
 from stepwell.dialects import kernel, tensor
 from stepwell.dialects.winograd import SPAN, TILE, transform_weights
-from stepwell.ir import Dim, Module, Op, Value, dims
+from stepwell.ir import Array, Dim, Module, Op, Value, dims
 from stepwell.ir.rewriter import Replacement, rewrite, rule
 from stepwell.ir.types import F32
 from stepwell.lowering import tiles, views
@@ -31,31 +31,34 @@ def use_winograd(module: Module) -> None:
 
     @rule("tensor.contract")
     def winograd_convolution(op: Op) -> Replacement:
-        (windows, weights), (left, right, out) = op.operands, tensor.contraction_labels(op["spec"])
-        is_convolution = (
-            len(left) == 6 and out[:-1] == left[:3] and sorted(right) == sorted(left[3:] + out[-1])
-        )
-        if (
-            not is_convolution
-            or weights.constant is None
-            or weights.dtype != F32
-            or not _slides_by_one(windows)
-        ):
+        taps = _taps(op)
+        if taps is None:
             return None
-        taps = weights.constant.transpose([right.index(label) for label in left[3:] + out[-1]])
         _, height, width, _ = op.result.shape
-        channels, columns = taps.shape[2:]
-        if not _pays(target, height, width, channels, columns) or not np.isfinite(taps).all():
+        if not _pays(target, height, width, *taps.shape[2:]) or not np.isfinite(taps).all():
             return None
-        panel_width = tiles.panel_width(target, columns, F32)
-        padded = np.pad(taps, [(0, 0)] * 3 + [(0, -columns % panel_width)])
-        panels = (
-            transform_weights(padded).reshape(SPAN * SPAN, channels, -1, panel_width).transpose(2, 0, 1, 3)
-        )
-        image = _padded_image(windows)
-        return kernel.winograd(image, tensor.constant(panels), height=height, width=width, columns=columns)
+        image, panels = _padded_image(op.operands[0]), _as_panels(taps, target)
+        return kernel.winograd(image, panels, height=height, width=width, columns=taps.shape[-1])
 
     rewrite(module, [*STRUCTURAL, winograd_convolution])
+
+
+def _taps(op: Op) -> Array | None:
+    """The weights as [3, 3, channels, columns], if a contraction is a 3x3 convolution with fixed ones."""
+    windows, weights = op.operands
+    left, right, out = tensor.contraction_labels(op["spec"])
+    order = left[3:] + out[-1:]
+    is_convolution = len(left) == 6 and out[:-1] == left[:3] and sorted(right) == sorted(order)
+    if not is_convolution or weights.constant is None or weights.dtype != F32 or not _slides_by_one(windows):
+        return None
+    return weights.constant.transpose([right.index(label) for label in order])
+
+
+def _as_panels(taps: Array, target: Target) -> Value:
+    channels, columns = taps.shape[2:]
+    width = tiles.panel_width(target, columns, F32)
+    transformed = transform_weights(np.pad(taps, [(0, 0)] * 3 + [(0, -columns % width)]))
+    return tensor.constant(transformed.reshape(SPAN * SPAN, channels, -1, width).transpose(2, 0, 1, 3))
 
 
 def _slides_by_one(windows: Value) -> bool:
@@ -81,11 +84,11 @@ def _pays(target: Target, height: Dim, width: Dim, channels: int, columns: int) 
     """Compares the cycles for one image."""
     lanes, weight_bytes = target.lanes(4), SPAN * SPAN * channels * columns * 4
     rows, across = (dims.estimate(side, _TYPICAL_IMAGE_SIDE) for side in (height, width))
-    tile_count = -(-rows // TILE) * -(-across // TILE)
+    tile_count = dims.ceildiv(rows, TILE) * dims.ceildiv(across, TILE)
     if channels < lanes or tile_count < 16 or not 0 < weight_bytes <= _MOST_WEIGHT_BYTES:
         return False
-    vectors = -(-columns // lanes)
+    vectors = dims.ceildiv(columns, lanes)
     direct = rows * across * 9 * channels * vectors / 2
-    transforms = -(-channels // lanes) * _INPUT_CYCLES + vectors * _OUTPUT_CYCLES
+    transforms = dims.ceildiv(channels, lanes) * _INPUT_CYCLES + vectors * _OUTPUT_CYCLES
     products = max(tile_count * SPAN * SPAN * channels * vectors / 2 * 1.2, weight_bytes / _BYTES_PER_CYCLE)
     return tile_count * transforms + products < 0.8 * direct

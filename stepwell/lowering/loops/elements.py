@@ -34,6 +34,12 @@ def at(point: Point, axis: Axis, position: Dim) -> Point:
     return {**point, **dims.bind([axis.variable, *axis.absorbed], [position, *[0] * len(axis.absorbed)])}
 
 
+def at_all(point: Point, axes: Sequence[Axis], positions: Sequence[Dim]) -> Point:
+    for axis, position in zip(axes, positions, strict=True):
+        point = at(point, axis, position)
+    return point
+
+
 def _lane_in(*positions: Dim) -> tuple[Symbol | None, int]:
     for position in positions:
         for symbol in position.symbols if isinstance(position, Expr) else ():
@@ -90,19 +96,18 @@ class Elements:
     ) -> None:
         """Run a product's epilogue over `count` columns from `first` on, whose sums wait at an address."""
 
-        def finish_strip(start: Dim, width: int, i: Dim, _: Carried) -> None:
-            column = start + i * width
+        def finish_strip(column: Dim, width: int) -> None:
             self._sums[nest.total] = self.scope.load(sums[0], sums[1] + column, width)
             here = at(point, nest.axes[-1], first + column + lane(width))
             self.write(dims.substitute(nest.address, here), self.value(nest.value, here), nest.value.dtype)
 
-        for start, strips, width in self.scope.strips(0, count, self.schedule["lanes"]):
-            self.scope.repeat(strips, functools.partial(finish_strip, start, width))
+        self.scope.cover(0, count, self.schedule["lanes"], finish_strip)
 
     # Memory
 
     def read(self, buffer: Value, address: Dim, dtype: DType, *, invariant: bool = True) -> Value:
-        scope, (symbol, width) = self.scope, _lane_in(address)
+        scope = self.scope
+        symbol, width = _lane_in(address)
         if symbol is None:
             return halves.from_memory(scope.load(buffer, address, invariant=invariant), dtype)
 
@@ -122,7 +127,8 @@ class Elements:
 
     def write(self, address: Dim, value: Value, dtype: DType) -> None:
         """Store in the kernel's result."""
-        (symbol, width), stored = _lane_in(address), halves.to_memory(value, dtype)
+        symbol, width = _lane_in(address)
+        stored = halves.to_memory(value, dtype)
         if symbol is None or dims.coefficient(address, symbol.dim) == 1:
             start = dims.substitute(address, {symbol: 0}) if symbol else address
             self.scope.store(self.buffers[-1], start, widened_to(stored, width))
@@ -148,10 +154,11 @@ class Elements:
         zeros = self.neutral("add", term.dtype, width)
         if dims.refuted(has_elements):
             return zeros
-        holds = self.scope.holds(has_elements)
-        return flow.if_(holds, lambda: [widened_to(self._read_indexed(term, point), width)], lambda: [zeros])[
-            0
-        ]
+
+        def read() -> Carried:
+            return [widened_to(self._read_indexed(term, point), width)]
+
+        return flow.if_(self.scope.holds(has_elements), read, lambda: [zeros])[0]
 
     def _read_indexed(self, term: Lookup, point: Point) -> Value:
         symbol, width = _lane_in(*(point[v] for index in term.indices for v in index.variables))
@@ -186,7 +193,7 @@ class Elements:
 
         width = max(loop.lanes_of(base), loop.lanes_of(exponent))
         start = [widened_to(value, width) for value in (self.scope.literal(1, base.dtype), base, exponent)]
-        total = self.scope.repeat(8 * base.dtype.itemsize, square, start)[0]
+        total = self.scope.fold(8 * base.dtype.itemsize, square, start)[0]
         return arith.where((exponent >= 0) | arith.equal(abs(base), 1), total, 0)
 
     # Reductions
@@ -213,16 +220,15 @@ class Elements:
         if not axes:
             return list(map(combine, totals, self.values(term.body, points)))
         axis, size = axes[0], axes[0].size
+
+        def add_slice(i: Dim, sums: Carried) -> Carried:
+            return self._accumulate(term, axes[1:], [at(point, axis, i) for point in points], sums)
+
         if len(axes) > 1 or "stride" not in self.schedule or not isinstance(size, int) or len(points) == 1:
-            return self.scope.repeat(
-                size,
-                lambda i, sums: self._accumulate(term, axes[1:], [at(p, axis, i) for p in points], sums),
-                totals,
-            )
+            return self.scope.fold(size, add_slice, totals)
         # Going through the input in order lets each element be loaded once and used up at once.
-        steps = sorted(
-            (k * self.schedule["stride"] + tap, k, tap) for k in range(len(points)) for tap in range(size)
-        )
+        stride = self.schedule["stride"]
+        steps = sorted((k * stride + tap, k, tap) for k in range(len(points)) for tap in range(size))
         totals = list(totals)
         for _, k, tap in steps:
             totals[k] = combine(totals[k], self.value(term.body, at(points[k], axis, tap)))
@@ -234,25 +240,21 @@ class Elements:
 
         def run(axes: Sequence[Axis], point: Point, totals: Carried) -> Carried:
             if axes:
-                return scope.repeat(
-                    axes[0].size, lambda i, sums: run(axes[1:], at(point, axes[0], i), sums), totals
-                )
-            return [
-                add_strips(point, *strips, total)
-                for strips, total in zip(scope.strips(0, last.size, widths), totals, strict=True)
-            ]
+                axis, *inner = axes
+                return scope.fold(axis.size, lambda i, sums: run(inner, at(point, axis, i), sums), totals)
+            runs = zip(scope.strips(0, last.size, widths), totals, strict=True)
+            return [add_strips(point, *strips, total) for strips, total in runs]
 
         def add_strips(point: Point, start: Dim, count: Dim, width: int, total: Value) -> Value:
             def add(i: Dim, sums: Carried) -> Carried:
-                return [
-                    combine(sums[0], self.value(term.body, at(point, last, start + i * width + lane(width))))
-                ]
+                strip = at(point, last, start + i * width + lane(width))
+                return [combine(sums[0], self.value(term.body, strip))]
 
-            return scope.repeat(count, add, [total])[0]
+            return scope.fold(count, add, [total])[0]
 
-        totals = run(
-            term.axes[:-1], point, [self.neutral(term.combine, term.dtype, width) for width in widths]
-        )
+        # Each width of strip has a total of its own.
+        empty = [self.neutral(term.combine, term.dtype, width) for width in widths]
+        totals = run(term.axes[:-1], point, empty)
         scalars = [_across_lanes(total, combine) for total in totals]
         return functools.reduce(combine, scalars) if scalars else self.neutral(term.combine, term.dtype, 1)
 

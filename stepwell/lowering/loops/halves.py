@@ -25,9 +25,8 @@ def from_memory(stored: Value, dtype: DType) -> Value:
         return bitcast(bits << 16, F32)
     magnitude = (bits & 0x7FFF) << 13
     finite = bitcast(bitcast(magnitude, F32) * 2.0**112, U32)
-    return bitcast(
-        where(magnitude >= 0x7C00 << 13, magnitude | _INFINITY, finite) | (bits & 0x8000) << 16, F32
-    )
+    unsigned = where(magnitude >= 0x7C00 << 13, magnitude | _INFINITY, finite)
+    return bitcast(unsigned | (bits & 0x8000) << 16, F32)
 
 
 def to_memory(value: Value, dtype: DType) -> Value:

@@ -12,13 +12,13 @@ from stepwell.ir.polynomial import Symbol, symbols_of
 from stepwell.ir.types import F32, BufferType
 from stepwell.lowering import nests
 from stepwell.lowering.formula import Reduce, walk
+from stepwell.lowering.groups import strides_of
 from stepwell.lowering.loops import halves, maps
 from stepwell.lowering.loops.elements import Elements
 from stepwell.lowering.loops.matmul import emit_matmul
 from stepwell.lowering.loops.scope import Scope
 from stepwell.lowering.loops.sort import emit_sort
 from stepwell.lowering.loops.winograd import emit_winograd
-from stepwell.lowering.memory import strides_of
 
 EMITTERS: dict[type, Callable[[Any, Elements], None]] = {
     nests.Map: maps.emit_map,
@@ -60,9 +60,8 @@ class Kernels:
 
 def _structure(group: Op) -> Hashable:
     body = group.regions[0]
-    numbers = {
-        value: k for k, value in enumerate([*body.arguments, *(r for op in body.ops for r in op.results)])
-    }
+    values = [*body.arguments, *(result for op in body.ops for result in op.results)]
+    numbers = {value: k for k, value in enumerate(values)}
     layouts = tuple((value.type, strides_of(value)) for value in (*group.operands, group.result))
     ops = tuple(
         (op.name, tuple(map(numbers.get, op.operands)), attributes.fingerprint(op.attributes))
@@ -86,13 +85,11 @@ def _emit(group: Op, number: int) -> Kernel | None:
     scope = Scope(body, group.location)
     for symbol, size in zip(symbols, sizes, strict=True):
         scope.define(symbol, size)
-    visited = [*group.result.shape, *(axis.size for axis in getattr(nest, "axes", ()))]
+    loop_sizes = [] if isinstance(nest, nests.Border) else [axis.size for axis in nest.axes]
+    has_work = dims.all_of(*(size >= 1 for size in dict.fromkeys([*group.result.shape, *loop_sizes])))
     with scope.active():
         elements = Elements(scope, buffers, scratch, group["schedule"])
-        scope.when(
-            dims.all_of(*(size >= 1 for size in dict.fromkeys(visited))),
-            lambda: EMITTERS[type(nest)](nest, elements),
-        )
+        scope.when(has_work, lambda: EMITTERS[type(nest)](nest, elements))
         flow.yield_()
     name = f"{type(nest).__name__.lower()}{number}"
     return Kernel(Op("flow.func", (), {"name": name}, group.location, (), [body]), symbols, _flops(nest))
@@ -108,7 +105,6 @@ def _flops(nest: nests.Map | nests.Border) -> Dim:
     if isinstance(nest, nests.Matmul):
         return 2 * points * dims.product(axis.size for axis in nest.depth)
     sums = [term for term in walk(nest.value) if isinstance(term, Reduce) and term.combine == "add"]
-    windows = [
-        term for term in sums if all(map(term.depends_on, nest.axes)) and len(term.body.children()) == 2
-    ]
+    innermost = [term for term in sums if all(map(term.depends_on, nest.axes))]
+    windows = [term for term in innermost if len(term.body.children()) == 2]
     return 2 * points * dims.total(dims.product(axis.size for axis in term.axes) for term in windows)

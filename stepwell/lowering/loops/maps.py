@@ -51,19 +51,12 @@ class _Loops:
                 points = self.moved(points, k, index)
             start = position[-1] * chunk
             is_even = chunk == 1 or (isinstance(size, int) and size % chunk == 0)
-            self.descend(
-                split,
-                points,
-                start,
-                size if pieces == 1 else chunk if is_even else dims.minimum(size - start, chunk),
-            )
+            length = size if pieces == 1 else chunk if is_even else dims.minimum(size - start, chunk)
+            self.descend(split, points, start, length)
 
-        points = (
-            dims.minimum(size, chunk)
-            * dims.product(self.steps[split + 1 :])
-            * (self.pixels if split < len(self.axes) - 1 else 1)
-        )
-        cycles = points * math.ceil(16 * self.schedule["cycles"]) // 16
+        steps = dims.minimum(size, chunk) * dims.product(self.steps[split + 1 :])
+        points = steps * self.pixels if split < len(self.axes) - 1 else steps
+        cycles = points * math.ceil(16 * self.schedule["cycles"]) // 16  # dims hold no fractions
         self.scope.parallel([*self.steps[:split], pieces], cycles, task)
 
     def moved(self, points: Sequence[Point], k: int, index: Dim) -> Sequence[Point]:
@@ -80,13 +73,12 @@ class _Loops:
             return
         length = self.steps[k] if length is None else length
         if k < len(self.axes) - 1:
-            self.scope.repeat(length, lambda i, _: self.descend(k + 1, self.moved(points, k, start + i)))
-            return
-        for first, count, width in self.scope.strips(start, length, self.schedule["lanes"]):
-            self.scope.repeat(count, functools.partial(self.visit_strip, points, first, width))
+            self.scope.repeat(length, lambda i: self.descend(k + 1, self.moved(points, k, start + i)))
+        else:
+            self.scope.cover(start, length, self.schedule["lanes"], functools.partial(self.strip, points))
 
-    def visit_strip(self, points: Sequence[Point], first: Dim, width: int, i: Dim, _: Carried) -> None:
-        self.visit([at(point, self.axes[-1], first + i * width + lane(width)) for point in points], width)
+    def strip(self, points: Sequence[Point], first: Dim, width: int) -> None:
+        self.visit([at(point, self.axes[-1], first + lane(width)) for point in points], width)
 
 
 def emit_map(nest: Map, elements: Elements) -> None:
@@ -133,7 +125,7 @@ def emit_scan(nest: Scan, elements: Elements) -> None:
             elements.write(dims.substitute(nest.address, point), total, dtype)
             return [total]
 
-        elements.scope.repeat(nest.along.size, step, [elements.neutral(nest.combine, dtype, width)])
+        elements.scope.fold(nest.along.size, step, [elements.neutral(nest.combine, dtype, width)])
 
     visit_points(elements, nest.axes, visit)
 
@@ -145,12 +137,10 @@ def emit_scatter(nest: Scatter, elements: Elements) -> None:
         (point,) = points
         indices = [elements.value(index, point) for index in nest.indices]
         limits = [scope.index(limit_of(symbol)) for symbol in nest.symbols]
-        inside = [
-            arith.cast(i, U64) < arith.cast(limit, U64) for i, limit in zip(indices, limits, strict=True)
-        ]
-        address = dims.substitute(
-            nest.address, {**point, **dims.bind(nest.symbols, map(scope.bind, indices))}
-        )
+        # As unsigned numbers, negative indices are too large.
+        inside = [arith.cast(i, U64) < arith.cast(n, U64) for i, n in zip(indices, limits, strict=True)]
+        target = {**point, **dims.bind(nest.symbols, map(scope.bind, indices))}
+        address = dims.substitute(nest.address, target)
         update = elements.value(nest.value, point)
 
         def apply() -> None:
@@ -174,26 +164,24 @@ def emit_border(nest: Border, elements: Elements) -> None:
         if len(sizes) > 1 and strides[-2] == sizes[-1] * strides[-1]:
             fill_all(address, [*sizes[:-2], sizes[-2] * sizes[-1]], [*strides[:-2], strides[-1]])
         elif len(sizes) > 1:
-            scope.repeat(sizes[0], lambda i, _: fill_all(address + i * strides[0], sizes[1:], strides[1:]))
+            scope.repeat(sizes[0], lambda i: fill_all(address + i * strides[0], sizes[1:], strides[1:]))
         else:
-            for first, count, width in scope.strips(0, sizes[0], elements.schedule["lanes"]):
-                scope.repeat(
-                    count, functools.partial(fill_strip, address + first * strides[0], strides[0], width)
-                )
+            strip = functools.partial(fill_strip, address, strides[0])
+            scope.cover(0, sizes[0], elements.schedule["lanes"], strip)
 
-    def fill_strip(address: Dim, stride: Dim, width: int, i: Dim, _: Carried) -> None:
-        elements.write(address + (i * width + lane(width)) * stride, fill, nest.dtype)
+    def fill_strip(address: Dim, stride: Dim, first: Dim, width: int) -> None:
+        elements.write(address + (first + lane(width)) * stride, fill, nest.dtype)
 
     interior = [size - low - high for size, low, high in zip(nest.shape, nest.low, nest.high, strict=True)]
 
     def fill_ends(axis: int, position: list[Dim], thread: Dim = 0) -> None:
         if len(position) < axis:
-            scope.repeat(interior[len(position)], lambda i, _: fill_ends(axis, [*position, i]))
+            scope.repeat(interior[len(position)], lambda i: fill_ends(axis, [*position, i]))
             return
         low, high, stride = nest.low[axis], nest.high[axis], nest.strides[axis]
         start = dims.linearize([i + nest.low[k] for k, i in enumerate(position)], nest.strides[:axis])
 
-        def fill_end(end: Dim, _: Carried) -> None:
+        def fill_end(end: Dim) -> None:
             sizes = [scope.simplified(low + (high - low) * end), *nest.shape[axis + 1 :]]
             fill_all(start + (low + interior[axis]) * stride * end, sizes, nest.strides[axis:])
 

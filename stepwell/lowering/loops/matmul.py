@@ -7,15 +7,13 @@ written once, whatever the shape of the tile and however many rows and columns a
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
 from stepwell.dialects import loop
 from stepwell.ir import Dim, Value, dims
 from stepwell.lowering.formula import Load, walk
-from stepwell.lowering.loops.elements import Elements, Point, at, lane
+from stepwell.lowering.loops.elements import Elements, Point, at, at_all, lane
 from stepwell.lowering.loops.microkernel import Microkernel
-from stepwell.lowering.loops.scope import Carried
 from stepwell.lowering.nests import Matmul
 from stepwell.target import CACHE_LINE
 
@@ -26,12 +24,8 @@ def emit_matmul(nest: Matmul, elements: Elements) -> None:
 
 class _Product:
     def __init__(self, nest: Matmul, elements: Elements) -> None:
-        self.nest, self.elements, self.scope, self.schedule = (
-            nest,
-            elements,
-            elements.scope,
-            elements.schedule,
-        )
+        self.nest, self.elements = nest, elements
+        self.scope, self.schedule = elements.scope, elements.schedule
         cut = len(nest.axes) - 1 - self.schedule["flattened"]
         self.outer_axes, self.tiled_axes, self.columns = nest.axes[:cut], nest.axes[cut:-1], nest.axes[-1]
         self.row_count = self.scope.simplified(dims.product(axis.size for axis in self.tiled_axes))
@@ -52,12 +46,10 @@ class _Product:
 
         def task(position: list[Dim], thread: Dim) -> None:
             block, first = position.pop(place), position.pop() * chunk
-            point: Point = {}
-            for axis, index in zip(self.outer_axes, position, strict=True):
-                point = at(point, axis, index)
+            point = at_all({}, self.outer_axes, position)
             sums = loop.stack(size=self.height * self.block_width, dtype=self.nest.total.dtype)
             count = 1 if chunk == 1 else dims.minimum(self.tile_count - first, chunk)
-            self.scope.repeat(count, lambda i, _: _Tile(self, point, block, first + i, sums).emit())
+            self.scope.repeat(count, lambda i: _Tile(self, point, block, first + i, sums).emit())
 
         self.scope.parallel(sizes, self.schedule["cycles"] * dims.minimum(self.tile_count, chunk), task)
 
@@ -66,12 +58,8 @@ class _Tile:
     """Up to `height` rows across one block."""
 
     def __init__(self, product: _Product, point: Point, block: Dim, tile: Dim, sums: Value) -> None:
-        self.product, self.nest, self.scope, self.elements = (
-            product,
-            product.nest,
-            product.scope,
-            product.elements,
-        )
+        self.product, self.nest = product, product.nest
+        self.scope, self.elements = product.scope, product.elements
         self.point, self.tile, self.sums = point, tile, sums
         self.first_row, self.first_column = tile * product.height, block * product.block_width
         self.rows = self.scope.extent(product.row_count, self.first_row, product.height)
@@ -82,47 +70,33 @@ class _Tile:
         self.panels = self.scope.moved(self.elements.buffers[self.nest.panels.argument], start)
 
     def row_point(self, row: Dim) -> Point:
-        axes, point = self.product.tiled_axes, self.point
-        for axis, index in zip(
-            axes, self.scope.split(self.first_row + row, [a.size for a in axes]), strict=True
-        ):
-            point = at(point, axis, index)
-        return point
+        axes = self.product.tiled_axes
+        return at_all(self.point, axes, self.scope.split(self.first_row + row, [axis.size for axis in axes]))
 
     def emit(self) -> None:
-        tiles = dict(self.product.schedule["tiles"])
-        for first, count, height in self.scope.strips(0, self.rows, list(tiles)):
-            self.scope.repeat(count, functools.partial(self.multiply, first, height, tiles[height]))
+        heights = [height for height, _ in self.product.schedule["tiles"]]
+        self.scope.cover(0, self.rows, heights, self.multiply)
         self.scope.repeat(self.rows, self.finish_row)
 
-    def multiply(self, first: Dim, height: int, span: int, i: Dim, _: Carried) -> None:
+    def multiply(self, top: Dim, height: int) -> None:
         nest, scope, product = self.nest, self.scope, self.product
-        top = first + i * height
+        span: int = dict(product.schedule["tiles"])[height]
         points = [self.row_point(top + row) for row in range(height)]
 
         def read_row(row: int, position: Sequence[Dim]) -> Value:
-            point = points[row]
-            for axis, index in zip(
-                nest.depth, [*position[:-1], position[-1] + lane(nest.group)], strict=True
-            ):
-                point = at(point, axis, index)
-            return self.elements.value(nest.row, point)
+            group = [*position[:-1], position[-1] + lane(nest.group)]
+            return self.elements.value(nest.row, at_all(points[row], nest.depth, group))
 
-        def multiply_panels(step: Dim, _: Carried) -> None:
+        def multiply_panels(step: Dim) -> None:
             # A span that runs past the last panel computes that one again.
-            panels = [
-                step * span,
-                *(dims.minimum(step * span + k, self.panel_count - 1) for k in range(1, span)),
-            ]
-            panels = [scope.simplified(panel) for panel in panels]
+            later = [dims.minimum(step * span + k, self.panel_count - 1) for k in range(1, span)]
+            panels = [scope.simplified(panel) for panel in (step * span, *later)]
             buffers = [scope.moved(self.panels, panel * nest.panel_size) for panel in panels]
             if height == product.height and product.schedule["prefetch_epilogue"]:
                 self.prefetch_epilogue(points, panels[0])
             sums = product.microkernel.emit(height, read_row, buffers, self.prefetch(panels[0], span))
-            lanes = product.microkernel.lanes
-            columns = [
-                panel * nest.panel_width + k for panel in panels for k in range(0, nest.panel_width, lanes)
-            ]
+            width, lanes = nest.panel_width, product.microkernel.lanes
+            columns = [panel * width + k for panel in panels for k in range(0, width, lanes)]
             for row, vectors in enumerate(sums):
                 for column, vector in zip(columns, vectors, strict=True):
                     scope.store(self.sums, (top + row) * product.block_width + column, vector)
@@ -154,9 +128,8 @@ class _Tile:
             for row in rows:
                 for column in range(0, nest.panel_width, CACHE_LINE // buffer.dtype.itemsize):
                     here = at(row, columns, self.first_column + panel * nest.panel_width + column)
-                    base, offset = self.scope.pointer(buffer, dims.substitute(address, here))
-                    loop.prefetch(base, at=offset)
+                    self.scope.prefetch(buffer, dims.substitute(address, here))
 
-    def finish_row(self, row: Dim, _: Carried) -> None:
+    def finish_row(self, row: Dim) -> None:
         sums = (self.sums, row * self.product.block_width)
         self.elements.finish_sums(self.nest, self.row_point(row), sums, self.first_column, self.columns)

@@ -41,11 +41,10 @@ class Microkernel:
 
         def run(position: list[Dim], sums: Carried) -> Carried:
             if len(position) < len(steps):
-                return scope.repeat(steps[len(position)], lambda i, sums: run([*position, i], sums), sums)
+                return scope.fold(steps[len(position)], lambda i, sums: run([*position, i], sums), sums)
             step = dims.linearize(position, dims.row_major_strides(steps))
             if prefetch is not None:
-                base, at = scope.pointer(prefetch[0], step * prefetch[1])
-                loop.prefetch(base, at=at)
+                scope.prefetch(prefetch[0], step * prefetch[1])
             weights = [
                 scope.load(panel, (step * self.width + column) * group, lanes * group, invariant=True)
                 for panel, column in columns
@@ -54,13 +53,12 @@ class Microkernel:
             for row in range(rows):
                 element = read_row(row, [*position[:-1], position[-1] * group])
                 element = widened_to(element, lanes if group == 1 else group)
-                for vector in weights:
-                    total = next(totals)
-                    result.append(
-                        total + element * vector if group == 1 else loop.dot(total, element, vector)
-                    )
+                result += [self._add_product(next(totals), element, vector) for vector in weights]
             return result
 
         zero = widened_to(scope.literal(self.dtype.type(0).item(), self.dtype), lanes)
         sums = run([], [zero] * (rows * len(columns)))
         return [list(sums[row * len(columns) : (row + 1) * len(columns)]) for row in range(rows)]
+
+    def _add_product(self, total: Value, element: Value, weights: Value) -> Value:
+        return total + element * weights if self.group == 1 else loop.dot(total, element, weights)

@@ -21,6 +21,9 @@ from stepwell.lowering.loops.kernels import Kernels
 from stepwell.lowering.loops.scope import Carried, Scope
 from stepwell.lowering.memory import SCRATCH_SLOT
 
+_OpenSizes = list[tuple[int, int]]
+"""The value and the axis of each size that a branch or a loop decides."""
+
 
 def lower_to_loops(module: Module) -> None:
     main, (inputs, outputs) = module.main, signature(module)
@@ -93,9 +96,8 @@ class _Program:
         return self.scope.load(self.tensors[value].buffer, 0)
 
     def lower_constant(self, op: Op) -> None:
-        self.tensors[op.result] = _Tensor(
-            loop.weights(value=op["value"], dtype=halves.memory_dtype(op.result.dtype))
-        )
+        dtype = halves.memory_dtype(op.result.dtype)
+        self.tensors[op.result] = _Tensor(loop.weights(value=op["value"], dtype=dtype))
 
     def lower_reshape(self, op: Op) -> None:
         self.tensors[op.result] = self.tensors[op.operands[0]]
@@ -107,11 +109,8 @@ class _Program:
         self.scope.define(symbol, arith.minimum(arith.maximum(wide, symbol.low), symbol.high))
 
     def lower_require(self, op: Op) -> None:
-        loop.check_(
-            self.scope.index(op["not_negative"]) >= 0,
-            *map(self.scope.index, op["values"]),
-            message=op["message"],
-        )
+        holds = self.scope.index(op["not_negative"]) >= 0
+        loop.check_(holds, *map(self.scope.index, op["values"]), message=op["message"])
 
     def lower_group(self, op: Op) -> None:
         scope, storage = self.scope, op["storage"]
@@ -121,15 +120,13 @@ class _Program:
         if kernel := self.kernels.kernel_for(op):
             buffers = [self.tensors[value].buffer for value in (*op.operands, op.result)]
             if per_thread := op["schedule"].get("scratch"):
-                buffers.append(
-                    loop.reserve(loop.thread_count() * (4 * per_thread), slot=SCRATCH_SLOT, dtype=F32)
-                )
+                size = loop.thread_count() * (F32.itemsize * per_thread)
+                buffers.append(loop.reserve(size, slot=SCRATCH_SLOT, dtype=F32))
             traffic = dims.total(value.size * value.dtype.itemsize for value in (*op.operands, op.result))
             # The work is text, because the dims that it names are gone at this level.
             work = {"callee": kernel.function["name"], "flops": str(kernel.flops), "bytes": str(traffic)}
-            builder.emit(
-                "flow.call", [*buffers, *(scope.index(symbol.dim) for symbol in kernel.symbols)], work, ()
-            )
+            sizes = [scope.index(symbol.dim) for symbol in kernel.symbols]
+            builder.emit("flow.call", [*buffers, *sizes], work, ())
 
     def reserve(self, group: Op) -> Value:
         """The block that a group writes in. Each of its writers asks for it, and the first grows it."""
@@ -162,12 +159,12 @@ class _Program:
             return self.hand_over(region.yielded, op["slots"], open_sizes)
 
         then, otherwise = (functools.partial(branch, region) for region in op.regions)
-        self.receive(
-            op.results, flow.if_(self.scalar(op.operands[0]), then, otherwise), op["slots"], open_sizes
-        )
+        handed = flow.if_(self.scalar(op.operands[0]), then, otherwise)
+        self.receive(op.results, handed, op["slots"], open_sizes)
 
     def lower_while(self, op: Op) -> None:
-        (condition, *initial), (region,), slots = op.operands, op.regions, op["slots"]
+        condition, *initial = op.operands
+        region, slots = op.regions[0], op["slots"]
         open_sizes = _open_sizes(region.arguments, initial, initial)
 
         def body(*carried: Value) -> Carried:
@@ -179,9 +176,7 @@ class _Program:
         final = flow.while_(self.scalar(condition), self.hand_over(initial, slots, open_sizes), body)
         self.receive(op.results, final, slots, open_sizes)
 
-    def hand_over(
-        self, values: Sequence[Value], slots: Sequence[int], open_sizes: list[tuple[int, int]]
-    ) -> Carried:
+    def hand_over(self, values: Sequence[Value], slots: Sequence[int], open_sizes: _OpenSizes) -> Carried:
         """Move the values' memory into the slots, and give their buffers and the sizes that may vary."""
         sources = [self.tensors[value].slot for value in values]
         for k, slot in enumerate(slots):
@@ -192,11 +187,7 @@ class _Program:
         return [*buffers, *(self.scope.index(values[k].shape[axis]) for k, axis in open_sizes)]
 
     def receive(
-        self,
-        values: Sequence[Value],
-        handed: Carried,
-        slots: Sequence[int],
-        open_sizes: list[tuple[int, int]],
+        self, values: Sequence[Value], handed: Carried, slots: Sequence[int], open_sizes: _OpenSizes
     ) -> None:
         self.tensors.update(zip(values, map(_Tensor, handed, slots), strict=True))
         for (k, axis), size in zip(open_sizes, handed[len(values) :], strict=True):
@@ -204,8 +195,8 @@ class _Program:
                 self.scope.define(symbol, size)
 
 
-def _open_sizes(values: Sequence[Value], *sources: Sequence[Value]) -> list[tuple[int, int]]:
-    """The value and axis of each size that is spelled otherwise in a value that it may come from."""
+def _open_sizes(values: Sequence[Value], *sources: Sequence[Value]) -> _OpenSizes:
+    """The sizes that are spelled otherwise in a value that they may come from."""
     return [
         (k, axis)
         for k, value in enumerate(values)

@@ -18,6 +18,7 @@ from stepwell.ir.bounds import lower_bound
 from stepwell.ir.builder import Builder
 from stepwell.ir.polynomial import Atom, Call, Symbol, from_terms, terms_of
 from stepwell.ir.types import I64, U64, RegisterType
+from stepwell.lowering import dim_values
 
 Carried = Sequence[Value]
 
@@ -143,10 +144,10 @@ class Scope(Builder):
         values = [self.index(argument) for argument in atom.arguments]
         if atom.function in ("floordiv", "mod"):
             quotient = _floor_quotient(atom.arguments, values[0], values[1])
-            return self.remember(
-                atom, quotient if atom.function == "floordiv" else values[0] - quotient * values[1]
-            )
-        return self.remember(atom, functools.reduce(_PAIRWISE[atom.function], values))
+            result = quotient if atom.function == "floordiv" else values[0] - quotient * values[1]
+        else:
+            result = functools.reduce(dim_values.FUNCTIONS[atom.function], values)
+        return self.remember(atom, result)
 
     def split(self, flat: Dim, sizes: Sequence[Dim]) -> list[Dim]:
         """The row-major position with this offset."""
@@ -182,6 +183,10 @@ class Scope(Builder):
         base, rest = self.pointer(buffer, address)
         return loop.offset(base, self.literal(rest)) if rest else base
 
+    def prefetch(self, buffer: Value, address: Dim) -> None:
+        base, at = self.pointer(buffer, address)
+        loop.prefetch(base, at=at)
+
     def load(self, buffer: Value, address: Dim, lanes: int = 1, *, invariant: bool = False) -> Value:
         base, at = self.pointer(buffer, address)
         attributes = {"at": at, "lanes": lanes, "invariant": invariant}
@@ -193,17 +198,28 @@ class Scope(Builder):
 
     # Control flow
 
-    def repeat(
-        self, count: Dim, body: Callable[[Dim, Carried], Carried | None], carried: Carried = ()
-    ) -> Carried:
-        """Call `body(position, carried)` in a loop. It returns the next carried values, if there are any."""
+    def fold(self, count: Dim, body: Callable[[Dim, Carried], Carried], carried: Carried) -> Carried:
+        """Call `body(position, carried)` in a loop. It returns the next carried values."""
         if isinstance(count, int) and count <= 1:
-            return (body(0, carried) or ()) if count == 1 else carried
+            return body(0, carried) if count == 1 else carried
         trips = self.index(count)
         self._is_plain_loop = True
         types = [loop.INDEX, *(value.type for value in carried)]
-        region = builder.build_region(types, lambda i, *values: body(self.bind(i), values) or ())
+        region = builder.build_region(types, lambda i, *values: body(self.bind(i), values))
         return loop.for_(trips, carried, region)
+
+    def repeat(self, count: Dim, body: Callable[[Dim], object]) -> None:
+        """Call `body(position)` in a loop."""
+        self.fold(count, lambda i, _: _yielding_nothing(body, i), ())
+
+    def cover(self, start: Dim, length: Dim, widths: Sequence[int], body: Callable[[Dim, int], None]) -> None:
+        """Call `body(first, width)` for each of the strips that cover a range."""
+
+        def run(first: Dim, count: Dim, width: int) -> None:
+            self.repeat(count, lambda i: body(first + i * width, width))
+
+        for strips in self.strips(start, length, widths):
+            run(*strips)
 
     def extent(self, size: Dim, first: Dim, most: int) -> Dim:
         """The length of a piece of an axis that is cut into pieces of `most`."""
@@ -231,7 +247,7 @@ class Scope(Builder):
             (then if condition else otherwise)()
             return
         holds = condition if isinstance(condition, Value) else self.holds(condition)
-        flow.if_(holds, lambda: (then(), ())[1], lambda: (otherwise(), ())[1])
+        flow.if_(holds, lambda: _yielding_nothing(then), lambda: _yielding_nothing(otherwise))
 
     def holds(self, truth: dims.Truth) -> Value:
         return self.index(dims.margin(truth)) >= 0
@@ -251,6 +267,11 @@ class Scope(Builder):
         loop.parallel(count, cost, builder.build_region([loop.INDEX] * 2, task))
 
 
+def _yielding_nothing(body: Callable[..., object], *arguments: Dim) -> Carried:
+    body(*arguments)
+    return ()
+
+
 def _unsigned_quotient(a: Value, b: Value) -> Value:
     return arith.cast(arith.cast(a, U64) / arith.cast(b, U64), I64)
 
@@ -261,19 +282,9 @@ def _floor_quotient(spelled: Sequence[Dim], a: Value, b: Value) -> Value:
         return a >> divisor.bit_length() - 1
     if lower_bound(numerator) >= 0 and lower_bound(divisor) >= 0:
         return _unsigned_quotient(a, b)
-    quotient = a / b
-    rest = a - quotient * b
-    rounded_up = arith.not_equal(rest, 0) & arith.not_equal(b, 0) & ((rest ^ b) < 0)
-    return quotient - arith.cast(rounded_up, I64)
+    return dim_values.floor_quotient(a, b)
 
 
 def widened_to(value: Value, lanes: int) -> Value:
     assert isinstance(value.type, RegisterType)
     return loop.splat(value, lanes=lanes) if lanes > 1 and value.rank == 0 else value
-
-
-_PAIRWISE: dict[str, Callable[[Value, Value], Value]] = {
-    "min": arith.minimum,
-    "max": arith.maximum,
-    "broadcast": lambda a, b: arith.where(arith.equal(a, 1), b, a),
-}

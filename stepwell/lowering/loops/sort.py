@@ -26,8 +26,14 @@ class _Row:
     def __init__(self, nest: Sort, elements: Elements, point: Point) -> None:
         self.nest, self.elements, self.point, self.scope = nest, elements, point, elements.scope
 
+    def point_at(self, position: Value) -> Point:
+        return at(self.point, self.nest.along, self.scope.bind(position))
+
+    def key(self, position: Value) -> Value:
+        return self.elements.value(self.nest.value, self.point_at(position))
+
     def address(self, slot: Value) -> Dim:
-        return dims.substitute(self.nest.address, at(self.point, self.nest.along, self.scope.bind(slot)))
+        return dims.substitute(self.nest.address, self.point_at(slot))
 
     def get(self, slot: Value) -> Value:
         return self.scope.load(self.elements.buffers[-1], self.address(slot))
@@ -36,10 +42,7 @@ class _Row:
         self.scope.store(self.elements.buffers[-1], self.address(slot), position)
 
     def is_before(self, first: Value, second: Value) -> Value:
-        a, b = (
-            self.elements.value(self.nest.value, at(self.point, self.nest.along, self.scope.bind(p)))
-            for p in (first, second)
-        )
+        a, b = self.key(first), self.key(second)
         if self.nest.descending:
             a, b = b, a
         return self.is_less(a, b) | (~self.is_less(b, a) & (first < second))
@@ -65,18 +68,16 @@ class _Row:
         scope, size = self.scope, self.nest.along.size
         count, root = scope.simplified(dims.minimum(self.nest.count, size)), scope.index(0)
 
-        def build(i: Dim, _: Carried) -> None:
+        def build(i: Dim) -> None:
             slot = scope.index(count - 1 - i)
             self.sink(slot, slot, scope.index(count))
 
-        def offer(i: Dim, _: Carried) -> None:
+        def offer(i: Dim) -> None:
             position = scope.index(count + i)
-            scope.when(
-                self.is_before(position, self.get(root)),
-                lambda: self.sink(position, root, scope.index(count)),
-            )
+            belongs = self.is_before(position, self.get(root))
+            scope.when(belongs, lambda: self.sink(position, root, scope.index(count)))
 
-        def extract(i: Dim, _: Carried) -> None:
+        def extract(i: Dim) -> None:
             last = scope.index(count - 1 - i)
             displaced = self.get(last)
             self.put(last, self.get(root))

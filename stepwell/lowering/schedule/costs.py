@@ -18,10 +18,6 @@ _CYCLES = {"div": 4, "sqrt": 6, "exp": 7, "tanh": 8, "erf": 9, "log": 12, "erfc"
 _SIMPLE_CYCLES, _LOAD_CYCLES = 0.4, 0.6
 
 
-def divided_up(a: int, b: int) -> int:
-    return -(-a // b)
-
-
 def vector_cycles(term: Term) -> int:
     """Roughly what one vector of a formula costs."""
     cycles = 1.0
@@ -58,9 +54,8 @@ def last_axis_widths(nest: Map, lanes: int) -> tuple[int, ...]:
     whole = [axis.size] if axis.size <= 3 * lanes else []
     for width in (*whole, 2 * lanes, lanes, lanes // 2):
         lane = dims.index("lane", width)
-        strip = dims.bind(
-            [axis.variable], [lane if width == axis.size else dims.index("strip") * width + lane]
-        )
+        start = 0 if width == axis.size else dims.index("strip") * width
+        strip = dims.bind([axis.variable], [start + lane])
         if all(dims.coefficient(dims.substitute(address, strip), lane) is not None for address in addresses):
             return vector_widths(axis.size, width)
     return vector_widths(axis.size, lanes)

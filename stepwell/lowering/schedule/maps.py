@@ -19,7 +19,6 @@ from stepwell.lowering.nests import Border, Map, Scan, Scatter, Sort, turned
 from stepwell.lowering.schedule.costs import (
     TASK_CYCLES,
     Schedule,
-    divided_up,
     last_axis_widths,
     vector_cycles,
     vector_widths,
@@ -57,13 +56,11 @@ def schedule_map(nest: Map, target: Target) -> Schedule:
     if (turn := _axis_to_turn(nest, reductions, lanes)) is not None:
         nest = dataclasses.replace(nest, axes=turned(axes, turn))
         # Without sums to keep in registers, a whole cache line is stored at once.
-        pixels = (
-            lanes if reductions or dims.estimate(axes[-1].size) % (2 * lanes) else max(CACHE_LINE // 4, lanes)
-        )
+        stores_lines = not reductions and dims.estimate(axes[-1].size) % (2 * lanes) == 0
         chosen = {
             **_window(nest, inner),
             "lanes": vector_widths(axes[turn].size, lanes),
-            "pixels": pixels,
+            "pixels": max(CACHE_LINE // 4, lanes) if stores_lines else lanes,
             "turn": turn,
         }
     elif not axes or not _can_vectorize(nest, inner):
@@ -84,20 +81,16 @@ def schedule_map(nest: Map, target: Target) -> Schedule:
 
 
 def _is_contiguous(term: Term, axis: Axis) -> bool:
-    if any(
-        index.depends_on(axis) for part in walk(term) if isinstance(part, Lookup) for index in part.indices
-    ):
+    lookups = (part for part in walk(term) if isinstance(part, Lookup))
+    if any(index.depends_on(axis) for lookup in lookups for index in lookup.indices):
         return False
     steps = [dims.coefficient(part.address, axis.variable) for part in walk(term) if isinstance(part, Load)]
     return all(step is not None and dims.estimate(step) in (0, 1) for step in steps)
 
 
 def _axis_to_turn(nest: Map, reductions: list[Reduce], lanes: int) -> int | None:
-    if (
-        type(nest) is not Map
-        or not nest.axes
-        or not all(r.depends_on(a) for r in reductions for a in nest.axes)
-    ):
+    is_hoisted = not all(reduction.depends_on(axis) for reduction in reductions for axis in nest.axes)
+    if type(nest) is not Map or not nest.axes or is_hoisted:
         return None
     *others, last = nest.axes
     if dims.coefficient(nest.address, last.variable) != 1 or dims.estimate(last.size) < lanes:
@@ -105,11 +98,8 @@ def _axis_to_turn(nest: Map, reductions: list[Reduce], lanes: int) -> int | None
     if _is_contiguous(nest.value, last) or any(_is_contiguous(r.body, r.axes[-1]) for r in reductions):
         return None
     for k, axis in enumerate(others):
-        if (
-            dims.estimate(axis.size) >= lanes
-            and nest.value.depends_on(axis)
-            and _is_contiguous(nest.value, axis)
-        ):
+        fills_a_vector = dims.estimate(axis.size) >= lanes
+        if fills_a_vector and nest.value.depends_on(axis) and _is_contiguous(nest.value, axis):
             return k
     return None
 
@@ -124,9 +114,8 @@ def _can_vectorize(nest: Map, inner: list[Reduce]) -> bool:
     if isinstance(nest, Scan):
         return step == 1
     # A reduction that runs along memory is better vectorised over its own axis.
-    along_memory = [
-        r for r in inner if dims.estimate(r.axes[-1].size) >= 4 and _is_contiguous(r.body, r.axes[-1])
-    ]
+    long = [reduction for reduction in inner if dims.estimate(reduction.axes[-1].size) >= 4]
+    along_memory = [reduction for reduction in long if _is_contiguous(reduction.body, reduction.axes[-1])]
     return all(_is_contiguous(reduction, last) for reduction in along_memory)
 
 
@@ -138,7 +127,7 @@ def _window(nest: Map, inner: list[Reduce]) -> Schedule:
         return {}
     pixels = _MOST_PIXELS
     if isinstance(row.size, int) and row.size:
-        pixels = divided_up(row.size, divided_up(row.size, _MOST_PIXELS))
+        pixels = dims.ceildiv(row.size, dims.ceildiv(row.size, _MOST_PIXELS))
     for load in walk(inner[0]):
         if isinstance(load, Load):
             step, tap_step = (dims.coefficient(load.address, axis.variable) for axis in (row, taps))
@@ -154,9 +143,8 @@ def _tasks(nest: Map, chosen: Schedule, reductions: list[Reduce], lanes: int) ->
     if isinstance(nest, Scan | Sort):
         cycles *= dims.estimate(nest.along.size) * (_SORT_STEPS if isinstance(nest, Sort) else _SCAN_STEPS)
     # Splitting inside a hoisted reduction would repeat it in every task.
-    deepest = min(
-        [last - ("pixels" in chosen), *(max(sum(map(r.depends_on, axes)) - 1, 0) for r in reductions)]
-    )
+    hoisted_at = [max(sum(map(reduction.depends_on, axes)) - 1, 0) for reduction in reductions]
+    deepest = min([last - ("pixels" in chosen), *hoisted_at])
     split, step_cycles = last, cycles
     while split > deepest or (split > 0 and step_cycles * dims.estimate(axes[split].size) < 2 * TASK_CYCLES):
         step_cycles *= dims.estimate(axes[split].size)
@@ -167,5 +155,5 @@ def _tasks(nest: Map, chosen: Schedule, reductions: list[Reduce], lanes: int) ->
     if split == last:
         # Whole vectors, and whole cache lines so that two threads do not write to one.
         unit = math.lcm(widest, CACHE_LINE // 4) if widest > 1 else 1
-        chunk = divided_up(chunk, unit) * unit
+        chunk = dims.round_up(chunk, unit)
     return {"split": split, "chunk": chunk, "cycles": round(cycles, 2)}

@@ -19,7 +19,6 @@ from stepwell.lowering.nests import Matmul, Winograd
 from stepwell.lowering.schedule.costs import (
     TASK_CYCLES,
     Schedule,
-    divided_up,
     last_axis_widths,
     vector_cycles,
     vector_widths,
@@ -47,22 +46,21 @@ def schedule_matmul(nest: Matmul, target: Target) -> Schedule:
 
     # A block stays in the second-level cache, beside the next one, while the rows pass over it.
     most_panels = max(min(target.level2_bytes // 4 // panel_bytes, _MOST_BLOCK_COLUMNS // width), 1)
-    blocks = divided_up(panel_count, most_panels)
-    panels = divided_up(panel_count, blocks + blocks % 2 if is_large else blocks)
+    blocks = dims.ceildiv(panel_count, most_panels)
+    panels = dims.ceildiv(panel_count, blocks + blocks % 2 if is_large else blocks)
 
     steps = panel_bytes // (width * dtype.itemsize * nest.group)
     cycles = panels * rows * vectors * (steps // 2 + vector_cycles(nest.value))
     flattened = _flattened_axes(nest.row_axes, rows, cycles)
     row_count = dims.product(axis.size for axis in nest.row_axes[-flattened:])
     heights = vector_widths(row_count, rows, *([] if isinstance(row_count, int) else [max(rows // 3, 1)]))
+    spans = [max(min(_LEAST_SUMS // (height * vectors), panels), 1) for height in heights]
     widths = last_axis_widths(nest, lanes)
     if panels < panel_count and panels * width % widths[0]:
         widths = vector_widths(columns, lanes)
     result_bytes = dims.estimate(dims.product(axis.size for axis in nest.axes)) * nest.value.dtype.itemsize
     return {
-        "tiles": tuple(
-            (height, max(min(_LEAST_SUMS // (height * vectors), panels), 1)) for height in heights
-        ),
+        "tiles": tuple(zip(heights, spans, strict=True)),
         "sum_lanes": lanes,
         "lanes": widths,
         "panels": panels,
@@ -83,17 +81,17 @@ def _flattened_axes(axes: list[Axis], rows: int, tile_cycles: int) -> int:
         return 1
     wasted_cycles = tile_cycles * 0.5 * rows / max(dims.estimate(last, 32), 1)
     is_fixed = all(isinstance(axis.size, int) for axis in axes[1:])
-    return (
-        len(axes) if wasted_cycles > rows * (_FIXED_DIVISION_CYCLES if is_fixed else _DIVISION_CYCLES) else 1
-    )
+    division_cycles = rows * (_FIXED_DIVISION_CYCLES if is_fixed else _DIVISION_CYCLES)
+    return len(axes) if wasted_cycles > division_cycles else 1
 
 
 def schedule_winograd(nest: Winograd, target: Target) -> Schedule:
-    lanes, width, columns = target.lanes(4), nest.panel_width, dims.estimate(nest.axes[-1].size)
-    rows, points, line = tiles.tile_rows(target, width // lanes, F32), SPAN * SPAN, CACHE_LINE // 4
+    width, columns = nest.panel_width, dims.estimate(nest.axes[-1].size)
+    lanes, points, line = target.lanes(4), SPAN * SPAN, CACHE_LINE // 4
+    rows = tiles.tile_rows(target, width // lanes, F32)
     weight_bytes = points * nest.channels * columns * 4
     is_large = weight_bytes > target.level2_bytes * 3 // 4
-    groups = divided_up(_TILES_FOR_LARGE_WEIGHTS, rows) if is_large else 1
+    groups = dims.ceildiv(_TILES_FOR_LARGE_WEIGHTS, rows) if is_large else 1
     widths = last_axis_widths(nest, lanes)
     if columns > width:
         widths = vector_widths(columns, width if widths[0] >= 2 * lanes else min(widths[0], lanes))
@@ -101,7 +99,7 @@ def schedule_winograd(nest: Winograd, target: Target) -> Schedule:
         "rows": rows,
         "groups": groups,
         # One cache line between the points keeps their addresses from competing for one cache set.
-        "scratch": points * (divided_up(rows * groups * nest.channels, line) + 1) * line,
+        "scratch": points * (dims.ceildiv(rows * groups * nest.channels, line) + 1) * line,
         "sum_lanes": lanes,
         "lanes": widths,
         "cycles": rows * groups * weight_bytes // (8 * lanes),
