@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from stepwell.codegen.machine import build_program
-from stepwell.codegen.translate import Translation, translate
+from stepwell.codegen.translate import translate
+from stepwell.codegen.translation import Translation
 from stepwell.errors import OptionError, quoted
 from stepwell.frontends import import_file
 from stepwell.frontends.ir import apply_options

@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from stepwell.codegen.machine import assembly
-from stepwell.codegen.translate import Translation
+from stepwell.codegen.translation import Translation
 from stepwell.driver import CompileObserver
 from stepwell.errors import OptionError, quoted
 from stepwell.ir import Module, Value

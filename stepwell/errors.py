@@ -1,6 +1,7 @@
 """Every fault that is reported to a user."""
 
 import json
+from collections.abc import Iterable
 
 
 class StepwellError(Exception):
@@ -32,3 +33,9 @@ def quoted(text: str) -> str:
     if text.isprintable() and '"' not in text and "\\" not in text:
         return f'"{text}"'
     return '"' + "".join(c if c.isprintable() and c not in '"\\' else json.dumps(c)[1:-1] for c in text) + '"'
+
+
+def fill_in(message: str, values: Iterable[object]) -> str:
+    """Show a value for each `{}`. The message may hold other braces, from a model's names."""
+    first, *rest = message.split("{}")
+    return first + "".join(f"{value}{text}" for text, value in zip(rest, values, strict=False))

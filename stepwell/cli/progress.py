@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import rich.console
 import rich.progress
 
-from stepwell.codegen.translate import Translation
+from stepwell.codegen.translation import Translation
 from stepwell.driver import CompileObserver
 from stepwell.ir import Module
 from stepwell.ir.passes import Pass

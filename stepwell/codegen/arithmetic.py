@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from stepwell.codegen.instructions import Instructions
-from stepwell.codegen.writer import Writer, literal, scalar_type, vector_type
+from collections.abc import Sequence
+
+from stepwell.codegen.writer import Writer, literal, scalar_type, vector_type, writes
 from stepwell.dialects.loop import lanes_of
 from stepwell.ir import DType, Op, Value
-from stepwell.ir.types import BOOL, F32, I32, U64
+from stepwell.ir.types import BOOL, F32, I32, I64, U64
 
 # `contract` lets a product and a sum become one fused multiply-add.
 _FLOAT = {
@@ -32,21 +33,21 @@ _FLOAT_INTRINSICS = {
 }
 
 
-class Arithmetic:
-    """Writes one op."""
+@writes("arith")
+def write_arithmetic(writer: Writer, op: Op) -> str:
+    return _Arithmetic(writer, op).write()
 
-    def __init__(
-        self, op: Op, writer: Writer, instructions: Instructions, declarations: dict[str, str]
-    ) -> None:
-        self.op, self.writer, self.instructions, self.declarations = op, writer, instructions, declarations
-        self.name, self.lanes, self.dtype = op.name[6:], lanes_of(op.result), op.operands[-1].dtype
+
+class _Arithmetic:
+    def __init__(self, writer: Writer, op: Op) -> None:
+        self.writer, self.op, self.name = writer, op, op.name.removeprefix("arith.")
+        self.lanes, self.dtype = lanes_of(op.result), op.operands[-1].dtype
         self.type = vector_type(scalar_type(self.dtype), self.lanes)
-        self.operands = [
-            writer.names[value]
-            if value.rank
-            else writer.splat(writer.names[value], writer.type(value), self.lanes)
-            for value in op.operands
-        ]
+        self.operands = [self.in_every_lane(value) for value in op.operands]
+
+    def in_every_lane(self, value: Value) -> str:
+        name = self.writer.names[value]
+        return name if value.rank else self.writer.splat(name, self.writer.type(value), self.lanes)
 
     def write(self) -> str:
         if self.name == "where":
@@ -54,18 +55,19 @@ class Arithmetic:
         if self.name == "cast":
             return self.cast(self.op.result.dtype)
         if self.name == "bitcast":
-            return self.writer.let(
-                f"bitcast {self.type} {self.operands[0]} to {self.writer.type(self.op.result)}"
-            )
+            return self.convert("bitcast")
         return self.write_float() if self.dtype.kind == "f" else self.write_integer()
+
+    def convert(self, instruction: str) -> str:
+        result_type = self.writer.type(self.op.result)
+        return self.writer.let(f"{instruction} {self.type} {self.operands[0]} to {result_type}")
 
     def binary(self, instruction: str, a: str, b: str) -> str:
         return self.writer.let(f"{instruction} {self.type} {a}, {b}")
 
     def select(self, condition: str, a: str, b: str) -> str:
-        return self.writer.let(
-            f"select {vector_type('i1', self.lanes)} {condition}, {self.type} {a}, {self.type} {b}"
-        )
+        mask = vector_type("i1", self.lanes)
+        return self.writer.let(f"select {mask} {condition}, {self.type} {a}, {self.type} {b}")
 
     def constant(self, number: float) -> str:
         return self.writer.splat(literal(number, self.dtype), scalar_type(self.dtype), self.lanes)
@@ -86,7 +88,7 @@ class Arithmetic:
 
     def extreme(self) -> str:
         (a, b), (x, y) = self.operands, self.op.operands
-        if self.instructions.has_nan_min_max:
+        if self.writer.instructions.has_nan_min_max:
             return self.intrinsic(self.name + "imum", a, b)
         if _number_in(y) is None:
             a, b, y = b, a, x
@@ -98,19 +100,17 @@ class Arithmetic:
         writer, element = self.writer, scalar_type(self.dtype)
         function = f"@{self.name}{'f' * (self.dtype == F32)}"
         parameters = ", ".join([element] * len(self.operands))
-        self.declarations[function] = f"declare {element} {function}({parameters}) nounwind"
+        writer.translation.declarations[function] = f"declare {element} {function}({parameters}) nounwind"
+
+        def call(scalars: Sequence[str]) -> str:
+            return writer.let(f"call {element} {function}({', '.join(f'{element} {x}' for x in scalars)})")
+
+        if self.lanes == 1:
+            return call(self.operands)
         result = "poison"
         for k in range(self.lanes):
-            scalars = [
-                writer.let(f"extractelement {self.type} {v}, i64 {k}") if self.lanes > 1 else v
-                for v in self.operands
-            ]
-            value = writer.let(f"call {element} {function}({', '.join(f'{element} {v}' for v in scalars)})")
-            result = (
-                writer.let(f"insertelement {self.type} {result}, {element} {value}, i64 {k}")
-                if self.lanes > 1
-                else value
-            )
+            value = call([writer.let(f"extractelement {self.type} {x}, i64 {k}") for x in self.operands])
+            result = writer.let(f"insertelement {self.type} {result}, {element} {value}, i64 {k}")
         return result
 
     def write_integer(self) -> str:
@@ -148,39 +148,39 @@ class Arithmetic:
         return self.select(self.binary("icmp ugt", b, self.constant(most)), self.constant(0), result)
 
     def cast(self, target: DType) -> str:
-        (x,), source, writer = self.operands, self.dtype, self.writer
-        result_type = writer.type(self.op.result)
+        source = self.dtype
         if target == BOOL:
-            return self.binary("fcmp une" if source.kind == "f" else "icmp ne", x, self.constant(0))
+            differs = "fcmp une" if source.kind == "f" else "icmp ne"
+            return self.binary(differs, self.operands[0], self.constant(0))
         if source.kind == "f" and target.kind != "f":
-            wide = vector_type("i32" if target.itemsize < 4 or target == I32 else "i64", self.lanes)
-            rounding = self.op.operands[0].op
-            if rounding and rounding.name == "arith.round" and source == F32 and target.itemsize < 4:
-                whole = writer.let(f"call {wide} @llvm.lrint({writer.typed(rounding.operands[0])})")
-            else:
-                whole = writer.let(f"{'fptoui' if target == U64 else 'fptosi'} {self.type} {x} to {wide}")
-            whole = writer.let(f"freeze {wide} {whole}")
-            return whole if wide == result_type else writer.let(f"trunc {wide} {whole} to {result_type}")
-        if result_type == self.type:
-            return x
+            return self.float_to_integer(target)
+        if scalar_type(target) == scalar_type(source):
+            return self.operands[0]
         is_narrowing = target.itemsize < source.itemsize
         if source.kind == "f":
-            instruction = "fptrunc" if is_narrowing else "fpext"
-        elif target.kind == "f":
-            instruction = "sitofp" if source.kind == "i" else "uitofp"
+            return self.convert("fptrunc" if is_narrowing else "fpext")
+        if target.kind == "f":
+            return self.convert("sitofp" if source.kind == "i" else "uitofp")
+        return self.convert("trunc" if is_narrowing else "sext" if source.kind == "i" else "zext")
+
+    def float_to_integer(self, target: DType) -> str:
+        """A value that does not fit gives poison, which is frozen to some integer."""
+        writer, result_type = self.writer, self.writer.type(self.op.result)
+        wide = vector_type("i32" if target.itemsize < 4 or target == I32 else "i64", self.lanes)
+        rounding = self.op.operands[0].op
+        if rounding and rounding.name == "arith.round" and self.dtype == F32 and target.itemsize < 4:
+            whole = writer.let(f"call {wide} @llvm.lrint({writer.typed(rounding.operands[0])})")
         else:
-            instruction = "trunc" if is_narrowing else "sext" if source.kind == "i" else "zext"
-        return writer.let(f"{instruction} {self.type} {x} to {result_type}")
+            instruction = "fptoui" if target == U64 else "fptosi"
+            whole = writer.let(f"{instruction} {self.type} {self.operands[0]} to {wide}")
+        whole = writer.let(f"freeze {wide} {whole}")
+        return whole if wide == result_type else writer.let(f"trunc {wide} {whole} to {result_type}")
 
 
 def _number_in(value: Value) -> float | None:
-    """The value of a scalar constant that is not NaN."""
-    while (
-        value.op is not None
-        and value.op.name == "arith.cast"
-        and value.dtype.kind in "iu"
-        and value.dtype.itemsize == 8
-    ):
-        value = value.op.operands[0]
-    number = value.op["value"] if value.op is not None and value.op.name == "loop.constant" else None
+    """The value of a scalar constant that is not NaN. A size stays the same as an unsigned number."""
+    op = value.op
+    if op is not None and op.name == "arith.cast" and (op.operands[0].dtype, value.dtype) == (I64, U64):
+        op = op.operands[0].op
+    number = op["value"] if op is not None and op.name == "loop.constant" else None
     return number if isinstance(number, int | float) and number == number else None

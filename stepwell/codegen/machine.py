@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import llvmlite.binding as llvm
 import numpy as np
 
-from stepwell.codegen.translate import Translation
+from stepwell.codegen.translation import Translation
 from stepwell.dialects.graph import signature
 from stepwell.errors import CompilerError
 from stepwell.ir import Array, Module

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from stepwell.codegen.translate import Translation
+from stepwell.codegen.translation import Translation
 from stepwell.debug.against import compare_tensors
 from stepwell.debug.cases import Case, Cutter
 from stepwell.debug.faults import Fault, Trial, disagreement, narrowed

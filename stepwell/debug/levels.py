@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from stepwell.codegen.translate import Translation
+from stepwell.codegen.translation import Translation
 from stepwell.driver import CompileObserver
 from stepwell.ir import Module, Op
 from stepwell.ir.passes import Pass

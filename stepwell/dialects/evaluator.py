@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stepwell.dialects import flow
-from stepwell.errors import InputError, ModelError, OptionError, StepwellError
+from stepwell.errors import InputError, ModelError, OptionError, StepwellError, fill_in
 from stepwell.ir import attributes, builder, dims
 from stepwell.ir.builder import Builder
 from stepwell.ir.core import Op, Region, Value
@@ -75,7 +74,7 @@ class Evaluator:
     def _run_require(self, op: Op, operands: list[Array]) -> Sequence[Array]:
         if dims.substitute(op["not_negative"], self.sizes) < 0:
             values = attributes.substitute(op["values"], self.sizes)
-            raise _blamed(InputError(flow.fill_in(op["message"], values)), op)
+            raise _blamed(InputError(fill_in(op["message"], values)), op)
         return ()
 
     def _run_to_dim(self, op: Op, operands: list[Array]) -> Sequence[Array]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from stepwell.dialects.define import check, register, within_limits
-from stepwell.errors import ModelError, UnsupportedError
+from stepwell.errors import ModelError, UnsupportedError, fill_in
 from stepwell.ir import builder, dims
 from stepwell.ir.attributes import Blob
 from stepwell.ir.core import Op, OpDef, Region, Value
@@ -88,11 +88,6 @@ def _infer_require(op: Op) -> list[Type]:
         op["message"].count("{}") == len(op["values"]), "a check needs one value for each {} in its message"
     )
     return []
-
-
-def fill_in(message: str, values: Sequence[object]) -> str:
-    first, *rest = message.split("{}")
-    return first + "".join(f"{value}{text}" for value, text in zip(values, rest, strict=True))
 
 
 def if_(

@@ -10,8 +10,8 @@ from collections.abc import Generator
 
 import llvmlite.binding as llvm
 
-from stepwell.errors import InputError, ModelError, OptionError, quoted
-from stepwell.runtime.program import CANCELLED, Program
+from stepwell.errors import InputError, ModelError, OptionError, fill_in, quoted
+from stepwell.runtime.program import CANCELLED, MOST_ERROR_VALUES, Program
 from stepwell.target import target_named
 
 _CancelHook = ctypes.CFUNCTYPE(ctypes.c_int32)
@@ -21,7 +21,7 @@ class _ContextHead(ctypes.Structure):
     """The fields of a native context that its owner reads and writes."""
 
     _fields_ = (
-        ("error_values", ctypes.c_int64 * 40),
+        ("error_values", ctypes.c_int64 * MOST_ERROR_VALUES),
         ("cancel_hook", _CancelHook),
         ("profile", ctypes.c_void_p),
     )
@@ -77,9 +77,7 @@ class Context:
         if status == CANCELLED:
             return self._interrupts.pop()
         location, message = self.program.failures[status - 1]
-        first, *rest = message.split("{}")
-        shown = "".join(f"{value}{text}" for value, text in zip(self.head.error_values, rest, strict=False))
-        return InputError(f"{location}: {first}{shown}")
+        return InputError(f"{location}: {fill_in(message, self.head.error_values)}")
 
 
 def _watch_for_signals(interrupts: list[BaseException]) -> Generator[int, None, None]:

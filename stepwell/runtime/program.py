@@ -15,6 +15,9 @@ from stepwell.runtime.spec import TensorSpec
 ALIGNMENT = 64
 """The weights start on a cache line."""
 
+MOST_ERROR_VALUES = 40
+"""How many values a failed check can leave in its context."""
+
 CANCELLED = -1
 """The status of a call that was asked to stop. 0 is success, and n is `failures[n - 1]`."""
 

@@ -1,0 +1,40 @@
+"""An LLVM module, and the tables that its code refers to."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from stepwell.codegen import support
+from stepwell.ir import Op
+from stepwell.ir.attributes import Blob
+from stepwell.runtime.program import Failure
+from stepwell.target import Target
+
+
+@dataclass
+class Translation:
+    target: Target
+    prefix: str
+    """The exported functions are PREFIX_create, PREFIX_run and PREFIX_destroy."""
+    is_profiled: bool
+    functions: dict[str, str] = field(default_factory=dict)
+    """The text of each, by its symbol."""
+    declarations: dict[str, str] = field(default_factory=dict)
+    weights: dict[Blob, int] = field(default_factory=dict)
+    """The offset of each in the block of weights."""
+    weight_bytes: int = 0
+    failures: dict[Failure, int] = field(default_factory=dict)
+    calls: list[Op] = field(default_factory=list)
+    slots: int = 0
+
+    @property
+    def text(self) -> str:
+        features = ",".join("+" + feature for feature in self.target.features)
+        width = 8 * self.target.vector_bytes
+        attributes = (
+            f'attributes #0 = {{ nounwind "target-cpu"="{self.target.cpu}" "target-features"="{features}" '
+            f'"prefer-vector-width"="{width}" "min-legal-vector-width"="{width}" }}'
+        )
+        runtime = support.support_code(self.target, self.prefix, self.slots)
+        parts = [f'target triple = "{self.target.triple}"', runtime, *self.declarations.values()]
+        return "\n\n".join([*parts, *self.functions.values(), attributes]) + "\n"
