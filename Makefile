@@ -50,7 +50,7 @@ check-paddle: $(READY) $(PADDLES)
 
 paddle-cases: $(PADDLES)
 	for version in $(PADDLE_VERSIONS); do \
-		.venv-paddle-$$version/bin/python -m tests.generators.make_paddle $(CASES) || exit; \
+		.venv-paddle-$$version/bin/python -m tests.generators.paddle $(CASES) || exit; \
 	done
 
 docs: $(READY)

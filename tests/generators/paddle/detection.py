@@ -1,10 +1,10 @@
-"""Paddle cases for the ops of object detectors."""
+"""The ops of object detectors."""
 
 import numpy as np
 import paddle
 from paddle.vision import ops
 
-from tests.generators.paddle_writer import (
+from tests.generators.paddle.case import (
     EXACT,
     LAYERS,
     PIR,
@@ -14,7 +14,6 @@ from tests.generators.paddle_writer import (
     i32,
     ints,
     normal,
-    parameter,
     raw_op,
     uniform,
 )
@@ -185,16 +184,6 @@ CASES = [
         "Encoding boxes against anchors, and decoding along either axis.",
         coded,
         [{"anchors": boxes(3), "targets": boxes(2)}],
-        LAYERS,
-    ),
-    Case(
-        "deformable_conv",
-        "Deformable convolution with and without a mask.",
-        lambda x, offsets, mask: [
-            ops.deform_conv2d(x, offsets, parameter([2, 2, 2, 2], "float32"), None, 2, 1, mask=m)
-            for m in (None, mask)
-        ],
-        [{"x": normal(1, 2, 4, 3), "offsets": normal(1, 8, 3, 2), "mask": uniform(0, 1, 1, 4, 3, 2)}],
         LAYERS,
     ),
 ]

@@ -1,27 +1,34 @@
 """Writes the Paddle cases, with the answers that Paddle gives when it loads each saved file again.
 
-    python -m tests.generators.make_paddle [NAME]...
+    python -m tests.generators.paddle [NAME]...
 
 Run it once with Paddle 2.6, which writes `cases/paddle2`, and once with Paddle 3, for `cases/paddle3`.
 """
 
+import importlib
+import pkgutil
 import shutil
 import sys
 import warnings
 import zlib  # noqa: F401  Paddle 2.6 crashes if it loads its own zlib first.
 from pathlib import Path
 
-from tests.generators import paddle_core_cases, paddle_detection_cases, paddle_export_cases, paddle_op_cases
-from tests.generators.paddle_writer import PIR, write_case
+from tests.generators.paddle.case import PIR
+from tests.generators.paddle.writer import write_case
 
-MODULES = (paddle_core_cases, paddle_op_cases, paddle_detection_cases, paddle_export_cases)
-ROOT = Path(__file__).parents[1] / "cases" / ("paddle3" if PIR else "paddle2")
+ROOT = Path(__file__).parents[2] / "cases" / ("paddle3" if PIR else "paddle2")
+
+
+def all_cases():
+    """The `CASES` of each module in this package."""
+    for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
+        yield from getattr(importlib.import_module(f"{__package__}.{module.name}"), "CASES", ())
 
 
 def main(names):
     warnings.simplefilter("ignore")
     failures = []
-    for case in (case for module in MODULES for case in module.CASES):
+    for case in all_cases():
         if case.only == ("legacy" if PIR else "pir") or (names and case.name not in names):
             continue
         try:
