@@ -49,9 +49,8 @@ def conv(
     outputs, inputs, *kernel = weights.shape
     flow.require(dims.equal(outputs % groups, 0), f"{{}} filters do not divide into {groups} groups", outputs)
     x = x if channels_last else move_axis(x, 1, -1)
-    x = tensor.conform(
-        x, (*x.shape[:-1], inputs * groups), "the input has {} channels, but the weights need {}"
-    )
+    message = "the input has {} channels, but the weights need {}"
+    x = tensor.conform(x, (*x.shape[:-1], inputs * groups), message)
     amounts = explicit_padding(padding, x.shape[1:-1], spans(kernel, dilations), strides)
     windows = sliding_windows(x, kernel, strides, dilations, amounts)
     at, taps = "n" + _POSITIONS[:rank], _TAPS[:rank]
@@ -104,12 +103,10 @@ def conv_transpose(
     weights = tensor.reshape(weights, shape=(groups, inputs // groups, outputs, *pairs))
     tap_axes, phase_axes = range(3, weights.rank, 2), range(4, weights.rank, 2)
     weights = tensor.permute(flip(weights, axes=tap_axes), (0, *phase_axes, 2, 1, *tap_axes))
-    weights = tensor.reshape(
-        weights, shape=(dims.product(weights.shape[: rank + 2]), *weights.shape[rank + 2 :])
-    )
-    phases = conv(
-        x, weights, padding=[(count - 1, count - 1) for count in taps], groups=groups, channels_last=True
-    )
+    filters = dims.product(weights.shape[: rank + 2])
+    weights = tensor.reshape(weights, shape=(filters, *weights.shape[rank + 2 :]))
+    padding = [(count - 1, count - 1) for count in taps]
+    phases = conv(x, weights, padding=padding, groups=groups, channels_last=True)
 
     batch, *positions, _ = phases.shape
     phases = tensor.reshape(phases, shape=(batch, *positions, groups, *strides, outputs))

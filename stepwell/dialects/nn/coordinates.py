@@ -30,9 +30,8 @@ def sparse_to_dense(
     rows = indices if indices.rank == 2 else tensor.reshape(indices, shape=(indices.size, 1))
     count = rows.shape[0]
     rows = tensor.conform(rows, (count, len(shape)), "an index has {} coordinates, but the result {} axes")
-    result = scatter_nd(
-        dense, rows, values if values.rank else tensor.broadcast_to(values, [count]), wrap=False
-    )
+    values = values if values.rank else tensor.broadcast_to(values, [count])
+    result = scatter_nd(dense, rows, values, wrap=False)
     if ordered:
         strides = tensor.from_dims(values=dims.row_major_strides(dense.shape), shape=[len(shape)])
         offsets = tensor.reduce(arith.cast(rows, I64) * strides, axes=[1], combine="add")

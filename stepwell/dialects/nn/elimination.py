@@ -27,9 +27,8 @@ def _pivoted(x: Value, step: Value) -> tuple[Value, Value]:
     rows = positions((x.shape[-2], 1), 0)
     candidates = where(rows >= step, abs(slice_axis(x, -1, tensor.to_dim(step), 1)), -1)
     best = arg_reduce(candidates, combine="max", axis=-2, keep_dims=True)
-    sources = tensor.broadcast_to(
-        where(equal(rows, step), best, where(equal(rows, best), step, rows)), x.shape
-    )
+    swapped = where(equal(rows, step), best, where(equal(rows, best), step, rows))
+    sources = tensor.broadcast_to(swapped, x.shape)
     return tensor.gather(x, sources, axes=[*range(x.rank - 2), None, x.rank - 1]), arith.not_equal(best, step)
 
 
@@ -50,12 +49,8 @@ def determinant(x: Value) -> Value:
         matrices, is_swapped = _pivoted(matrices, step)
         row, column, pivot = _cross(matrices, step)
         factors = where((positions((size, 1), 0) > step) & arith.not_equal(pivot, 0), column / pivot, 0)
-        return [
-            step + 1 < size,
-            step + 1,
-            matrices - factors * row,
-            product * where(is_swapped, -pivot, pivot),
-        ]
+        product = product * where(is_swapped, -pivot, pivot)
+        return [step + 1 < size, step + 1, matrices - factors * row, product]
 
     start, ones = arith.scalar(0, I64), full(arith.scalar(1, matrices.dtype), shape=[*batch, 1, 1])
     product = flow.while_(start < size, [start, matrices, ones], eliminate)[2]

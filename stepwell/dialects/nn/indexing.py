@@ -9,7 +9,9 @@ from collections.abc import Sequence
 
 from stepwell.dialects import arith, flow, tensor
 from stepwell.dialects.define import check, composite, normalize_axis, replaced
+from stepwell.dialects.nn.creation import shape_of
 from stepwell.dialects.nn.movement import unstack
+from stepwell.errors import ModelError
 from stepwell.ir import Dim, Value, dims
 from stepwell.ir.bounds import lower_bound
 from stepwell.ir.types import BOOL, I64, is_integer
@@ -67,12 +69,10 @@ def _along_axis(x: Value, indices: Value, axis: int, wrap: bool) -> tuple[Value,
     check(indices.rank == x.rank, "the indices must have the rank of the data")
     for other, (count, size) in enumerate(zip(indices.shape, x.shape, strict=True)):
         if other != axis:
-            flow.require(
-                count <= size, f"axis {other} has size {{}} in the indices but {{}} in the data", count, size
-            )
-    return checked_indices(indices, x.shape[axis], wrap=wrap), [
-        None if k == axis else k for k in range(x.rank)
-    ]
+            message = f"axis {other} has size {{}} in the indices but {{}} in the data"
+            flow.require(count <= size, message, count, size)
+    axes = [None if k == axis else k for k in range(x.rank)]
+    return checked_indices(indices, x.shape[axis], wrap=wrap), axes
 
 
 @composite
@@ -95,9 +95,9 @@ def _coordinates(
     x: Value, indices: Value, batch_dims: int, wrap: bool
 ) -> tuple[Sequence[Value], list[int | None]]:
     depth = indices.shape[-1] if indices.rank > batch_dims else None
-    if not isinstance(depth, int) or not 1 <= depth <= x.rank - batch_dims:
-        check(False, f"the last axis of the indices must have a fixed size from 1 to {x.rank - batch_dims}")
-    assert isinstance(depth, int)
+    deepest = x.rank - batch_dims
+    if not isinstance(depth, int) or not 1 <= depth <= deepest:
+        raise ModelError(f"the last axis of the indices must have a fixed size from 1 to {deepest}")
     columns = unstack(_without_batch(x, indices, batch_dims), axis=-1, count=depth)
     outer, shape = indices.rank - 1, (*columns[0].shape, *x.shape[batch_dims + depth :])
     checked = [checked_indices(column, x.shape[k], wrap=wrap) for k, column in enumerate(columns, batch_dims)]
@@ -130,13 +130,10 @@ def nonzero(x: Value) -> Value:
     count = tensor.to_dim(tensor.reduce(ones, axes=[0], combine="add"))
     rows = arith.where(is_set, tensor.scan(ones, axis=0, combine="add") - 1, -1)
     empty = tensor.broadcast_to(arith.scalar(0, I64), [count])
-    offsets = tensor.spread(
-        tensor.scatter(empty, tensor.iota(size=x.size), rows, axes=[None]), [count, x.rank], [0]
-    )
-    strides, sizes = (
-        tensor.from_dims(values=v, shape=[x.rank]) for v in (dims.row_major_strides(x.shape), x.shape)
-    )
-    return offsets if x.rank <= 1 else arith.rem(offsets / strides, sizes)
+    found = tensor.scatter(empty, tensor.iota(size=x.size), rows, axes=[None])
+    offsets = tensor.spread(found, [count, x.rank], [0])
+    strides = tensor.from_dims(values=dims.row_major_strides(x.shape), shape=[x.rank])
+    return offsets if x.rank <= 1 else arith.rem(offsets / strides, shape_of(x))
 
 
 def row_of(x: Value, position: Dim) -> Value:

@@ -54,10 +54,8 @@ def _einsum(operands: Sequence[Value], equation: str) -> Value:
         result, held = _summed(result, held, later + labels)
         x, labels = _summed(x, labels, later + held)
         kept = "".join(dict.fromkeys(label for label in later if label in held + labels))
-        result, held = (
-            contracted(result, arith.cast(x, result.dtype), _in_ascii(f"{held},{labels}->{kept}")),
-            kept,
-        )
+        result = contracted(result, arith.cast(x, result.dtype), _in_ascii(f"{held},{labels}->{kept}"))
+        held = kept
     result, held = _summed(result, held, out)
     return tensor.spread(result, [sizes[label] for label in out], [out.index(label) for label in held])
 
@@ -82,12 +80,10 @@ def _parse(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
 
 def _distinct_axes(x: Value, labels: str, sizes: dict[str, Dim]) -> tuple[Value, str]:
     """x with one axis for each label: the diagonal where one repeats, and none where x is broadcast."""
-    x = tensor.broadcast_to(
-        x, [1 if n == 1 else sizes[label] for label, n in zip(labels, x.shape, strict=True)]
-    )
-    kept = "".join(
-        dict.fromkeys(label for label, n in zip(labels, x.shape, strict=True) if n == sizes[label])
-    )
+    shape = [1 if n == 1 else sizes[label] for label, n in zip(labels, x.shape, strict=True)]
+    x = tensor.broadcast_to(x, shape)
+    spanned = (label for label, n in zip(labels, shape, strict=True) if n == sizes[label])
+    kept = "".join(dict.fromkeys(spanned))
     if kept == labels:
         return x, labels
     index = [0 if n == 1 else dims.index(kept.index(label)) for label, n in zip(labels, x.shape, strict=True)]

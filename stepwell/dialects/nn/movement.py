@@ -45,14 +45,13 @@ def reshape(x: Value, *, shape: Sequence[Dim]) -> Value:
         else:
             divisors.append(size)
     left_over = dims.floordiv(dims.product(source), dims.product(divisors))
-    sizes = [
-        left_over
-        if dims.proven(truth)
-        else size
-        if dims.refuted(truth)
-        else as_size(dims.select(truth, left_over, raw))
-        for truth, size, raw in zip(is_open, given, shape, strict=True)
-    ]
+
+    def resolved(truth: dims.Truth, size: Dim, written: Dim) -> Dim:
+        if dims.refuted(truth):
+            return size
+        return left_over if dims.proven(truth) else as_size(dims.select(truth, left_over, written))
+
+    sizes = list(map(resolved, is_open, given, shape))
     message = f"{{}} elements do not fit the shape [{', '.join(['{}'] * len(shape))}]"
     flow.require(dims.equal(dims.product(sizes), x.size), message, x.size, *shape)
     return tensor.reshape(x, shape=sizes)
@@ -77,9 +76,8 @@ def squeeze(x: Value, *, axes: Sequence[int]) -> Value:
     """Drop these axes, which must have size 1."""
     dropped = normalize_axes(axes, x.rank)
     for axis in dropped:
-        flow.require(
-            dims.equal(x.shape[axis], 1), f"axis {axis} has size {{}}, and cannot be dropped", x.shape[axis]
-        )
+        size = x.shape[axis]
+        flow.require(dims.equal(size, 1), f"axis {axis} has size {{}}, and cannot be dropped", size)
     kept = [axis for axis in range(x.rank) if axis not in dropped]
     index = [dims.index(kept.index(axis)) if axis in kept else 0 for axis in range(x.rank)]
     return tensor.view(x, shape=[x.shape[axis] for axis in kept], index=index)
@@ -111,9 +109,8 @@ def slice_(
 ) -> Value:
     """`x[start:stop:step]` on each of `axes`, as Python slices a list."""
     steps = [1] * len(axes) if steps is None else steps
-    check(
-        len(axes) == len(starts) == len(stops) == len(steps), "axes, starts, stops and steps differ in length"
-    )
+    are_paired = len(axes) == len(starts) == len(stops) == len(steps)
+    check(are_paired, "axes, starts, stops and steps differ in length")
     normalize_axes(axes, x.rank)
     shape, index = list(x.shape), list[Dim](dims.indices(x.rank))
     for axis, start, stop, step in zip(axes, starts, stops, steps, strict=True):
@@ -190,9 +187,8 @@ def split(x: Value, *, axis: int, sizes: Sequence[Dim]) -> tuple[Value, ...]:
     """Cut x along an axis into parts of these sizes."""
     length, sizes = x.shape[normalize_axis(axis, x.rank)], [as_size(size) for size in sizes]
     total = dims.total(sizes)
-    flow.require(
-        dims.equal(total, length), "parts that add up to {} cannot split an axis of {}", total, length
-    )
+    message = "parts that add up to {} cannot split an axis of {}"
+    flow.require(dims.equal(total, length), message, total, length)
     starts = itertools.accumulate(sizes, initial=0)
     return tuple(slice_axis(x, axis, start, size) for start, size in zip(starts, sizes, strict=False))
 
@@ -250,13 +246,11 @@ def depth_to_space(
     check(x.rank == 4 and block > 0, "this needs images of rank 4 and a positive block size")
     image = x if channels_last else move_axis(x, 1, -1)
     n, h, w, c = image.shape
-    flow.require(
-        dims.equal(c % block**2, 0), f"{{}} channels do not divide into blocks of {block}x{block}", c
-    )
+    message = f"{{}} channels do not divide into blocks of {block}x{block}"
+    flow.require(dims.equal(c % block**2, 0), message, c)
     c //= block**2
-    parts = tensor.reshape(
-        image, shape=(n, h, w, c, block, block) if channel_major else (n, h, w, block, block, c)
-    )
+    channels = (c, block, block) if channel_major else (block, block, c)
+    parts = tensor.reshape(image, shape=(n, h, w, *channels))
     pixels = tensor.permute(parts, (0, 1, 4, 2, 5, 3) if channel_major else (0, 1, 3, 2, 4, 5))
     result = tensor.reshape(pixels, shape=(n, h * block, w * block, c))
     return result if channels_last else move_axis(result, -1, 1)
@@ -270,9 +264,8 @@ def space_to_depth(
     check(x.rank == 4 and block > 0, "this needs images of rank 4 and a positive block size")
     image = x if channels_last else move_axis(x, 1, -1)
     n, h, w, c = image.shape
-    flow.require(
-        dims.equal(h % block + w % block, 0), f"{{}}x{{}} pixels do not divide into blocks of {block}", h, w
-    )
+    message = f"{{}}x{{}} pixels do not divide into blocks of {block}"
+    flow.require(dims.equal(h % block + w % block, 0), message, h, w)
     parts = tensor.reshape(image, shape=(n, h // block, block, w // block, block, c))
     pixels = tensor.permute(parts, (0, 1, 3, 5, 2, 4) if channel_major else (0, 1, 3, 2, 4, 5))
     result = tensor.reshape(pixels, shape=(n, h // block, w // block, c * block**2))

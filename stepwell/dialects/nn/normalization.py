@@ -27,13 +27,13 @@ def along_axis(vector: Value, like: Value, axis: int) -> Value:
     """One value for each position on an axis of `like`, shaped to broadcast against it."""
     axis = normalize_axis(axis, like.rank)
     size = like.shape[axis]
-    flow.require(
-        dims.equal(vector.size, size),
-        f"axis {axis} has size {{}}, but is given {{}} values",
-        size,
-        vector.size,
-    )
+    message = f"axis {axis} has size {{}}, but is given {{}} values"
+    flow.require(dims.equal(vector.size, size), message, size, vector.size)
     return tensor.reshape(vector, shape=[size] + [1] * (like.rank - 1 - axis))
+
+
+def _sum(x: Value, axis: int) -> Value:
+    return reduce(x, combine="add", axes=[axis], keep_dims=True)
 
 
 def _shifted(x: Value, axis: int) -> Value:
@@ -45,7 +45,7 @@ def _shifted(x: Value, axis: int) -> Value:
 def softmax(x: Value, *, axis: int = -1) -> Value:
     """exp(x), scaled to add up to 1 along an axis."""
     weights = arith.exp(_shifted(x, axis))
-    return arith.cast(weights * (1 / reduce(weights, combine="add", axes=[axis], keep_dims=True)), x.dtype)
+    return arith.cast(weights * (1 / _sum(weights, axis)), x.dtype)
 
 
 @composite
@@ -54,10 +54,8 @@ def log_softmax(x: Value, *, axis: int = -1) -> Value:
     shifted = _shifted(x, axis)
     # The largest element adds exactly 1 to the sum. Keeping it apart saves the digits of a result near 0.
     is_largest = arith.equal(shifted, 0)
-    others, largest = (
-        reduce(terms, combine="add", axes=[axis], keep_dims=True)
-        for terms in (arith.where(is_largest, 0, arith.exp(shifted)), arith.cast(is_largest, shifted.dtype))
-    )
+    others = _sum(arith.where(is_largest, 0, arith.exp(shifted)), axis)
+    largest = _sum(arith.cast(is_largest, shifted.dtype), axis)
     return arith.cast(shifted - arith.log1p(others + (largest - 1)), x.dtype)
 
 
@@ -135,9 +133,8 @@ def local_response_norm(
     axis, wide, zeros = normalize_axis(axis, x.rank), widened(x), [0] * x.rank
     squares = tensor.pad(wide * wide, low=replaced(zeros, axis, before), high=replaced(zeros, axis, after))
     tap, *position = dims.indices(x.rank + 1)
-    windows = tensor.view(
-        squares, shape=(before + 1 + after, *x.shape), index=replaced(position, axis, position[axis] + tap)
-    )
+    index = replaced(position, axis, position[axis] + tap)
+    windows = tensor.view(squares, shape=(before + 1 + after, *x.shape), index=index)
     total = tensor.reduce(windows, axes=[0], combine="add")
     return arith.cast(wide * arith.pow_(total * alpha + bias, -beta), x.dtype)
 
@@ -146,6 +143,5 @@ def local_response_norm(
 def rms_norm(x: Value, *, axis: int = -1, epsilon: float = 1e-5) -> Value:
     """x over its root mean square, taken on the axes from `axis` on."""
     wide, axes = widened(x), range(normalize_axis(axis, x.rank), x.rank)
-    return arith.cast(
-        wide * (1 / arith.sqrt(mean(wide * wide, axes=axes, keep_dims=True) + epsilon)), x.dtype
-    )
+    mean_square = mean(wide * wide, axes=axes, keep_dims=True)
+    return arith.cast(wide * (1 / arith.sqrt(mean_square + epsilon)), x.dtype)

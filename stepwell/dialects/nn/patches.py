@@ -81,16 +81,13 @@ def deformable_conv(
 
     The offsets are [batch, offset groups * taps * spatial rank, *windows]. The mask lacks the spatial rank.
     """
-    check(
-        3 <= x.rank == weights.rank and min(groups, offset_groups) >= 1, "the ranks or the groups are wrong"
-    )
-    (batch, channels, *size), (filters, depth, *kernel), rank = x.shape, weights.shape, x.rank - 2
-    flow.require(
-        dims.equal(channels, depth * groups),
-        "the input has {} channels, but the weights need {}",
-        channels,
-        depth * groups,
-    )
+    check(3 <= x.rank == weights.rank, "the input and the weights must have one rank, of 3 or more")
+    check(min(groups, offset_groups) >= 1, "there must be at least one group")
+    batch, channels, *size = x.shape
+    filters, depth, *kernel = weights.shape
+    rank = len(size)
+    message = "the input has {} channels, but the weights need {}"
+    flow.require(dims.equal(channels, depth * groups), message, channels, depth * groups)
     places = _tap_positions(size, kernel, strides, dilations, padding)
     windows, outer = places[0].shape[rank:], [batch, offset_groups, 1, *kernel]
     shifts = unstack(reshape(widened(offsets), shape=[*outer, rank, *windows]), axis=len(outer), count=rank)
@@ -100,13 +97,11 @@ def deformable_conv(
     def neighbours(axis: int) -> list[tuple[Value, Value]]:
         place = shifts[axis] + arith.cast(places[axis], image.dtype)
         below = arith.floor(place)
-        return [
-            (
-                tensor.broadcast_to(arith.cast(at, I64), shape),
-                arith.where((at >= 0) & (at < size[axis]), share, 0),
-            )
-            for at, share in ((below, 1 - (place - below)), (below + 1, place - below))
-        ]
+        found = []
+        for at, share in ((below, 1 - (place - below)), (below + 1, place - below)):
+            is_inside = (at >= 0) & (at < size[axis])
+            found.append((tensor.broadcast_to(arith.cast(at, I64), shape), arith.where(is_inside, share, 0)))
+        return found
 
     samples = arith.scalar(0, image.dtype)
     for corner in itertools.product(*map(neighbours, range(rank))):
@@ -118,9 +113,8 @@ def deformable_conv(
     taps = depth * dims.product(kernel)
     columns = tensor.reshape(samples, shape=[batch, groups, taps, dims.product(windows)])
     rows = reshape(widened(weights), shape=[groups, filters // groups, taps])
-    result = tensor.reshape(
-        einsum(columns, rows, equation="ngtw,gft->ngfw"), shape=[batch, filters, *windows]
-    )
+    products = einsum(columns, rows, equation="ngtw,gft->ngfw")
+    result = tensor.reshape(products, shape=[batch, filters, *windows])
     return arith.cast(result if bias is None else result + along_axis(widened(bias), result, 1), x.dtype)
 
 
@@ -150,11 +144,8 @@ def roi_pool(x: Value, boxes: Value, images: Value, *, size: Sequence[int], scal
     images = tensor.conform(images, boxes.shape[:1], "there are {} image indices for {} boxes")
     images = checked_indices(images, x.shape[0], wrap=False, what="image")
     grid = [boxes.shape[0], x.shape[1], *size, rows.shape[2], columns.shape[2]]
-    indices = [
-        tensor.spread(v, grid, axes) for v, axes in ((images, [0]), (rows, [0, 2, 4]), (columns, [0, 3, 5]))
-    ]
-    largest = tensor.reduce(
-        tensor.gather(x, *indices, axes=[None, 1, None, None]), axes=[4, 5], combine="max"
-    )
+    rows, columns = tensor.spread(rows, grid, [0, 2, 4]), tensor.spread(columns, grid, [0, 3, 5])
+    pixels = tensor.gather(x, tensor.spread(images, grid, [0]), rows, columns, axes=[None, 1, None, None])
+    largest = tensor.reduce(pixels, axes=[4, 5], combine="max")
     is_filled = tensor.spread(has_rows, grid[:4], [0, 2]) & tensor.spread(has_columns, grid[:4], [0, 3])
     return arith.where(is_filled, largest, 0)

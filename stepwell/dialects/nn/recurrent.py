@@ -82,12 +82,8 @@ def _recur(
     """Call `cell` on each step of `fed` and the states. It gives the next states; the first is its output."""
     steps, batch, _ = fed.shape
     zero = arith.scalar(0, fed.dtype)
-    states = [
-        tensor.broadcast_to(zero, [batch, units])
-        if state is None
-        else _fitted(state, [batch, units], "state")
-        for state in initial
-    ]
+    blank = tensor.broadcast_to(zero, [batch, units])
+    states = [blank if state is None else _fitted(state, blank.shape, "state") for state in initial]
     if lengths is not None:
         lengths = arith.cast(_fitted(lengths, [batch], "sequence lengths"), I64)
         require_all((lengths >= 0) & (lengths <= steps), "a sequence length is negative or beyond the input")
@@ -97,10 +93,8 @@ def _recur(
         if lengths is None:
             return [updated[0], *updated]
         is_running = tensor.spread(time < lengths, [batch, units], [0])
-        return [
-            arith.where(is_running, a, b)
-            for a, b in zip([updated[0], *updated], [zero, *states], strict=True)
-        ]
+        output = arith.where(is_running, updated[0], zero)
+        return [output, *(arith.where(is_running, a, b) for a, b in zip(updated, states, strict=True))]
 
     def body(count: Value, outputs: Value, *states: Value) -> Sequence[Value]:
         time = steps - 1 - count if reverse else count
@@ -112,9 +106,8 @@ def _recur(
         output, *states = advance(start, states)
         outputs = tensor.broadcast_to(output, shape)
     else:
-        _, outputs, *states = flow.while_(
-            start < steps, [start, tensor.broadcast_to(zero, shape), *states], body
-        )
+        outputs = tensor.broadcast_to(zero, shape)
+        _, outputs, *states = flow.while_(start < steps, [start, outputs, *states], body)
     return tuple(arith.cast(result, x.dtype) for result in (outputs, *states))
 
 
@@ -209,11 +202,9 @@ def lstm(
     check(len(activations) == 3, "an LSTM takes three activations")
     fed, matrix = _prepared(x, weights, recurrence, bias, gates, "ifco")
     units = matrix.shape[0]
-    peeks = (
-        {}
-        if peepholes is None
-        else _by_gate(_fitted(peepholes, [3 * units], "peepholes"), gates.replace("c", ""))
-    )
+    peeks = {}
+    if peepholes is not None:
+        peeks = _by_gate(_fitted(peepholes, [3 * units], "peepholes"), gates.replace("c", ""))
 
     def cell(fed: Value, hidden: Value, memory: Value) -> Sequence[Value]:
         sums = _by_gate(fed + matmul(hidden, matrix), gates)

@@ -66,9 +66,8 @@ def cumulate(x: Value, *, combine: str, axis: int, exclusive: bool = False, reve
     result = tensor.scan(flip(x, axes=[axis]) if reverse else x, axis=axis, combine=combine)
     if exclusive:
         zeros = [0] * x.rank
-        shifted = tensor.pad(
-            result, low=replaced(zeros, axis, 1), high=zeros, fill=identity(combine, x.dtype)
-        )
+        first = identity(combine, x.dtype)
+        shifted = tensor.pad(result, low=replaced(zeros, axis, 1), high=zeros, fill=first)
         result = slice_axis(shifted, axis, 0, x.shape[axis])
     return flip(result, axes=[axis]) if reverse else result
 

@@ -10,6 +10,7 @@ from stepwell.dialects.arith import where
 from stepwell.dialects.define import check, composite, normalize_axes, replaced
 from stepwell.dialects.nn.creation import positions
 from stepwell.dialects.nn.elementwise import widened
+from stepwell.dialects.nn.indexing import row_of
 from stepwell.dialects.shapes import as_size, dim_of
 from stepwell.ir import Dim, Value, dims
 from stepwell.ir.types import F32, F64, I64, is_float, value_range
@@ -85,16 +86,14 @@ def resize(
     check(mode in ("nearest", "linear", "cubic"), f"there is no interpolation {mode!r}")
     check(coordinates in _COORDINATES, f"there are no coordinates {coordinates!r}")
     check(rounding in _ROUNDINGS, f"there is no rounding {rounding!r}")
-    check(
-        len(normalize_axes(axes, x.rank)) == len(sizes), f"there are {len(sizes)} sizes for {len(axes)} axes"
-    )
+    normalize_axes(axes, x.rank)
+    check(len(axes) == len(sizes), f"there are {len(sizes)} sizes for {len(axes)} axes")
     check(scales is None or scales.shape == (len(axes),), "there must be one scale for each axis")
     region = region if coordinates == "tf_crop_and_resize" else None
-    check(
-        region is None or region.shape == (2 * len(axes),),
-        "the region needs a start and an end for each axis",
-    )
-    result = x if mode == "nearest" else widened(x) if is_float(x.dtype) else arith.cast(x, F32)
+    check(region is None or region.shape == (2 * len(axes),), "the region needs two ends for each axis")
+    result = x
+    if mode != "nearest":
+        result = widened(x) if is_float(x.dtype) else arith.cast(x, F32)
     weigh = _triangle if mode == "linear" else functools.partial(cubic_weight, a=cubic_coefficient)
 
     for k, axis in enumerate(axis % x.rank for axis in axes):
@@ -118,13 +117,11 @@ def resize(
             result = _read(result, axis, arith.cast(_ROUNDINGS[rounding](places, scale), I64))
         else:
             reach = 1 if mode == "linear" else 2
-            result = _filtered(
-                result, axis, places, weigh, reach, scale if antialias else None, exclude_outside
-            )
+            widening = scale if antialias else None
+            result = _filtered(result, axis, places, weigh, reach, widening, exclude_outside)
         if region is not None:
-            result = where(
-                tensor.spread((places < 0) | (places > old - 1), result.shape, [axis]), fill, result
-            )
+            is_outside = (places < 0) | (places > old - 1)
+            result = where(tensor.spread(is_outside, result.shape, [axis]), fill, result)
 
     if is_float(result.dtype) and not is_float(x.dtype):
         low, high = value_range(x.dtype)
@@ -194,9 +191,8 @@ def _filtered(
     below = arith.floor(places)
     offsets = positions(grid, 0) + (1 - reach)
     sources = arith.cast(below, I64) + offsets
-    weights = weigh(
-        abs(arith.cast(arith.cast(offsets, F32) - (places - below), x.dtype)) * arith.cast(narrowing, x.dtype)
-    )
+    distances = abs(arith.cast(arith.cast(offsets, F32) - (places - below), x.dtype))
+    weights = weigh(distances * arith.cast(narrowing, x.dtype))
     if exclude_outside:
         weights = where((sources >= 0) & (sources < x.shape[axis]), weights, 0)
     if exclude_outside or scale is not None:
@@ -207,10 +203,7 @@ def _filtered(
         return tensor.reduce(products, axes=[axis], combine="add")
 
     def term(tap: int) -> Value:
-        source, weight = (
-            tensor.view(v, shape=grid[1:], index=[tap, dims.index(0)]) for v in (sources, weights)
-        )
-        read = _read(x, axis, source)
-        return read * tensor.spread(weight, read.shape, [axis])
+        read = _read(x, axis, row_of(sources, tap))
+        return read * tensor.spread(row_of(weights, tap), read.shape, [axis])
 
     return functools.reduce(arith.add, map(term, range(dims.estimate(grid[0]))))

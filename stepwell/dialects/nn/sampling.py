@@ -41,7 +41,9 @@ def grid_sample(
     batch, points = x.shape[0], grid.shape[1:-1]
     grid = tensor.conform(widened(grid), (batch, *points, rank), "the grid has size {} where {} is needed")
     shape = (*x.shape[:2], *points)
-    image = x if mode == "nearest" else widened(x) if is_float(x.dtype) else arith.cast(x, grid.dtype)
+    image = x
+    if mode != "nearest":
+        image = widened(x) if is_float(x.dtype) else arith.cast(x, grid.dtype)
 
     def for_each_channel(value: Value) -> Value:
         return tensor.spread(value, shape, [0, *range(2, len(shape))])
@@ -49,9 +51,8 @@ def grid_sample(
     taps = []
     for coordinate, size in zip(reversed(unstack(grid, axis=-1, count=rank)), x.shape[2:], strict=True):
         at = (coordinate + 1) / 2 * (size - 1) if align_corners else ((coordinate + 1) * size - 1) / 2
-        taps.append(
-            [(*_padded(pixel, size, padding, align_corners), weight) for pixel, weight in _taps(at, mode)]
-        )
+        nearby = _taps(at, mode)
+        taps.append([(*_padded(pixel, size, padding, align_corners), weight) for pixel, weight in nearby])
     terms = []
     for corner in itertools.product(*taps):
         pixels, insides, weights = zip(*corner, strict=True)

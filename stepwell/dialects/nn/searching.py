@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from stepwell.dialects import arith, flow, tensor
 from stepwell.dialects.define import check, composite
-from stepwell.dialects.nn.creation import positions
+from stepwell.dialects.nn.creation import full_like, positions
 from stepwell.dialects.nn.elementwise import require_all
 from stepwell.dialects.nn.indexing import row_of, take_along_axis, with_row
 from stepwell.ir import Value
@@ -40,9 +40,7 @@ def repeated_positions(counts: Value) -> Value:
     counts = arith.cast(counts, I64)
     require_all(counts >= 0, "a count is negative")
     total = tensor.to_dim(tensor.reduce(counts, axes=[0], combine="add"))
-    zeros, ones = (
-        tensor.broadcast_to(arith.scalar(k, I64), shape) for k, shape in enumerate([[total], counts.shape])
-    )
+    zeros, ones = tensor.broadcast_to(arith.scalar(0, I64), [total]), full_like(counts, 1)
     ends = tensor.scatter(zeros, ones, tensor.scan(counts, axis=0, combine="add"), axes=[None], combine="add")
     return tensor.scan(ends, axis=0, combine="add")
 

@@ -23,7 +23,8 @@ def _scalars(*values: Value) -> list[Value]:
 @composite
 def arange(start: Value, stop: Value, step: Value) -> Value:
     """start, start + step, ... short of stop. It is empty if the step leads away from stop."""
-    dtype, (start, stop, step) = start.dtype, _scalars(start, stop, step)
+    dtype = start.dtype
+    start, stop, step = _scalars(start, stop, step)
     if is_float(dtype):
         require_all(arith.not_equal(step, 0), "a range's step is zero")
         steps = arith.ceil((stop - start) / step)
@@ -41,7 +42,8 @@ def arange(start: Value, stop: Value, step: Value) -> Value:
 def linspace(start: Value, stop: Value, *, count: Dim) -> Value:
     """`count` evenly spaced floats from start to stop, both included. A count of 1 gives start."""
     check(is_float(start.dtype), f"evenly spaced values must be floats, not {start.dtype}")
-    dtype, (start, stop), count = start.dtype, _scalars(start, stop), as_size(count, "the count")
+    dtype, count = start.dtype, as_size(count, "the count")
+    start, stop = _scalars(start, stop)
     steps, last = positions([count], 0), dims.maximum(count - 1, 1)
     spaced = arith.cast(steps, start.dtype) * ((stop - start) / last) + start
     return arith.cast(arith.where(arith.equal(steps, last), stop, spaced), dtype)
@@ -72,12 +74,10 @@ def reverse_sequence(x: Value, lengths: Value, *, axis: int, batch_axis: int) ->
     """Reverse the first `lengths[b]` elements along `axis`, for each position b along `batch_axis`."""
     axis, batch_axis = normalize_axis(axis, x.rank), normalize_axis(batch_axis, x.rank)
     check(axis != batch_axis, f"axis {axis} cannot be both the sequence and the batch")
-    lengths = tensor.conform(
-        arith.cast(lengths, I64), [x.shape[batch_axis]], "there are {} lengths for {} sequences"
-    )
-    require_all(
-        (lengths >= 0) & (lengths <= x.shape[axis]), "a length is negative or longer than its sequence"
-    )
+    message = "there are {} lengths for {} sequences"
+    lengths = tensor.conform(arith.cast(lengths, I64), [x.shape[batch_axis]], message)
+    fits = (lengths >= 0) & (lengths <= x.shape[axis])
+    require_all(fits, "a length is negative or longer than its sequence")
     ends, steps = tensor.spread(lengths, x.shape, [batch_axis]), positions(x.shape, axis)
     sources = arith.where(steps < ends, ends - 1 - steps, steps)
     return tensor.gather(x, sources, axes=[None if k == axis else k for k in range(x.rank)])

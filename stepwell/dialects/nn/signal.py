@@ -69,11 +69,11 @@ def _by_chirps(x: _Complex, count: Dim) -> _Complex:
     area = side * side
     matrix, twist = _matrix(side, side, side), _matrix(side, side, area)
 
+    def as_square(part: Value) -> Value:
+        return tensor.reshape(_with_length(part, area), shape=[*part.shape[:-1], side, side])
+
     def spectrum(signal: _Complex) -> _Complex:
-        square = signal.map(
-            lambda v: tensor.reshape(_with_length(v, area), shape=[*v.shape[:-1], side, side])
-        )
-        return ((matrix @ square) * twist) @ matrix
+        return ((matrix @ signal.map(as_square)) * twist) @ matrix
 
     def chirp(steps: Value) -> _Complex:
         return _roots(steps * steps, 2 * length)
@@ -91,11 +91,9 @@ def _transform(real: Value, imaginary: Value | None, count: Dim) -> _Complex:
     if not dims.proven(length <= _LONGEST_DIRECT):
         return _by_chirps(_Complex(real, zeros_like(real) if imaginary is None else imaginary), count)
     matrix = _matrix(length, count, length)
-    return (
-        matrix.map(lambda part: matmul(real, part))
-        if imaginary is None
-        else _Complex(real, imaginary) @ matrix
-    )
+    if imaginary is None:
+        return matrix.map(lambda part: matmul(real, part))
+    return _Complex(real, imaginary) @ matrix
 
 
 @composite
@@ -106,9 +104,8 @@ def dft(x: Value, *, axis: int, length: Dim, inverse: bool = False, onesided: bo
     gives a real signal. Sums are taken in float64.
     """
     axis, length = normalize_axis(axis, x.rank), as_size(length, "the length")
-    check(
-        axis < x.rank - 1 and x.shape[-1] in (1, 2), "the last axis must hold one or two parts of each number"
-    )
+    has_parts = axis < x.rank - 1 and x.shape[-1] in (1, 2)
+    check(has_parts, "the last axis must hold one or two parts of each number")
     flow.require(length >= 1, "a transform cannot have the length 0")
     count = length // 2 + 1 if onesided and not inverse else length
     split = unstack(move_axis(arith.cast(x, F64), axis, -2), axis=-1, count=1 if x.shape[-1] == 1 else 2)
@@ -118,7 +115,9 @@ def dft(x: Value, *, axis: int, length: Dim, inverse: bool = False, onesided: bo
         twice = tensor.iota(size=length) * 2
         copies = arith.cast((twice > 0) & (twice < length), F64) + arith.cast(twice <= length, F64)
         parts = [part * copies for part in parts]
-    imaginary = None if len(parts) == 1 else -parts[1] if inverse else parts[1]
+    imaginary = parts[1] if len(parts) == 2 else None
+    if inverse and imaginary is not None:
+        imaginary = -imaginary
     result = _transform(parts[0], imaginary, count)
     result = result.conjugate().map(lambda part: part / length) if inverse else result
     kept = [result.real] if inverse and onesided else [result.real, result.imaginary]
@@ -129,7 +128,8 @@ def dft(x: Value, *, axis: int, length: Dim, inverse: bool = False, onesided: bo
 def stft(x: Value, window: Value | None = None, *, length: Dim, step: Dim, onesided: bool = True) -> Value:
     """The `dft` of each frame of [batch, samples, parts], as [batch, frames, frequencies, 2]."""
     check(x.rank == 3, "the signal must have rank 3")
-    (batch, samples, parts), length, step = x.shape, as_size(length, "the length"), as_size(step, "the step")
+    batch, samples, parts = x.shape
+    length, step = as_size(length, "the length"), as_size(step, "the step")
     flow.require(step >= 1, "frames cannot be 0 samples apart")
     flow.require(length <= samples, "a frame of {} samples does not fit a signal of {}", length, samples)
     sample, frame, offset, part = dims.indices(4)
@@ -151,11 +151,11 @@ def mel_filters(rate: Value, low: Value, high: Value, *, bands: Dim, length: Dim
     first, last = (arith.log1p(arith.cast(edge, F64) / 700) for edge in (low, high))
 
     def corner(offset: int) -> Value:
-        hertz = (
-            arith.expm1((positions(grid[1:], 0, F64) + offset) * ((last - first) / (bands + 2)) + first) * 700
-        )
+        mels = (positions(grid[1:], 0, F64) + offset) * ((last - first) / (bands + 2)) + first
+        hertz = arith.expm1(mels) * 700
         return arith.floor(hertz * (length + 1) / arith.cast(rate, F64))
 
-    (left, peak, right), frequency = map(corner, range(3)), positions(grid, 0, F64)
+    left, peak, right = map(corner, range(3))
+    frequency = positions(grid, 0, F64)
     slope = where(frequency < peak, (frequency - left) / (peak - left), (right - frequency) / (right - peak))
     return where(arith.equal(frequency, peak), 1, where((frequency > left) & (frequency < right), slope, 0))

@@ -15,10 +15,8 @@ Padding = Sequence[tuple[Dim, Dim]] | str
 
 def per_axis(values: Sequence[int] | None, count: int, what: str) -> Sequence[int]:
     values = [1] * count if values is None else values
-    check(
-        len(values) == count and all(v >= 1 for v in values),
-        f"expected {count} positive {what}, found {list(values)}",
-    )
+    is_valid = len(values) == count and all(v >= 1 for v in values)
+    check(is_valid, f"expected {count} positive {what}, found {list(values)}")
     return values
 
 
@@ -56,9 +54,8 @@ def sliding_windows(
     rank, counts, index = len(kernel), [], []
     for axis, (size, extent) in enumerate(zip(x.shape[1:-1], spans(kernel, dilations), strict=True)):
         counts.append((size - extent) // strides[axis] + 1)
-        flow.require(
-            counts[-1] >= 0, "a window of {} does not fit an axis of {}, padding included", extent, size
-        )
+        message = "a window of {} does not fit an axis of {}, padding included"
+        flow.require(counts[-1] >= 0, message, extent, size)
         index.append(dims.index(1 + axis) * strides[axis] + dims.index(1 + rank + axis) * dilations[axis])
     shape = [x.shape[0], *counts, *kernel, x.shape[-1]]
     return tensor.view(x, shape=shape, index=[dims.index(0), *index, dims.index(1 + 2 * rank)])
