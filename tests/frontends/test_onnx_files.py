@@ -76,9 +76,9 @@ def test_functions_that_multiply_without_bound_are_refused(path):
 def test_all_unsupported_ops_are_listed_and_unneeded_ones_are_not(path):
     g = weighted()
     branch = g.subgraph(lambda b: [b.Warp("x", domain="acme")])
-    g.output(g.If(np.array(True), then_branch=branch, else_branch=branch), g.SequenceConstruct("x"))
+    g.output(g.If(np.array(True), then_branch=branch, else_branch=branch), g.Optional("x"))
     g.StringConcat("x", "x")
-    with pytest.raises(UnsupportedError, match=r"(?s)SequenceConstruct.*acme\.Warp") as caught:
+    with pytest.raises(UnsupportedError, match=r"(?s)Optional.*acme\.Warp") as caught:
         stepwell.import_model(g.save(path))
     assert "StringConcat" not in str(caught.value)
     np.testing.assert_array_equal(evaluated(path, outputs=["product", "w"]), [[-2, 1, 9], [1, 2, 3]])

@@ -5,7 +5,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import stepwell
-from stepwell.errors import InputError
+from stepwell.errors import InputError, ModelError, UnsupportedError
 from stepwell.frontends.onnx import backend
 from tests.generators.onnx_graph import OnnxGraph, f32, i64, scalar
 
@@ -53,6 +53,35 @@ def test_a_backward_slice_that_starts_before_the_axis_gives_the_first_element():
 def test_group_normalization_scales_groups_before_opset_21():
     (y,) = run_node("GroupNormalization", f32([1, 3, 0, 4]), f32(2, 5), f32(0, 1), num_groups=2, opset=18)
     np.testing.assert_allclose(y, [[-2, 2, -4, 6]], rtol=1e-4)
+
+
+def test_group_normalization_refuses_a_scale_for_each_channel_before_opset_21():
+    with pytest.raises(ModelError, match="4 factors for 2 groups"):
+        run_node("GroupNormalization", f32([1, 3, 0, 4]), *[f32(1, 2, 3, 4)] * 2, num_groups=2, opset=18)
+
+
+def test_a_signal_may_turn_out_to_be_real_or_complex(compiled):
+    g = OnnxGraph()
+    g.output(g.DFT(g.input("x", [1, 4, "parts"])))
+    model = compiled(g)
+    for units in ([1], [1, 1j]):
+        x = g.rand(1, 4, len(units))
+        np.testing.assert_allclose(model.run({"x": x})[0] @ [1, 1j], np.fft.fft(x @ units), atol=1e-6)
+
+
+def test_a_sequence_cannot_be_an_output(compiled):
+    g = OnnxGraph()
+    g.output(g.SequenceConstruct(g.input("x", [3]), out="items"))
+    with pytest.raises(UnsupportedError, match='"items" is a sequence'):
+        compiled(g)
+
+
+def test_a_form_of_attention_that_is_not_read_is_refused(compiled):
+    g = OnnxGraph()
+    operands = g.input("x", [1, 2, 4]), g.rand(4, 12), g.rand(12)
+    g.output(g.Attention(*operands, num_heads=2, do_rotary=1, domain="com.microsoft"))
+    with pytest.raises(UnsupportedError, match="do_rotary"):
+        compiled(g)
 
 
 def test_only_taking_a_branch_that_does_not_fit_is_an_error(compiled):

@@ -14,7 +14,6 @@ import onnx
 import onnxruntime
 from onnx.reference import ReferenceEvaluator
 
-from tests.generators import onnx_microsoft_cases  # noqa: F401
 from tests.generators.onnx_bad_input import MISTAKES
 from tests.generators.onnx_cases import CASES
 from tests.generators.onnx_graph import OnnxGraph
@@ -63,9 +62,8 @@ def write(folder, build, runs, answers, **spec):
     about = " ".join(inspect.getdoc(build).split())
     (folder / "case.json").write_text(json.dumps({"about": about, **spec}, indent=1) + "\n")
     for k, (inputs, outputs) in enumerate(zip(runs, answers, strict=True)):
-        arrays = {f"in:{name}": x for name, x in inputs.items()} | {
-            f"out:{i}": y for i, y in enumerate(outputs)
-        }
+        arrays = {f"in:{name}": x for name, x in inputs.items()}
+        arrays |= {f"out:{i}": y for i, y in enumerate(outputs)}
         np.savez_compressed(folder / f"run{k}.npz", **arrays)
 
 

@@ -7,6 +7,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+MIN64, MAX64 = -(2**63), 2**63 - 1
+
 
 def f32(*values):
     return np.array(values, np.float32)

@@ -13,7 +13,7 @@ from stepwell.dialects.define import check
 from stepwell.errors import ModelError, UnsupportedError
 from stepwell.frontends import idioms
 from stepwell.frontends.onnx.node import Node, converts
-from stepwell.ir import Shape, TensorType, Value, builder, dims
+from stepwell.ir import Dim, TensorType, Value, builder, dims
 from stepwell.ir.polynomial import Kind, symbols_of
 from stepwell.ir.types import BOOL, I64
 
@@ -110,9 +110,8 @@ def _survey(running: Value, carried: Sequence[Value], body: Body) -> tuple[list[
         step = body(count, values)
         return [step.again, *step.carried, *step.rows]
 
-    again, *results = builder.build_region(
-        [TensorType(I64), *(value.type for value in carried)], trial
-    ).yielded
+    argument_types = [TensorType(I64), *(value.type for value in carried)]
+    again, *results = builder.build_region(argument_types, trial).yielded
     rows = results[len(carried) :]
     outer = symbols_of(*(size for value in carried for size in value.shape))
 
@@ -125,15 +124,16 @@ def _survey(running: Value, carried: Sequence[Value], body: Body) -> tuple[list[
             lambda: [tensor.constant([0] * row.rank, I64) for row in rows],
         )
 
-    def shape(k: int) -> Shape:
-        return tuple(
-            size
-            if all(symbol.kind is Kind.NAMED or symbol in outer for symbol in symbols_of(size))
-            else shapes.as_size(shapes.dims_of(first_shapes()[k])[axis])
-            for axis, size in enumerate(rows[k].shape)
-        )
+    def size_before_loop(k: int, axis: int) -> Dim:
+        size = rows[k].shape[axis]
+        if all(symbol.kind is Kind.NAMED or symbol in outer for symbol in symbols_of(size)):
+            return size
+        return shapes.as_size(shapes.dims_of(first_shapes()[k])[axis])
 
-    types = [TensorType(row.dtype, shape(k)) for k, row in enumerate(rows)]
+    types = [
+        TensorType(row.dtype, tuple(size_before_loop(k, axis) for axis in range(row.rank)))
+        for k, row in enumerate(rows)
+    ]
     # A condition on a size that changes may be known to hold in the first iteration only.
     is_steady = all(old.type == new.type for old, new in zip(carried, results, strict=False))
     return types, not (is_steady and again.constant is not None and again.constant.item())
@@ -142,7 +142,7 @@ def _survey(running: Value, carried: Sequence[Value], body: Body) -> tuple[list[
 @converts("Loop")
 def loop(node: Node) -> Sequence[Value]:
     graph: GraphProto = node["body"]
-    limit, running = node.optional(0), node.optional(1)
+    limit, running = node.optional_scalar(0), node.optional_scalar(1)
     carried = [node.input(position) for position in range(2, len(node.inputs))]
     row_count = len(graph.output) - 1 - len(carried)
     check(row_count >= 0, f"its body must give a condition and {len(carried)} carried values")
@@ -156,8 +156,8 @@ def loop(node: Node) -> Sequence[Value]:
         again, *results = node.scope.subgraph(graph, [*given, *values], count)
         return Step(idioms.as_scalar(again), results[: len(values)], results[len(values) :])
 
-    running = arith.scalar(True, BOOL) if running is None else idioms.as_scalar(running)
-    limit = arith.scalar(2**63 - 1, I64) if limit is None else idioms.as_scalar(limit)
+    running = arith.scalar(True, BOOL) if running is None else running
+    limit = arith.scalar(2**63 - 1, I64) if limit is None else limit
     return _repeat(running, limit, carried, body, row_count)
 
 
@@ -179,7 +179,8 @@ def _scan(
 @converts("Scan")
 def scan(node: Node) -> Sequence[Value]:
     graph: GraphProto = node["body"]
-    operands = [node.input(position) for position in range(node.opset < 9, len(node.inputs))]
+    first = 0 if node.opset >= 9 else 1  # opset 8 has sequence lengths before the operands
+    operands = [node.input(position) for position in range(first, len(node.inputs))]
     scanned = node["num_scan_inputs"]
     kept = len(operands) - scanned
     row_count = len(graph.output) - kept
@@ -189,17 +190,15 @@ def scan(node: Node) -> Sequence[Value]:
         directions = node.get(f"scan_{role}_directions") or (role == "input" and node.get("directions"))
         return list(zip(node.get(f"scan_{role}_axes") or [0] * count, directions or [0] * count, strict=True))
 
+    def body(count: Value, *values: Value) -> list[Value]:
+        return node.scope.subgraph(graph, values, count)
+
     def scan_one(*values: Value) -> list[Value]:
         sequences = [
             _flipped(nn.move_axis(x, axis, 0), is_reversed)
             for x, (axis, is_reversed) in zip(values[kept:], layouts("input", scanned), strict=True)
         ]
-        results = _scan(
-            values[:kept],
-            sequences,
-            lambda count, *given: node.scope.subgraph(graph, given, count),
-            row_count,
-        )
+        results = _scan(values[:kept], sequences, body, row_count)
         return results[:kept] + [
             nn.move_axis(_flipped(x, is_reversed), 0, axis)
             for x, (axis, is_reversed) in zip(results[kept:], layouts("output", row_count), strict=True)

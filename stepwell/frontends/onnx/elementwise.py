@@ -8,7 +8,6 @@ from collections.abc import Callable
 
 from stepwell.dialects import arith, nn, tensor
 from stepwell.dialects.arith import where
-from stepwell.frontends import idioms
 from stepwell.frontends.onnx.node import Node, converts
 from stepwell.ir import Value
 from stepwell.ir.types import F64, is_float
@@ -99,11 +98,8 @@ def mod(node: Node) -> Value:
 @converts("Pow")
 def pow_(node: Node) -> Value:
     base, exponent = node.operands
-    wide = (
-        as_real(base)
-        if base.dtype != exponent.dtype and (is_float(base.dtype) or is_float(exponent.dtype))
-        else base
-    )
+    is_mixed = base.dtype != exponent.dtype and (is_float(base.dtype) or is_float(exponent.dtype))
+    wide = as_real(base) if is_mixed else base
     return arith.cast(arith.pow_(wide, arith.cast(exponent, wide.dtype)), base.dtype)
 
 
@@ -120,25 +116,23 @@ def erf(node: Node) -> Value:
 
 @converts("BitShift")
 def bit_shift(node: Node) -> Value:
-    return (
-        arith.shift_left if node.choice("direction", {"LEFT": True, "RIGHT": False}) else arith.shift_right
-    )(*node.operands)
+    shifts = {"LEFT": arith.shift_left, "RIGHT": arith.shift_right}
+    shift: arith.Binary = node.choice("direction", shifts)
+    return shift(*node.operands)
 
 
 @converts("IsInf")
 def is_inf(node: Node) -> Value:
     x = node.x
-    sides = [
-        arith.equal(x, limit) if node.flag(name) else x < x
-        for name, limit in (("detect_negative", -math.inf), ("detect_positive", math.inf))
-    ]
-    return sides[0] | sides[1]
+    is_negative = arith.equal(x, -math.inf) & node.flag("detect_negative")
+    is_positive = arith.equal(x, math.inf) & node.flag("detect_positive")
+    return is_negative | is_positive
 
 
 @converts("Clip")
 def clip(node: Node) -> Value:
     if node.opset >= 11:
-        return nn.clip(node.x, *(None if v is None else idioms.as_scalar(v) for v in node.inputs[1:]))
+        return nn.clip(node.x, node.optional_scalar(1), node.optional_scalar(2))
     return nn.clip(node.x, *(tensor.constant(node[name], node.x.dtype) for name in ("min", "max")))
 
 

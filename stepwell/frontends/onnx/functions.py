@@ -35,14 +35,15 @@ from stepwell.ir import Value
 )
 def standard_function(node: Node) -> Sequence[Value | None]:
     schema: Any = schema_of(node.kind, node.opset)  # onnx's stubs lack the members on functions
-    is_fixed = schema.has_function
-    versions = (
-        schema.function_opset_versions if is_fixed else schema.context_dependent_function_opset_versions
-    )
-    version = max((v for v in versions if v <= node.opset), default=min(versions))
-    if is_fixed:
+
+    def newest(versions: Sequence[int]) -> int:
+        return max((v for v in versions if v <= node.opset), default=min(versions))
+
+    if schema.has_function:
+        version = newest(schema.function_opset_versions)
         body = schema.get_function_with_opset_version(version)
     else:
+        version = newest(schema.context_dependent_function_opset_versions)
         types = [_type_of(value).SerializeToString() for value in node.inputs]
         call = _resolved(node).SerializeToString()
         body = schema.get_context_dependent_function_with_opset_version(version, call, types)

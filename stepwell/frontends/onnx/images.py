@@ -44,7 +44,8 @@ def _upsample(node: Node) -> Value:
 def resize(node: Node) -> Value:
     if node.kind == "Upsample" or node.opset < 11:
         return _upsample(node)
-    x, (region, scales, target) = node.x, (_unless_empty(node.optional(k)) for k in (1, 2, 3))
+    x = node.x
+    region, scales, target = (_unless_empty(node.optional(position)) for position in (1, 2, 3))
     axes = [normalize_axis(axis, x.rank) for axis in node.get("axes") or range(x.rank)]
     old = [x.shape[axis] for axis in axes]
     if target is not None:
@@ -124,9 +125,7 @@ def non_max_suppression(node: Node) -> Value:
     if node.flag("center_point_box"):
         centres, sides = nn.split(boxes, axis=2, sizes=[2, 2])
         boxes = nn.concat(centres - sides / 2, centres + sides / 2, axis=2)
-    most, overlap, least = (
-        None if v is None else nn.reshape(v, shape=()) for v in map(node.optional, (2, 3, 4))
-    )
+    most, overlap, least = map(node.optional_scalar, (2, 3, 4))
     start = arith.scalar(0, I64)
 
     def add_picks(pair: Value, found: Value) -> Sequence[Value]:

@@ -10,13 +10,14 @@ from pathlib import Path
 from onnx import GraphProto, ModelProto
 
 from stepwell.dialects.define import check
-from stepwell.dialects.graph import Graph, ImportOptions, Input
+from stepwell.dialects.graph import Graph, Input
 from stepwell.errors import OptionError, quoted
 from stepwell.frontends.onnx.node import CONVERTERS
 from stepwell.frontends.onnx.reader import declared_input, read_model, read_tensor, standard_opset
 from stepwell.frontends.onnx.scope import Model, Scope
 from stepwell.frontends.onnx.structure import initializers, kind_of, output_names, reached_ops
 from stepwell.ir import Module
+from stepwell.request import ImportOptions
 
 
 def import_model(path: Path, options: ImportOptions) -> Module:
@@ -50,9 +51,8 @@ def _chosen_outputs(graph: GraphProto, chosen: Sequence[str] | None) -> list[str
     known.update(map(str, initializers(graph)), (info.name for info in graph.input))
     for name in chosen:
         if name not in known:
-            hint = "".join(
-                f"; did you mean {quoted(near)}?" for near in difflib.get_close_matches(name, known, 1)
-            )
+            nearest = difflib.get_close_matches(name, known, 1)
+            hint = f"; did you mean {quoted(nearest[0])}?" if nearest else ""
             raise OptionError(f"the model has no tensor {quoted(name)}{hint}")
     return list(chosen)
 

@@ -29,15 +29,18 @@ def gather_nd(node: Node) -> Value:
     return nn.gather_nd(node.x, idioms.with_fixed_depth(node.input(1)), batch_dims=node.get("batch_dims", 0))
 
 
+def _summable(x: Value) -> Value:
+    return nn.widened(x) if is_float(x.dtype) or x.dtype == U64 else arith.cast(x, I64)
+
+
 def _scattered(node: Node, scatter: Callable[[Value, Value, str], Value]) -> Value:
     """Apply a node's reduction, given a function of the data, the updates and a way to combine them."""
     x, updates, combine = node.x, node.input(2), node.choice("reduction", _COMBINERS, "none")
     if combine != "mean":
         return scatter(x, updates, combine)
-    x, updates = (
-        nn.widened(v) if is_float(v.dtype) or v.dtype == U64 else arith.cast(v, I64) for v in (x, updates)
-    )
-    totals, counts = scatter(x, updates, "add"), scatter(nn.full_like(x, 1), nn.full_like(updates, 1), "add")
+    x, updates = _summable(x), _summable(updates)
+    totals = scatter(x, updates, "add")
+    counts = scatter(nn.full_like(x, 1), nn.full_like(updates, 1), "add")
     return arith.cast(totals / counts if is_float(x.dtype) else nn.floor_divide(totals, counts), node.x.dtype)
 
 

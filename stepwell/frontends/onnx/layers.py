@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from stepwell.dialects import arith, nn, tensor
 from stepwell.dialects.define import check, normalize_axis
@@ -21,17 +21,20 @@ def matmul(node: Node) -> Value:
 def _scaled(x: Value, factor: float) -> Value:
     if factor == 1:
         return x
-    return (
-        x * factor if is_float(x.dtype) or factor.is_integer() else arith.cast(as_real(x) * factor, x.dtype)
-    )
+    if is_float(x.dtype) or factor.is_integer():
+        return x * factor
+    return arith.cast(as_real(x) * factor, x.dtype)
+
+
+def transposed_if(is_transposed: bool, x: Value) -> Value:
+    return nn.move_axis(x, -1, -2) if is_transposed and x.rank > 1 else x
 
 
 @converts("Gemm")
 def gemm(node: Node) -> Value:
     a, b, c = node.input(0), node.input(1), node.optional(2)
     check(a.rank >= 1 and b.rank == 2, f"it cannot multiply {a.type} by {b.type}")
-    a = nn.move_axis(a, -1, -2) if node.flag("transA") and a.rank > 1 else a
-    b = nn.move_axis(b, -1, -2) if node.flag("transB") else b
+    a, b = transposed_if(node.flag("transA"), a), transposed_if(node.flag("transB"), b)
     result = _scaled(nn.matmul(nn.widened(a), nn.widened(b)), node["alpha"])
     if c is not None and node["beta"] != 0:
         result = result + tensor.broadcast_to(_scaled(nn.widened(c), node["beta"]), result.shape)
@@ -53,11 +56,16 @@ def _hardmax(x: Value, *, axis: int) -> Value:
     return arith.cast(arith.equal(nn.positions(x.shape, axis), best), x.dtype)
 
 
-@converts("Softmax", "LogSoftmax", "Hardmax")
+_SOFTMAXES: dict[str, Callable[..., Value]] = {
+    "Hardmax": _hardmax,
+    "LogSoftmax": nn.log_softmax,
+    "Softmax": nn.softmax,
+}
+
+
+@converts(*_SOFTMAXES)
 def softmax(node: Node) -> Value:
-    function = (
-        nn.softmax if node.kind == "Softmax" else nn.log_softmax if node.kind == "LogSoftmax" else _hardmax
-    )
+    function = _SOFTMAXES[node.kind]
     x, axis = node.x, normalize_axis(node["axis"], node.x.rank)
     if node.opset >= 13 or axis == x.rank - 1:
         return function(x, axis=axis)
@@ -93,11 +101,13 @@ def instance_normalization(node: Node) -> Value:
 
 @converts("GroupNormalization")
 def group_normalization(node: Node) -> Value:
-    (x, *factors), groups = node.operands, node["num_groups"]
+    x, *factors = node.operands
+    groups = node["num_groups"]
     if node.opset < 21:
         # Earlier opsets scale and shift each group, not each channel.
-        channels = x.shape[1]
-        factors = [nn.take(v, nn.positions([channels], 0) / dims.floordiv(channels, groups)) for v in factors]
+        group_of = nn.positions([x.shape[1]], 0) / dims.floordiv(x.shape[1], groups)
+        message = "there are {} factors for {} groups; only from opset 21 on has each channel its own"
+        factors = [nn.take(tensor.conform(v, [groups], message), group_of) for v in factors]
     return nn.group_norm(x, *factors, groups=groups, epsilon=node["epsilon"])
 
 
@@ -109,10 +119,8 @@ def layer_normalization(node: Node) -> Sequence[Value]:
         return [result]
     wide, axes = nn.widened(x), range(normalize_axis(axis, x.rank), x.rank)
     mean, variance = (statistic(wide, axes=axes, keep_dims=True) for statistic in (nn.mean, nn.var))
-    return [
-        result,
-        *(arith.cast(v, node.dtype("stash_type")) for v in (mean, 1 / arith.sqrt(variance + epsilon))),
-    ]
+    inverse_deviation, stored = 1 / arith.sqrt(variance + epsilon), node.dtype("stash_type")
+    return [result, arith.cast(mean, stored), arith.cast(inverse_deviation, stored)]
 
 
 @converts("RMSNormalization", "SimplifiedLayerNormalization")

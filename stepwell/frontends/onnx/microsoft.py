@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 
 from stepwell.dialects import arith, nn
 from stepwell.dialects.define import check
+from stepwell.frontends.onnx.layers import transposed_if
 from stepwell.frontends.onnx.node import Node, converts
 from stepwell.ir import Value
+from stepwell.ir.types import I32
 
 _ACTIVATIONS: dict[str | None, Callable[..., Value]] = {
     None: lambda x: x,
@@ -48,9 +50,10 @@ def fused_gemm(node: Node) -> Value:
 def fused_matmul(node: Node) -> Value:
     def operand(x: Value, side: str) -> Value:
         x = nn.move_axis(x, 0, -2) if node.flag(f"transBatch{side}") else x
-        return nn.move_axis(x, -1, -2) if node.flag(f"trans{side}") and x.rank > 1 else x
+        return transposed_if(node.flag(f"trans{side}"), x)
 
-    product, alpha = nn.matmul(operand(node.x, "A"), operand(node.input(1), "B")), node.get("alpha", 1)
+    product = nn.matmul(operand(node.x, "A"), operand(node.input(1), "B"))
+    alpha = node.get("alpha", 1)
     return product if alpha == 1 else product * alpha
 
 
@@ -68,8 +71,23 @@ def quick_gelu(node: Node) -> Value:
 @converts("com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization")
 def skip_layer_normalization(node: Node) -> Sequence[Value | None]:
     """The last result is the sum before it is normalised. The two between serve training alone."""
-    is_rms, scale, epsilon = "Simplified" in node.kind, node.input(2), node.get("epsilon", 1e-12)
+    is_rms = "Simplified" in node.kind
+    scale, epsilon = node.input(2), node.get("epsilon", 1e-12)
     total = plus(node.x + node.input(1), node.optional(3 if is_rms else 4))
     if is_rms:
         return [nn.rms_norm(total, epsilon=epsilon) * scale, None, None, total]
     return [nn.layer_norm(total, scale, node.optional(3), epsilon=epsilon), None, None, total]
+
+
+@converts("com.microsoft.EmbedLayerNormalization")
+def embed_layer_normalization(node: Node) -> Sequence[Value]:
+    """The results after the first are the length of each sample's mask, and the sum before its norm."""
+    tokens, segments, mask, places = node.x, node.optional(1), node.optional(7), node.optional(8)
+    places = nn.positions(tokens.shape, 1) if places is None else places
+    total = nn.take(node.input(2), tokens, wrap=False) + nn.take(node.input(3), places, wrap=False)
+    if segments is not None:
+        total = total + nn.take(node.input(4), segments, wrap=False)
+    counted = nn.zeros_like(tokens) if mask is None else arith.equal(mask, 1)
+    lengths = nn.reduce(arith.cast(counted, I32), combine="add", axes=[1])
+    result = nn.layer_norm(total, node.input(5), node.input(6), epsilon=node.get("epsilon", 1e-12))
+    return [result, lengths, total]

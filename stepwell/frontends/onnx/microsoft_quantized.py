@@ -7,20 +7,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from stepwell.dialects import arith, nn, tensor
+from stepwell.dialects import arith, nn
 from stepwell.dialects.define import check
 from stepwell.frontends import idioms
+from stepwell.frontends.onnx.layers import transposed_if
 from stepwell.frontends.onnx.microsoft import plus
+from stepwell.frontends.onnx.microsoft_attention import self_attention
 from stepwell.frontends.onnx.node import Node, converts
 from stepwell.frontends.onnx.quantization import fitted, integer_product
-from stepwell.ir import DType, Value, dims
+from stepwell.ir import DType, Value
 from stepwell.ir.types import F32
 
 
 def _grid(node: Node, position: int) -> tuple[Value, Value | None]:
     """The one scale at this input, and the zero point after it."""
-    scale, zero_point = node.input(position), node.optional(position + 1)
-    return idioms.as_scalar(scale), None if zero_point is None else idioms.as_scalar(zero_point)
+    return idioms.as_scalar(node.input(position)), node.optional_scalar(position + 1)
 
 
 def _real(node: Node, position: int) -> Value:
@@ -64,10 +65,7 @@ def _factors(sums: Value, left: Value, right: Value) -> Value:
 
 @converts("com.microsoft.QGemm")
 def gemm(node: Node) -> Value:
-    a, b = (
-        nn.transpose(node.input(position), order=(1, 0)) if node.flag(flag) else node.input(position)
-        for position, flag in ((0, "transA"), (3, "transB"))
-    )
+    a, b = transposed_if(node.flag("transA"), node.x), transposed_if(node.flag("transB"), node.input(3))
     sums = plus(integer_product(a, node.optional(2), b, node.optional(5)), node.optional(6))
     factors = _factors(sums, node.input(1), node.input(4)) * float(node.get("alpha", 1))
     if node.optional(7) is None:
@@ -96,6 +94,13 @@ def dynamic_quantize_matmul(node: Node) -> Value:
     return plus(product, node.optional(4))
 
 
+@converts("com.microsoft.QAttention")
+def attention(node: Node) -> Sequence[Value | None]:
+    x, weights, bias, x_scale, weight_scale = map(node.input, range(5))
+    projected = _real_product(x, x_scale, node.optional(6), weights, weight_scale, node.optional(7)) + bias
+    return self_attention(node, projected, node.optional(5), node.optional(8))
+
+
 @converts("com.microsoft.DynamicQuantizeLSTM")
 def dynamic_quantize_lstm(node: Node) -> Sequence[Value]:
     """The weights are [directions, inputs, 4 * units], with scales by direction and perhaps by column."""
@@ -103,9 +108,7 @@ def dynamic_quantize_lstm(node: Node) -> Sequence[Value]:
     def weights(position: int, first: int) -> Value:
         stored, grid = node.input(position), [node.input(first), node.input(first + 1)]
         check(stored.rank == 3, f"the weights must have rank 3, but are {stored.type}")
-        scale, zero_point = (
-            tensor.reshape(v, shape=(v.shape[0], 1, dims.product(v.shape[1:]))) for v in grid
-        )
+        scale, zero_point = (nn.reshape(v, shape=[v.shape[0], 1, -1]) for v in grid)
         return nn.move_axis(nn.dequantize(stored, scale, zero_point), 1, 2)
 
     return node.as_standard("LSTM", [node.x, weights(1, 8), weights(2, 10), *node.inputs[3:8]])

@@ -15,7 +15,9 @@ from stepwell.ir.polynomial import symbols_of
 @converts("Reshape")
 def reshape(node: Node) -> Value:
     x, sizes = node.x, shapes.dims_of(node.input(1))
-    for axis, size in enumerate(sizes[: 0 if node.flag("allowzero") else x.rank]):
+    if node.flag("allowzero"):
+        return nn.reshape(x, shape=sizes)
+    for axis, size in enumerate(sizes[: x.rank]):
         # A 0 stands for the input's size. A size that was taken from a shape is meant as it is, even when
         # that is 0, which also keeps its spelling simple.
         if isinstance(size, int) or any(symbol.low < 0 for symbol in symbols_of(size)):
@@ -69,12 +71,11 @@ def concat(node: Node) -> Value:
 @converts("Split")
 def split(node: Node) -> Sequence[Value]:
     x, count, sizes = node.x, node.output_count, node.dims("split", 1)
-    if not sizes:
-        length = x.shape[normalize_axis(node["axis"], x.rank)]
-        share = dims.ceildiv(length, count) if "num_outputs" in node.attributes else length // count
-        sizes = [share] * count
-        if "num_outputs" in node.attributes:
-            sizes = [dims.clamp(length - k * share, 0, share) for k in range(count)]
+    length = x.shape[normalize_axis(node["axis"], x.rank)]
+    if not sizes and "num_outputs" in node.attributes:
+        share = dims.ceildiv(length, count)
+        sizes = [dims.clamp(length - k * share, 0, share) for k in range(count)]
+    sizes = sizes or [length // count] * count
     check(len(sizes) == count, f"there are {len(sizes)} sizes for {count} outputs")
     return nn.split(x, axis=node["axis"], sizes=sizes)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ from onnx.defs import OpSchema, SchemaError
 from stepwell.dialects import shapes
 from stepwell.dialects.define import check
 from stepwell.errors import ModelError, UnsupportedError, quoted
+from stepwell.frontends import idioms
 from stepwell.frontends.converters import ConverterTable
 from stepwell.frontends.onnx.reader import NEWEST_OPSET, dtype_of, read_tensor
 from stepwell.ir import Dim, DType, Value
@@ -25,6 +26,9 @@ OLDEST_OPSET = 7
 
 _WITHOUT_SCHEMA = ("SimplifiedLayerNormalization",)
 """Ops that ONNX Runtime writes into the default domain, although the standard lacks them."""
+
+SEQUENCE_READERS = ("ConcatFromSequence", "SequenceAt", "SequenceErase", "SequenceInsert", "SequenceLength")
+"""The ops whose first input is a sequence of tensors."""
 
 CONVERTERS: ConverterTable[Node] = ConverterTable("onnx")
 converts = CONVERTERS.converts
@@ -81,11 +85,25 @@ class Node:
         return [self.input(position) for position in range(len(self.inputs))]
 
     @property
+    def sequence(self) -> Sequence[Value]:
+        """The first input of one of the `SEQUENCE_READERS`."""
+        check(self.proto.input[0] in self.scope.sequences, "its input 0 is not a sequence")
+        return self.scope.sequences[self.proto.input[0]]
+
+    @property
     def output_count(self) -> int:
         return len(self.proto.output)
 
+    def is_wanted(self, position: int) -> bool:
+        """Whether the node names this output."""
+        return position < self.output_count and bool(self.proto.output[position])
+
     def optional(self, position: int) -> Value | None:
         return self.inputs[position] if position < len(self.inputs) else None
+
+    def optional_scalar(self, position: int) -> Value | None:
+        value = self.optional(position)
+        return None if value is None else idioms.as_scalar(value)
 
     def input(self, position: int) -> Value:
         if (value := self.optional(position)) is None:
@@ -110,6 +128,14 @@ class Node:
 
     def flag(self, name: str) -> bool:
         return bool(self.get(name))
+
+    def refuse(self, *flags: str, inputs: Iterable[int] = (), outputs: Iterable[int] = ()) -> None:
+        """Refuse the parts of an op that its converter lacks, and that would otherwise be ignored."""
+        used = [f"attribute {flag}" for flag in flags if self.flag(flag)]
+        used += [f"input {position}" for position in inputs if self.optional(position) is not None]
+        used += [f"output {position}" for position in outputs if self.is_wanted(position)]
+        if used:
+            raise UnsupportedError(f"its {used[0]} is not supported")
 
     def choice(self, name: str, meanings: Mapping[Any, Any], default: Any = None) -> Any:
         """What the value of an attribute stands for."""

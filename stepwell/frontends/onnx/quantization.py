@@ -21,9 +21,8 @@ def fitted(parameter: Value, x: Value, axis: int, block: int = 0) -> Value:
         return nn.along_axis(parameter, x, axis) if parameter.rank == 1 else parameter
     axis = normalize_axis(axis, x.rank)
     blocks = tensor.conform(parameter, replaced(x.shape, axis, dims.ceildiv(x.shape[axis], block)))
-    return tensor.view(
-        blocks, shape=x.shape, index=replaced(dims.indices(x.rank), axis, dims.index(axis) // block)
-    )
+    index = replaced(dims.indices(x.rank), axis, dims.index(axis) // block)
+    return tensor.view(blocks, shape=x.shape, index=index)
 
 
 def _optional(parameter: Value | None, x: Value, axis: int, block: int = 0) -> Value | None:
@@ -63,10 +62,8 @@ def integer_product(a: Value, a_zero: Value | None, b: Value, b_zero: Value | No
 
 
 def _conv(node: Node, x_zero: Value | None, weights: Value, zero: Value | None, bias: Value | None) -> Value:
-    x, weights = (
-        nn.centered(node.x, _optional(x_zero, node.x, 1)),
-        nn.centered(weights, _optional(zero, weights, 0)),
-    )
+    x = nn.centered(node.x, _optional(x_zero, node.x, 1))
+    weights = nn.centered(weights, _optional(zero, weights, 0))
     return nn.conv(x, weights, bias, groups=node["group"], **window_attributes(node))
 
 

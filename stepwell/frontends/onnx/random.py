@@ -55,18 +55,16 @@ def multinomial(node: Node) -> Value:
 
 @converts("Dropout")
 def dropout(node: Node) -> Sequence[Value]:
-    x, ratio, is_training = node.x, node.optional(1), node.optional(2)
+    x, ratio, is_training = node.x, node.optional_scalar(1), node.optional_scalar(2)
 
     def keep_all() -> Sequence[Value]:
         return [x, nn.full(arith.scalar(1, BOOL if node.opset >= 10 else x.dtype), shape=x.shape)]
 
     def drop_some() -> Sequence[Value]:
-        share = arith.scalar(0.5, F32) if ratio is None else arith.cast(nn.reshape(ratio, shape=()), F32)
+        share = arith.scalar(0.5, F32) if ratio is None else arith.cast(ratio, F32)
         is_kept = nn.random_uniform(_key(node), shape=x.shape, dtype=F32) >= share
         return [x * arith.cast(arith.cast(is_kept, F32) / (1 - share), x.dtype), is_kept]
 
-    return (
-        keep_all()
-        if is_training is None
-        else flow.if_(nn.reshape(is_training, shape=()), drop_some, keep_all)
-    )
+    if is_training is None:
+        return keep_all()
+    return flow.if_(is_training, drop_some, keep_all)

@@ -101,22 +101,19 @@ def _densified(tensor: SparseTensorProto, path: Path) -> Array:
 
 def _read_external(tensor: TensorProto, dtype: DType, path: Path) -> Array:
     entries = {entry.key: entry.value for entry in tensor.external_data}
-    location, offset, count = (
-        entries.get("location", ""),
-        int(entries.get("offset", 0)),
-        math.prod(tensor.dims),
-    )
-    what, file = f"the file of weights {quoted(location)}", consulted(path.parent / location).resolve()
+    location, offset = entries.get("location", ""), int(entries.get("offset", 0))
+    what = f"the file of weights {quoted(location)}"
+    file = consulted(path.parent / location).resolve()
     # A download cache links both the model and its weights into one other folder, which onnx's own loader
     # refuses. There the weights must lie beside the model's real file.
     is_linked = ".." not in Path(location).parts and file.parent == path.resolve().parent
     is_inside = is_linked or file.is_relative_to(path.parent.resolve())
     check(is_inside and not Path(location).is_absolute(), f"{what} lies outside the model's folder")
     check(file.is_file(), f"{what} is missing from the folder of {quoted(str(path))}")
-    size, end = file.stat().st_size, offset + count * dtype.itemsize
-    check(
-        0 <= offset <= end <= size, f"{what} has {size} bytes, but {quoted(tensor.name)} ends at byte {end}"
-    )
+    size, count = file.stat().st_size, math.prod(tensor.dims)
+    end = offset + count * dtype.itemsize
+    message = f"{what} has {size} bytes, but {quoted(tensor.name)} ends at byte {end}"
+    check(0 <= offset <= end <= size, message)
     if int(entries.get("length", end - offset)) != end - offset:
         raise ValueError
     return np.fromfile(file, dtype, count, offset=offset).reshape(tuple(tensor.dims))

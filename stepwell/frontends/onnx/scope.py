@@ -13,8 +13,8 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTen
 from stepwell.dialects import tensor
 from stepwell.dialects.define import check
 from stepwell.dialects.graph import Graph
-from stepwell.errors import quoted
-from stepwell.frontends.onnx.node import CONVERTERS, Node, defaults_of
+from stepwell.errors import UnsupportedError, quoted
+from stepwell.frontends.onnx.node import CONVERTERS, SEQUENCE_READERS, Node, defaults_of
 from stepwell.frontends.onnx.reader import STANDARD_DOMAINS, read_tensor, standard_opset
 from stepwell.frontends.onnx.structure import (
     initializers,
@@ -51,6 +51,7 @@ class Scope:
     model: Model
     opset: int
     values: ChainMap[str, Value] = field(default_factory=ChainMap)
+    sequences: ChainMap[str, tuple[Value, ...]] = field(default_factory=ChainMap)
     attributes: Mapping[str, AttributeProto] = field(default_factory=dict)
     """Those of the function call being inlined."""
     absent: frozenset[str] = frozenset()
@@ -73,6 +74,7 @@ class Scope:
         inner = replace(
             self,
             values=self.values.new_child(dict(zip(names, arguments, strict=True))),
+            sequences=self.sequences.new_child(),
             iterations=self.iterations if iteration is None else (*self.iterations, iteration),
         )
         return inner.run(graph.node, constants, output_names(graph))
@@ -85,6 +87,7 @@ class Scope:
             self,
             opset=standard_opset(function.opset_import, self.opset),
             values=ChainMap(given),
+            sequences=ChainMap(),
             attributes={**{default.name: default for default in function.attribute_proto}, **call.attributes},
             prefix=f"{call.name}/",
             is_library=is_library,
@@ -115,6 +118,8 @@ class Scope:
         return [self._value(name) for name in outputs]
 
     def _value(self, name: str) -> Value:
+        if name not in self.values and name in self.sequences:
+            raise UnsupportedError(f"{quoted(str(name))} is a sequence, and only a tensor is supported here")
         check(name in self.values, f"nothing gives the tensor {quoted(str(name))}")
         return self.values[name]
 
@@ -128,7 +133,8 @@ class Scope:
                 attributes[attribute.name] = attribute
             elif attribute.ref_attr_name in self.attributes:
                 attributes[attribute.name] = self.attributes[attribute.ref_attr_name]
-        inputs = [self._value(name) if name and name not in self.absent else None for name in proto.input]
+        names = ["", *proto.input[1:]] if kind in SEQUENCE_READERS else proto.input
+        inputs = [self._value(name) if name and name not in self.absent else None for name in names]
         node = Node(proto, self.prefix + name_of(proto), inputs, attributes, self)
         returned = self.inline(function, node) if function else CONVERTERS.converters[kind](node)
         results = [returned] if isinstance(returned, Value) else returned or ()

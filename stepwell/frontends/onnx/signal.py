@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from stepwell.dialects import arith, nn, shapes
+from stepwell.dialects import arith, nn, shapes, tensor
 from stepwell.dialects.define import check, normalize_axis
 from stepwell.frontends.onnx.node import Node, converts
 from stepwell.ir import Value
 
 
+def _with_fixed_parts(x: Value) -> Value:
+    parts = shapes.static_dims(x.shape[-1:], "whether the signal is real or complex")
+    return tensor.conform(x, (*x.shape[:-1], *parts))
+
+
 @converts("DFT")
 def dft(node: Node) -> Value:
-    x, given = node.x, node.optional(1)
+    x, given = _with_fixed_parts(node.x), node.optional(1)
     axis = normalize_axis(node.axis(2, default=-2), x.rank)
     inverse, onesided = node.flag("inverse"), node.flag("onesided")
     implied = 2 * (x.shape[axis] - 1) if inverse and onesided else x.shape[axis]
@@ -22,13 +27,12 @@ def dft(node: Node) -> Value:
 def stft(node: Node) -> Value:
     x, window, given = node.x, node.optional(2), node.optional(3)
     # PyTorch exports a real signal without the last axis.
-    x = nn.unsqueeze(x, axes=[2]) if x.rank == 2 else x
+    x = nn.unsqueeze(x, axes=[2]) if x.rank == 2 else _with_fixed_parts(x)
     check(x.rank == 3, f"the signal must have rank 3, but is {x.type}")
     implied = x.shape[1] if window is None else window.size
     length = implied if given is None else shapes.dim_of(given)
-    return nn.stft(
-        x, window, length=length, step=shapes.dim_of(node.input(1)), onesided=node.flag("onesided")
-    )
+    step = shapes.dim_of(node.input(1))
+    return nn.stft(x, window, length=length, step=step, onesided=node.flag("onesided"))
 
 
 @converts("MelWeightMatrix")

@@ -18,11 +18,9 @@ MOST_NESTED_CALLS = 32
 def kind_of(node: NodeProto | FunctionProto) -> str:
     """The op that a node calls or a function defines, with its domain unless that is the standard one."""
     name = node.op_type if isinstance(node, NodeProto) else node.name
-    return (
-        f"{node.domain}." * (node.domain not in STANDARD_DOMAINS)
-        + f"{name}"
-        + f":{node.overload}" * bool(node.overload)
-    )
+    domain = "" if node.domain in STANDARD_DOMAINS else f"{node.domain}."
+    overload = f":{node.overload}" if node.overload else ""
+    return f"{domain}{name}{overload}"
 
 
 def name_of(node: NodeProto) -> str:
@@ -99,12 +97,7 @@ def _check_calls(bodies: Mapping[str, Sequence[str]], functions: Collection[str]
     depths: dict[str, int] = {}
     for caller in dependency_order(list(bodies), calls, str):
         callees = [kind for kind in bodies[caller] if kind in functions]
-        inlined[caller] = sum(len(bodies[kind]) + inlined[kind] for kind in callees)
-        depths[caller] = max((depths[kind] + 1 for kind in callees), default=0)
-        check(
-            inlined[caller] <= MOST_INLINED_NODES,
-            f"the model's functions add over {MOST_INLINED_NODES} nodes",
-        )
-        check(
-            depths[caller] <= MOST_NESTED_CALLS, f"the model's functions nest over {MOST_NESTED_CALLS} deep"
-        )
+        added = inlined[caller] = sum(len(bodies[kind]) + inlined[kind] for kind in callees)
+        depth = depths[caller] = max((depths[kind] + 1 for kind in callees), default=0)
+        check(added <= MOST_INLINED_NODES, f"the model's functions add over {MOST_INLINED_NODES} nodes")
+        check(depth <= MOST_NESTED_CALLS, f"the model's functions nest over {MOST_NESTED_CALLS} deep")

@@ -11,6 +11,9 @@ from stepwell.frontends.onnx.node import Node, converts
 from stepwell.ir import Value
 from stepwell.ir.types import F32, I64
 
+_MODES = {"TF": (False, False), "IDF": (True, True), "TFIDF": (False, True)}
+"""Whether a count stops at 1, and whether it is weighted."""
+
 
 @converts("TfIdfVectorizer")
 def tf_idf_vectorizer(node: Node) -> Value:
@@ -27,12 +30,9 @@ def tf_idf_vectorizer(node: Node) -> Value:
     places = np.array(node["ngram_indexes"], I64)
     zeros = nn.full(arith.scalar(0, F32), shape=[tokens.shape[0], int(places.max()) + 1])
     found = nn.concat(*counts, axis=1)
-    result = nn.put_along_axis(
-        zeros, tensor.broadcast_to(tensor.constant(places), found.shape), found, axis=1, combine="add"
-    )
-    is_capped, is_weighted = node.choice(
-        "mode", {"TF": (False, False), "IDF": (True, True), "TFIDF": (False, True)}
-    )
+    columns = tensor.broadcast_to(tensor.constant(places), found.shape)
+    result = nn.put_along_axis(zeros, columns, found, axis=1, combine="add")
+    is_capped, is_weighted = node.choice("mode", _MODES)
     result = arith.minimum(result, 1) if is_capped else result
     result = result * tensor.constant(node["weights"], F32) if is_weighted and node.get("weights") else result
     return result if node.x.rank == 2 else nn.squeeze(result, axes=[0])

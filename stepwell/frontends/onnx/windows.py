@@ -47,7 +47,8 @@ def conv(node: Node) -> Value:
 def conv_transpose(node: Node) -> Value:
     x, weights, rank = node.x, node.input(1), node.x.rank - 2
     check(1 <= rank == weights.rank - 2, f"{x.type} cannot be convolved with {weights.type}")
-    (strides, dilations), automatic = _steps(node, rank), node.choice("auto_pad", _AUTO_PADS)
+    strides, dilations = _steps(node, rank)
+    automatic = node.choice("auto_pad", _AUTO_PADS)
     extras, sizes = node.get("output_padding") or [0] * rank, node.get("output_shape")
     crop = _pads(node, rank)
     if not sizes and automatic in ("same_upper", "same_lower"):
@@ -99,7 +100,7 @@ def average_pool(node: Node) -> Value:
 @converts("MaxPool")
 def max_pool(node: Node) -> Sequence[Value]:
     x = node.x
-    if not any(node.proto.output[1:]):
+    if not node.is_wanted(1):
         return [nn.pool(x, combine="max", **_pool_attributes(node))]
     values, offsets = nn.max_pool_with_indices(x, **_pool_attributes(node))
     space = x.shape[2:]

@@ -1,9 +1,9 @@
-"""Models with the ops that ONNX Runtime's optimiser and quantiser write. Importing this adds to `CASES`."""
+"""Models with the ops that ONNX Runtime's optimiser and quantiser write."""
 
 import numpy as np
 
-from tests.generators.onnx_cases import SUMS, case
-from tests.generators.onnx_graph import scalar
+from tests.generators.onnx_cases.table import SUMS, case
+from tests.generators.onnx_graph import i64, scalar
 
 MS = {"domain": "com.microsoft"}
 ONE_STEP = (0, 1)
@@ -95,3 +95,20 @@ def microsoft_dynamically_quantized_lstm(g):
     grids = scales(g, 2, 12), np.zeros((2, 12), np.int8), scales(g, 2), np.zeros(2, np.int8)
     operands = g.given("x", g.rand(4, 2, 5)), *weights, g.rand(2, 24), "", "", "", "", *grids
     g.output(*g.DynamicQuantizeLSTM(*operands, hidden_size=3, direction="bidirectional", n=3, **MS))
+
+
+@case(tolerance=SUMS, is_in_reference=False)
+def microsoft_weights_in_blocks(g):
+    """The last block may be short, and zero points may be packed, real or left to the middle of the range."""
+    x, ids = g.given("x", g.rand(2, 3, 40)), g.given("ids", i64([4, 0], [-1, 2]))
+    for bits, zeros in (
+        (4, ""),
+        (4, stored(g, 5, 2)),
+        (4, g.rand(5, 3)),
+        (2, stored(g, 5)),
+        (8, stored(g, 15)),
+    ):
+        weights = stored(g, 5, 3, 2 * bits), scales(g, 15), zeros
+        g.output(g.MatMulNBits(x, *weights, "", g.rand(5), K=40, N=5, bits=bits, block_size=16, **MS))
+    table = stored(g, 5, 24), ids, scales(g, 5, 3), stored(g, 5, 2)
+    g.output(g.GatherBlockQuantized(*table, block_size=16, **MS))
