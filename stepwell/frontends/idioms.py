@@ -9,6 +9,7 @@ import numpy as np
 from stepwell.dialects import arith, flow, nn, shapes, tensor
 from stepwell.dialects.define import check, normalize_axis
 from stepwell.ir import Dim, DType, Value, dims
+from stepwell.ir.types import F64
 
 
 def as_scalar(x: Value) -> Value:
@@ -73,6 +74,12 @@ def padded_with(x: Value, low: Sequence[Dim], high: Sequence[Dim], fill: Value) 
     return arith.where(is_inside, tensor.conform(nn.pad(x, low=low, high=high), is_inside.shape), fill)
 
 
+def extended(x: Value, *sizes: Dim, fill: float = 0) -> Value:
+    """x with its leading axes padded, or cut, to these sizes."""
+    extra = [size - length for size, length in zip(sizes, x.shape, strict=False)]
+    return nn.pad(x, low=[0] * x.rank, high=extra + [0] * (x.rank - len(sizes)), fill=fill)
+
+
 def with_fixed_depth(indices: Value) -> Value:
     """Indices whose last size, which counts the coordinates and so decides a rank, is a number."""
     depth = shapes.static_dims(indices.shape[-1:], "the number of coordinates in an index")
@@ -90,6 +97,57 @@ def broadcast_shape(first: Sequence[Dim], second: Sequence[Dim], dtype: DType) -
     """The shape that two others broadcast to, after a check that they do."""
     zero = arith.scalar(0, dtype)
     return nn.shape_of(nn.full(zero, shape=first) + nn.full(zero, shape=second), dtype)
+
+
+def shift_amount(amount: Value) -> Value:
+    """An amount to shift by, limited to the width of its dtype."""
+    return arith.minimum(arith.maximum(amount, 0), 8 * amount.dtype.itemsize - 1)
+
+
+def selected_rows(condition: Value, a: Value, b: Value) -> Value:
+    """`arith.where`, except that a vector of conditions chooses whole rows."""
+    if condition.rank == 1 and a.rank > 0:
+        rows = tensor.conform(condition, a.shape[:1], "there are {} conditions for {} rows")
+        condition = tensor.spread(rows, a.shape, [0])
+    return arith.where(condition, a, b)
+
+
+def resized_image(x: Value, sizes: Sequence[Dim], mode: str, *, corners: bool, centres: bool) -> Value:
+    """Resize [n, h, w, c] as TensorFlow does, aligning the corners, the pixels' centres or neither."""
+    check(x.rank == 4, f"the input must have rank 4, but is {x.type}")
+    coordinates = "align_corners" if corners else "asymmetric"
+    if centres and not corners:
+        coordinates = "tf_half_pixel_for_nn" if mode == "nearest" else "half_pixel"
+    is_keys_cubic = mode == "cubic" and coordinates == "half_pixel"
+    return nn.resize(
+        x,
+        axes=(1, 2),
+        sizes=sizes,
+        mode=mode,
+        coordinates=coordinates,
+        rounding="round_prefer_ceil" if corners else "floor",
+        cubic_coefficient=-0.5 if is_keys_cubic else -0.75,
+        exclude_outside=is_keys_cubic,
+    )
+
+
+def spectrum(pairs: Value, lengths: Sequence[Dim], *, inverse: bool = False, skipped: int = 0) -> Value:
+    """`nn.dft` along one axis for each length: the last ones but for the parts' and `skipped` others."""
+    for axis, length in enumerate(lengths, -1 - skipped - len(lengths)):
+        pairs = nn.dft(pairs, axis=axis, length=length, inverse=inverse)
+    return pairs
+
+
+def real_spectrum(x: Value, lengths: Sequence[Dim]) -> Value:
+    """NumPy's `rfftn` of the last axes, with a new last axis for the real and imaginary parts."""
+    half = nn.dft(nn.unsqueeze(x, axes=[-1]), axis=-2, length=lengths[-1], onesided=True)
+    return spectrum(half, lengths[:-1], skipped=1)
+
+
+def magnitude(real: Value, imaginary: Value) -> Value:
+    """The size of a complex number. Its squares are float64, where those of a float32 cannot overflow."""
+    a, b = arith.cast(real, F64), arith.cast(imaginary, F64)
+    return arith.cast(arith.sqrt(a * a + b * b), real.dtype)
 
 
 def reinterpreted(x: Value, dtype: DType) -> Value:

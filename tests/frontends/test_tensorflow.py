@@ -132,7 +132,7 @@ def test_a_short_list_of_values_repeats_its_last(graph):
 @pytest.mark.parametrize("encode", [lambda s: b"\xef\xbb\xbf" + s, lambda s: s.replace(b"\n", b"\r\n")])
 def test_text_as_windows_saves_it(graph, encode):
     clean = graph(placeholder("x"), node("y", "Neg", "x"))
-    saved = clean.with_name("COPY.PBTXT")
+    saved = clean.with_name("Modèle d'été.PBTXT")
     saved.write_bytes(encode(clean.read_bytes()))
     assert run(saved, {"x": X}) == [[-1, 2]]
 
@@ -146,6 +146,8 @@ def test_text_as_windows_saves_it(graph, encode):
         ([node("y", "Merge", "x", "x")], '"y" .* well-formed conditional or loop'),
         ([node("y", "VariableV2")], '"y".*freeze it'),
         ([node("y", "Cast", "x", DstT="type: DT_STRING")], '"y".*tensors of string'),
+        ([node("y", "Complex", "x", "x")], 'output "y" is a complex tensor'),
+        ([node("z", "Complex", "x", "x"), node("y", "Sqrt", "z")], '"y".*cannot be a complex tensor'),
         ([node("y", "MaxPool", "x")], '"y".*attribute ksize is missing'),
         ([node("y", "PartitionedCall", "x", f='func { name: "f" }')], 'function "f", which is missing'),
         ([const("y", 'tensor_content: "abcd"', shape="dim { size: 2 }")], r"1 stored values .* shape \[2\]"),
@@ -187,11 +189,9 @@ def test_functions_are_inlined_within_limits(graph):
     assert run(doubling(2), {"x": X}) == [[16, -32]]
     with pytest.raises(UnsupportedError, match="more than 1,000,000 nodes"):
         run(doubling(40), {"x": X})
+    recursive = function("f", node("last", "f", "a"))
     with pytest.raises(UnsupportedError, match="calls itself"):
-        run(
-            graph(placeholder("x"), node("y", "f", "x"), functions=[function("f", node("last", "f", "a"))]),
-            {},
-        )
+        run(graph(placeholder("x"), node("y", "f", "x"), functions=[recursive]), {})
 
 
 @pytest.mark.parametrize("form", ["v1", "lowered", "functional"])
@@ -220,6 +220,15 @@ def test_outputs_inside_a_saved_models_functions():
     inputs = {"features": np.eye(3, dtype=np.float32), "group": [0, 1, 2]}
     product, total = run(TWO_SIGNATURES, inputs, outputs=["matmul", "total"])
     assert product == total == run(TWO_SIGNATURES, inputs)[1]
+
+
+def test_paths_may_have_spaces_accents_and_capitals(tmp_path):
+    folder = shutil.copytree(TWO_SIGNATURES, tmp_path / "Modèle d'été v1.2")
+    (folder / "saved_model.pb").rename(folder / "SAVED_MODEL.PB")
+    assert str(stepwell.import_model(folder)) == str(stepwell.import_model(TWO_SIGNATURES))
+    frozen = CASES / "cond_branches" / "model.pb"
+    copy = shutil.copy(frozen, folder / "gelé à -5.Pb")
+    assert str(stepwell.import_model(copy)) == str(stepwell.import_model(frozen))
 
 
 def test_a_saved_model_as_text(tmp_path):
@@ -263,9 +272,8 @@ def test_changed_bytes_raise_only_stepwell_errors(tmp_path, name):
     folder, rng = shutil.copytree(TWO_SIGNATURES, tmp_path / "model"), random.Random(0)
     content = (folder / name).read_bytes()
     places = [rng.randrange(len(content)) for _ in range(100)]
-    assert count_refusals(
-        folder, folder / name, (content[:k] + rng.randbytes(1) + content[k + 1 :] for k in places)
-    )
+    mutants = (content[:k] + rng.randbytes(1) + content[k + 1 :] for k in places)
+    assert count_refusals(folder, folder / name, mutants)
 
 
 def rewired(content, rng):

@@ -53,10 +53,13 @@ def test_inputs_and_outputs_answer_to_signature_keys(saved):
     assert [spec.name for spec in (*model.inputs, *model.outputs)] == ["serving_default_features:0", "call:0"]
     for name in ("features", "serving_default_features:0"):
         assert model.run({name: [1, 2]})[0].tolist() == [-1, -2]
-    assert stepwell.compile(path, outputs=["scores"], constants={"features": [3, 4]}).run({})[0].tolist() == [
-        -3,
-        -4,
-    ]
+    fixed = stepwell.compile(path, outputs=["scores"], constants={"features": [3, 4]})
+    assert fixed.run({})[0].tolist() == [-3, -4]
+
+
+def test_a_path_may_have_spaces_accents_and_capitals(saved, tmp_path):
+    path = saved(unary("NEG")).rename(tmp_path / "Modèle d'été.TFLite")
+    assert stepwell.compile(path).run({"x": [1, 2]})[0].tolist() == [-1, -2]
 
 
 def test_signature_chooses_the_subgraph(saved):
@@ -165,10 +168,22 @@ def test_quantised_layers_multiply_integers(name):
 
 def test_early_dynamic_range_weights_are_signed_though_labelled_uint8(saved):
     graph = Graph(Tensor("float32", (1, 2), name="x"))
-    graph.op(
-        "FULLY_CONNECTED", [graph.inputs[0], constant(np.int8([[-4, 2]]).view(np.uint8), (0.5, 0)), None]
-    )
+    weights = constant(np.int8([[-4, 2]]).view(np.uint8), (0.5, 0))
+    graph.op("FULLY_CONNECTED", [*graph.inputs, weights, None])
     assert stepwell.compile(saved(graph)).run({"x": [[1, 10]]})[0].tolist() == [[8]]
+
+
+@pytest.mark.parametrize("type", ["int32", "int8"])
+@pytest.mark.parametrize("kind", ["FULLY_CONNECTED", "CONV_2D"])
+def test_an_integer_layer_without_scales_has_its_bias_and_activation(saved, kind, type):
+    """LiteRT runs no such layer. The sums are -11, 3 and 25, before the biases and the ReLU6."""
+    weights = np.array([[-1, -2], [1, 0], [3, 4]], type)
+    options = {"options": "FullyConnected"}
+    if kind == "CONV_2D":
+        weights, options = weights.reshape(3, 1, 1, 2), {"options": "Conv2D", "StrideH": 1, "StrideW": 1}
+    graph = Graph(Tensor(type, (1, 1, 1, 2), name="x"))
+    graph.op(kind, [*graph.inputs, weights, [9, 2, -10]], "int32", FusedActivationFunction=3, **options)
+    assert stepwell.compile(saved(graph))([[[[3, 4]]]]).ravel().tolist() == [0, 5, 6]
 
 
 @pytest.mark.parametrize(("padding", "kept"), [(1, np.s_[:, 1:-1, :-1]), (2, np.s_[:])])
@@ -183,17 +198,14 @@ def test_mediapipe_transposed_convolution(saved, padding, kept):
     )
     full = np.zeros((1, 10, 19, 3)) + bias
     for row, column in np.ndindex(4, 6):
-        full[0, 2 * row : 2 * row + 4, 3 * column : 3 * column + 4] += (
-            weights @ x[0, row, column]
-        ).transpose(1, 2, 0)
+        patch = (weights @ x[0, row, column]).transpose(1, 2, 0)
+        full[0, 2 * row : 2 * row + 4, 3 * column : 3 * column + 4] += patch
     np.testing.assert_allclose(stepwell.compile(saved(graph)).run({"x": x})[0], full[kept], atol=1e-5)
 
 
 def test_mediapipe_unpooling_puts_each_maximum_back(saved):
-    graph, options = (
-        Graph(Tensor("float32", (1, 2, 4, 1), name="x")),
-        struct.pack("<10i", 1, 2, 2, 2, 2, *[0] * 5),
-    )
+    graph = Graph(Tensor("float32", (1, 2, 4, 1), name="x"))
+    options = struct.pack("<10i", 1, 2, 2, 2, 2, *[0] * 5)
     pooled = graph.op("MaxPoolingWithArgmax2D", graph.inputs, ["float32"] * 2, options)
     graph.outputs = [*pooled, graph.op("MaxUnpooling2D", pooled, options=options)]
     x = np.float32([[1, 2, -5, -3], [4, 3, -3, -7]]).reshape(1, 2, 4, 1)

@@ -55,7 +55,8 @@ def combined_nms(
     table = tensor.reshape(table, shape=(images, classes * width, 5))
     table = pad(table, low=[0, 0, 0], high=[0, dims.maximum(keep - classes * width, 0), 0], fill=-math.inf)
     best, order = top_k(unstack(table, axis=2, count=5)[4], k=keep)
-    corners, is_found = take(slice_axis(table, 2, 0, 4), order, axis=1, batch_dims=1), best > -math.inf
+    corners = take(slice_axis(table, 2, 0, 4), order, axis=1, batch_dims=1)
+    is_found = best > -math.inf
     return (
         arith.where(unsqueeze(is_found, axes=[2]), corners, 0),
         arith.where(is_found, best, 0),

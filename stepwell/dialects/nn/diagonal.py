@@ -34,7 +34,8 @@ class _Band:
     def of(x: Value, low: Dim, high: Dim | None, align: str) -> _Band:
         check(x.rank >= 2, f"{x.type} holds no matrix")
         check(align in _ALIGNMENTS, f"there is no alignment {align!r}")
-        (rows, columns), high = x.shape[-2:], low if high is None else high
+        rows, columns = x.shape[-2:]
+        high = low if high is None else high
         flow.require(low <= high, "a band cannot run from diagonal {} up to {}", low, high)
         for d in dict.fromkeys((low, high)):
             exists = dims.any_of(dims.all_of(d > -rows, d < columns), dims.equal(d, 0))
@@ -69,10 +70,8 @@ def set_diag(
     check(diagonal.dtype == x.dtype, f"the diagonal is {diagonal.dtype}, but the matrix is {x.dtype}")
     rank = x.rank - (high is None)
     check(diagonal.rank == rank, f"the diagonal must have rank {rank}, not {diagonal.rank}")
-    length = diagonal.shape[-1]
-    flow.require(
-        dims.equal(length, band.longest), "the diagonal has length {}, but must have {}", length, band.longest
-    )
+    length, needed = diagonal.shape[-1], band.longest
+    flow.require(dims.equal(length, needed), "the diagonal has length {}, but must have {}", length, needed)
     *batch, row, column = dims.indices(x.rank)
     if high is None:
         counts, index = [], [dims.clamp(row + dims.minimum(low, 0), 0, length - 1)]
@@ -80,9 +79,8 @@ def set_diag(
         position = dims.minimum(row, column) + band.indent(column - row)
         counts = [high - low + 1]
         index = [dims.clamp(high - column + row, 0, high - low), dims.clamp(position, 0, length - 1)]
-    diagonal = tensor.conform(
-        diagonal, (*x.shape[:-2], *counts, length), "the diagonal has an axis of size {} where {} is needed"
-    )
+    message = "the diagonal has an axis of size {} where {} is needed"
+    diagonal = tensor.conform(diagonal, (*x.shape[:-2], *counts, length), message)
     placed = tensor.view(diagonal, shape=x.shape, index=[*batch, *index])
     return arith.where(_within(band.rows, band.columns, band.low, band.high), placed, x)
 

@@ -79,6 +79,10 @@ def _check_blocks(x: Value, block: Sequence[int], amounts: Sequence[tuple[Dim, D
         flow.require(amount >= 0, "an amount to pad or crop by is negative: {}", amount)
 
 
+def _require_whole_blocks(what: str, size: Dim, block: Dim) -> None:
+    flow.require(dims.equal(size % block, 0), f"{what} of {{}} does not divide into blocks of {block}", size)
+
+
 def _padded_after_batch(x: Value, amounts: Sequence[tuple[Dim, Dim]]) -> Value:
     low, high = zip((0, 0), *amounts, *[(0, 0)] * (x.rank - 1 - len(amounts)), strict=True)
     return pad(x, low=low, high=high)
@@ -91,15 +95,12 @@ def space_to_batch(x: Value, *, block: Sequence[int], padding: Sequence[tuple[Di
     x, rank = _padded_after_batch(x, padding), len(block)
     counts = []
     for size, side in zip(x.shape[1:], block, strict=False):
-        flow.require(
-            dims.equal(size % side, 0), f"an axis of {{}} does not divide into blocks of {side}", size
-        )
+        _require_whole_blocks("an axis", size, side)
         counts.append(size // side)
     rest, axes = x.shape[1 + rank :], dims.indices(x.rank + rank)
     spatial = [axes[rank + 1 + k] * side + axes[k] for k, side in enumerate(block)]
-    phases = tensor.view(
-        x, shape=(*block, x.shape[0], *counts, *rest), index=[axes[rank], *spatial, *axes[2 * rank + 1 :]]
-    )
+    index = [axes[rank], *spatial, *axes[2 * rank + 1 :]]
+    phases = tensor.view(x, shape=(*block, x.shape[0], *counts, *rest), index=index)
     return tensor.reshape(phases, shape=(dims.product(block) * x.shape[0], *counts, *rest))
 
 
@@ -108,9 +109,7 @@ def batch_to_space(x: Value, *, block: Sequence[int], crop: Sequence[tuple[Dim, 
     """The inverse of `space_to_batch`."""
     _check_blocks(x, block, crop)
     rank, area = len(block), dims.product(block)
-    flow.require(
-        dims.equal(x.shape[0] % area, 0), f"a batch of {{}} does not divide into blocks of {area}", x.shape[0]
-    )
+    _require_whole_blocks("a batch", x.shape[0], area)
     batch = x.shape[0] // area
     phases = tensor.reshape(x, shape=(*block, batch, *x.shape[1:]))
     interleaved = [axis for k in range(rank) for axis in (rank + 1 + k, k)]

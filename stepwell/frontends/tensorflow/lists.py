@@ -84,7 +84,8 @@ class TensorList:
     def with_tensors(self, form: Form, values: Iterator[Value]) -> TensorList:
         """The inverse of `tensors`. It takes as many values as it needs."""
         first = next(values)
-        buffer, capacity = (None, as_size(dim_of(first))) if form.element is None else (first, first.shape[0])
+        buffer = None if form.element is None else first
+        capacity = as_size(dim_of(first)) if buffer is None else buffer.shape[0]
         length = next(values) if form.has_length else None
         shapes = tensor.conform(next(values), (capacity, first.rank - 1)) if form.has_shapes else None
         return replace(self, capacity=capacity, buffer=buffer, length=length, shapes=shapes)

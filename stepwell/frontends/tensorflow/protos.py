@@ -13,22 +13,7 @@ from google.protobuf import message, text_format
 from stepwell.dialects.define import check, within_limits
 from stepwell.errors import ModelError, UnsupportedError, quoted
 from stepwell.ir import Array, DType, TensorType
-from stepwell.ir.types import (
-    BOOL,
-    F16,
-    F32,
-    F64,
-    I8,
-    I16,
-    I32,
-    I64,
-    U8,
-    U16,
-    U32,
-    U64,
-    dtype_named,
-    is_half,
-)
+from stepwell.ir.types import BOOL, F32, F64, I32, U8, U16, dtype_named, is_half
 from stepwell.provenance import consulted
 
 Proto: TypeAlias = Any
@@ -37,20 +22,24 @@ Proto: TypeAlias = Any
 _LARGEST_MESSAGE = 2**31
 
 _DTYPES = {
-    "DT_FLOAT": (F32, "float_val"),
-    "DT_DOUBLE": (F64, "double_val"),
-    "DT_HALF": (F16, "half_val"),
-    "DT_BOOL": (BOOL, "bool_val"),
-    "DT_INT8": (I8, "int_val"),
-    "DT_INT16": (I16, "int_val"),
-    "DT_INT32": (I32, "int_val"),
-    "DT_INT64": (I64, "int64_val"),
-    "DT_UINT8": (U8, "int_val"),
-    "DT_UINT16": (U16, "int_val"),
-    "DT_UINT32": (U32, "uint32_val"),
-    "DT_UINT64": (U64, "uint64_val"),
+    "DT_FLOAT": ("f32", "float_val"),
+    "DT_DOUBLE": ("f64", "double_val"),
+    "DT_HALF": ("f16", "half_val"),
+    "DT_BFLOAT16": ("bf16", "half_val"),
+    "DT_BOOL": ("bool", "bool_val"),
+    "DT_INT8": ("i8", "int_val"),
+    "DT_INT16": ("i16", "int_val"),
+    "DT_INT32": ("i32", "int_val"),
+    "DT_INT64": ("i64", "int64_val"),
+    "DT_UINT8": ("u8", "int_val"),
+    "DT_UINT16": ("u16", "int_val"),
+    "DT_UINT32": ("u32", "uint32_val"),
+    "DT_UINT64": ("u64", "uint64_val"),
 }
 """Each type's dtype, and the field in which a tensor lists such values."""
+
+COMPLEX_PARTS = {8: F32, 18: F64}
+"""The codes of the complex types, with the dtype of their parts."""
 
 
 def schema(name: str) -> Any:
@@ -77,11 +66,10 @@ def read_message(path: Path, kind: Any) -> Proto:
 def _type_entry(code: int) -> tuple[DType, str]:
     known = schema("types").DataType.DESCRIPTOR.values_by_number
     name = known[code].name.removesuffix("_REF") if code in known else f"type {code}"
-    if name == "DT_BFLOAT16":
-        return dtype_named("bf16"), "half_val"
     if name not in _DTYPES:
         raise UnsupportedError(f"tensors of {name.removeprefix('DT_').lower()} are not supported")
-    return _DTYPES[name]
+    dtype, field = _DTYPES[name]
+    return dtype_named(dtype), field
 
 
 def to_dtype(code: int) -> DType:
@@ -94,9 +82,8 @@ def to_shape(shape: Proto) -> list[int] | None:
 
 
 def from_bytes(content: bytes, dtype: DType) -> Array:
-    check(
-        len(content) % dtype.itemsize == 0, f"{len(content)} bytes are not a whole number of {dtype} values"
-    )
+    size = len(content)
+    check(size % dtype.itemsize == 0, f"{size} bytes are not a whole number of {dtype} values")
     return np.frombuffer(content, U8) != 0 if dtype == BOOL else np.frombuffer(content, dtype)
 
 
@@ -113,18 +100,29 @@ def _fixed_sizes(shape: Proto) -> list[int]:
 
 
 def to_array(tensor: Proto) -> Array:
-    """A constant. If it lists too few values, the last one repeats; if it lists none, all are zero."""
     dtype, field = _type_entry(tensor.dtype)
     if content := tensor.tensor_content:
         return shaped(from_bytes(content, dtype), tensor.tensor_shape)
-    listed = np.array(getattr(tensor, field)[:] or [0], I32 if field in ("int_val", "half_val") else dtype)
+    listed = np.array(getattr(tensor, field)[:], I32 if field in ("int_val", "half_val") else dtype)
     listed = listed.astype(U16).view(dtype) if is_half(dtype) else listed.astype(dtype, copy=False)
-    sizes = _fixed_sizes(tensor.tensor_shape)
+    return _filled_out(listed, tensor.tensor_shape)
+
+
+def to_complex_array(tensor: Proto) -> Array:
+    part = COMPLEX_PARTS[tensor.dtype]
+    listed = np.array([*tensor.scomplex_val, *tensor.dcomplex_val], part)
+    parts = from_bytes(tensor.tensor_content, part) if tensor.tensor_content else listed
+    return _filled_out(parts.view(f"c{2 * part.itemsize}"), tensor.tensor_shape)
+
+
+def _filled_out(listed: Array, shape: Proto) -> Array:
+    """If a constant lists too few values, the last one repeats; if it lists none, all are zero."""
+    sizes = _fixed_sizes(shape)
+    if listed.size <= 1:
+        return np.broadcast_to(listed[0] if listed.size else np.zeros((), listed.dtype), sizes)
     count = math.prod(sizes)
-    if listed.size == 1:
-        return np.broadcast_to(listed[0], sizes)
-    check(count * dtype.itemsize <= _LARGEST_MESSAGE, f"a constant of the shape {sizes} is too large")
-    return shaped(np.pad(listed, (0, max(count - listed.size, 0)), "edge"), tensor.tensor_shape)
+    check(count * listed.itemsize <= _LARGEST_MESSAGE, f"a constant of the shape {sizes} is too large")
+    return shaped(np.pad(listed, (0, max(count - listed.size, 0)), "edge"), shape)
 
 
 def to_python(attribute: Proto) -> Any:

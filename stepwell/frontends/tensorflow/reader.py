@@ -32,6 +32,7 @@ _RESULT_NAMES: dict[str, Sequence[str]] = {
     "NonMaxSuppressionV5": ("selected_indices", "selected_scores", "valid_outputs"),
     "SoftmaxCrossEntropyWithLogits": ("loss", "backprop"),
     "SparseSoftmaxCrossEntropyWithLogits": ("loss", "backprop"),
+    "StatelessRandomGetKeyCounter": ("key", "counter"),
     "Switch": ("output_false", "output_true"),
     "TensorArrayConcatV3": ("value", "lengths"),
     "TensorArrayV3": ("handle", "flow"),
@@ -96,10 +97,8 @@ class Library:
         signature, name = function.signature, quoted(function.signature.name)
         if self._measure(function, 0)[0] > MOST_NODES:
             raise UnsupportedError(f"the function {name} comes to more than {MOST_NODES:,} nodes")
-        expected = len(signature.input_arg)
-        check(
-            expected == len(arguments), f"the function {name} takes {expected} inputs, not {len(arguments)}"
-        )
+        expected, given = len(signature.input_arg), len(arguments)
+        check(expected == given, f"the function {name} takes {expected} inputs, not {given}")
         fed = {(arg.name, 0): tensor for arg, tensor in zip(signature.input_arg, arguments, strict=True)}
         results = [function.ret.get(arg.name, "") for arg in signature.output_arg]
         effects = [f"^{node}" for node in sorted(function.control_ret.values())]

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from stepwell.dialects.define import check
-from stepwell.dialects.graph import ImportOptions, Input
+from stepwell.dialects.graph import Input
 from stepwell.errors import ModelError, OptionError, UnsupportedError, quoted
 from stepwell.frontends.tensorflow import protos
 from stepwell.frontends.tensorflow.checkpoint import Checkpoint
@@ -18,6 +18,7 @@ from stepwell.frontends.tensorflow.protos import Proto
 from stepwell.frontends.tensorflow.reader import Library, Reader, by_name, node_name
 from stepwell.frontends.tensorflow.schedule import ancestors
 from stepwell.ir import Array
+from stepwell.request import ImportOptions
 
 
 def read_saved_model(path: Path, options: ImportOptions) -> Program:
@@ -27,10 +28,8 @@ def read_saved_model(path: Path, options: ImportOptions) -> Program:
     signature = _chosen_signature(meta.signature_def, options.signature)
     library, definitions, scope = Library(meta.graph_def), by_name(meta.graph_def.node), Scope()
 
-    inputs = {
-        Node(key, "Placeholder", scope): _input(key, signature.inputs[key])
-        for key in sorted(signature.inputs)
-    }
+    declared = [_input(key, signature.inputs[key]) for key in sorted(signature.inputs)]
+    inputs = {Node(entry.name, "Placeholder", scope): entry for entry in declared}
     reader = Reader(library, definitions, {}, scope)
     reader.fed = {reader.address(signature.inputs[node.name].name): Tensor(node) for node in inputs}
     names = sorted(signature.outputs) if options.outputs is None else list(options.outputs)
@@ -51,7 +50,8 @@ def _chosen_signature(signatures: Mapping[str, Proto], name: str | None) -> Prot
     names = sorted(key for key in signatures if not key.startswith("__"))
     if not names:
         raise ModelError("the SavedModel has no signatures; save it again with one")
-    chosen = name if name is not None else names[0] if len(names) == 1 else "serving_default"
+    default = names[0] if len(names) == 1 else "serving_default"
+    chosen = default if name is None else name
     if chosen not in names:
         listing = ", ".join(map(quoted, names))
         raise OptionError(f"the model has no signature {quoted(chosen)}; choose one of {listing}")

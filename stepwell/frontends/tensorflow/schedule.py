@@ -44,7 +44,9 @@ def ancestors(main: Block) -> list[Node]:
 def _always_read(node: Node) -> list[Tensor]:
     if node.kind == "While" and node.blocks:
         return node.blocks[0].results
-    return [] if node.kind == "IdentityN" else node.inputs[:1] if node.kind == "Assert" else node.inputs
+    if node.kind == "IdentityN":
+        return []
+    return node.inputs[:1] if node.kind == "Assert" else node.inputs
 
 
 def _read_for(tensor: Tensor) -> list[Tensor]:
@@ -52,7 +54,9 @@ def _read_for(tensor: Tensor) -> list[Tensor]:
     node, own = tensor.node, slice(tensor.port, tensor.port + 1)
     if node.kind == "While" and node.blocks:
         return node.inputs[own] + node.blocks[1].results[own]
-    return node.inputs[own] if node.kind == "IdentityN" else [t for b in node.blocks for t in b.results[own]]
+    if node.kind == "IdentityN":
+        return node.inputs[own]
+    return [result for block in node.blocks for result in block.results[own]]
 
 
 def _order(block: Block) -> list[Node]:

@@ -8,25 +8,24 @@ from typing import Any, TypeAlias, TypeVar
 
 from stepwell.dialects import shapes
 from stepwell.dialects.define import check
-from stepwell.dialects.graph import Graph, ImportOptions
+from stepwell.dialects.graph import Graph
 from stepwell.errors import ModelError, UnsupportedError, quoted
 from stepwell.frontends.converters import ConverterTable
 from stepwell.frontends.tensorflow import protos
 from stepwell.frontends.tensorflow.nodes import Block, Node, Program, Tensor
 from stepwell.frontends.tensorflow.schedule import schedule
 from stepwell.ir import Dim, DType, Module, Value
+from stepwell.request import ImportOptions
 
 Item: TypeAlias = Any
-"""What flows along an edge: a Value, a tensor list, a variable, or None where nothing reads it."""
+"""What flows along an edge: a Value, a complex tensor, a list, a variable, or None if it is not read."""
 
 MOST_RESULTS = 1 << 16
 
 T = TypeVar("T")
 _REQUIRED: Any = object()
-_CHANNELS_LAST = {
-    **dict.fromkeys(("NHWC", "NDHWC", "CHANNELS_LAST"), True),
-    **dict.fromkeys(("NCHW", "NCDHW", "CHANNELS_FIRST"), False),
-}
+_CHANNELS_LAST = ("NHWC", "NDHWC", "CHANNELS_LAST")
+_CHANNELS_FIRST = ("NCHW", "NCDHW", "CHANNELS_FIRST")
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,8 +47,8 @@ class TfOp:
     @property
     def channels_last(self) -> bool:
         layout = self.attr("data_format", "NHWC")
-        check(layout in _CHANNELS_LAST, f"there is no data format {quoted(layout)}")
-        return _CHANNELS_LAST[layout]
+        check(layout in _CHANNELS_LAST + _CHANNELS_FIRST, f"there is no data format {quoted(layout)}")
+        return layout in _CHANNELS_LAST
 
     def item(self, position: int, kind: type[T]) -> T:
         check(-len(self.items) <= position < len(self.items), f"it has only {len(self.items)} inputs")
@@ -102,6 +101,18 @@ class TfOp:
 CONVERTERS: ConverterTable[TfOp] = ConverterTable("tensorflow")
 converts = CONVERTERS.converts
 
+_COMPLEX_CONVERTERS: ConverterTable[TfOp] = ConverterTable("tensorflow")
+converts_complex = _COMPLEX_CONVERTERS.converts
+"""Registers a second converter of an op, for the nodes that are typed as complex."""
+
+
+def _table_for(node: Node) -> ConverterTable[TfOp]:
+    if node.kind in _COMPLEX_CONVERTERS.converters:
+        for key in ("T", "Tparams", "dtype", "SrcT", "DstT"):
+            if key in node.attributes and node.attributes[key].type in protos.COMPLEX_PARTS:
+                return _COMPLEX_CONVERTERS
+    return CONVERTERS
+
 
 def _described(item: Item) -> str:
     return "tensor" if isinstance(item, Value) else getattr(item, "description", "missing value")
@@ -126,12 +137,12 @@ class Translation:
             if node.kind not in CONVERTERS.converters:
                 _refuse_unsupported(self.program)
             if node not in self.program.inputs:
-                op = TfOp(node, self._items(node), self)
-                self.results[node] = CONVERTERS.convert(node.name, node.kind, op)
-        return [self._item(tensor) if tensor in self.read else None for tensor in block.results]
+                op = TfOp(node, self._items(node.inputs), self)
+                self.results[node] = _table_for(node).convert(node.name, node.kind, op)
+        return self._items(block.results)
 
-    def _items(self, node: Node) -> list[Item]:
-        return [self._item(tensor) if tensor in self.read else None for tensor in node.inputs]
+    def _items(self, tensors: Sequence[Tensor]) -> list[Item]:
+        return [self._item(tensor) if tensor in self.read else None for tensor in tensors]
 
     def _item(self, tensor: Tensor) -> Item:
         results = self.results.get(tensor.node, ())
@@ -160,9 +171,8 @@ def translate(program: Program, options: ImportOptions) -> Module:
     with Graph(options, output_names=program.output_names) as graph:
         translation = Translation(program, read, graph)
         values = graph.inputs(list(program.inputs.values()))
-        translation.results.update(
-            (node, [value]) for node, value in zip(program.inputs, values, strict=True)
-        )
+        for node, value in zip(program.inputs, values, strict=True):
+            translation.results[node] = [value]
         for name, item in zip(program.output_names, translation.run(program.main), strict=True):
             if not isinstance(item, Value):
                 raise UnsupportedError(f"the output {quoted(name)} is a {_described(item)}, not a tensor")

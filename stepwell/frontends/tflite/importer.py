@@ -8,7 +8,7 @@ from pathlib import Path
 
 from stepwell.dialects import nn, shapes, tensor
 from stepwell.dialects.define import check
-from stepwell.dialects.graph import Graph, ImportOptions, Input
+from stepwell.dialects.graph import Graph, Input
 from stepwell.errors import OptionError, UnsupportedError, quoted
 from stepwell.frontends.tflite import weights
 from stepwell.frontends.tflite.model import Model, Operator, Signature, Subgraph, Tensor
@@ -16,6 +16,7 @@ from stepwell.frontends.tflite.node import CONVERTERS, Node
 from stepwell.frontends.tflite.plan import Plan
 from stepwell.frontends.tflite.reader import read_model
 from stepwell.ir import Location, Module, Value, located
+from stepwell.request import ImportOptions
 
 _TAKING_COMPLEX = {
     *("COMPLEX_ABS", "REAL", "IMAG", "SHAPE", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE"),
@@ -72,18 +73,15 @@ def _declared_inputs(signature: Signature) -> list[Input]:
     uses = Counter(declared.name for declared in graph.inputs)
     # Older files never state a rank, and in those an empty shape is a scalar's.
     states_ranks = any(declared.states_rank for declared in graph.tensors)
-    return [
-        Input(
-            declared.name if uses[declared.name] == 1 else f"{declared.name}_{position}",
-            declared.dtype,
-            declared.signature if declared.shape or declared.states_rank or not states_ranks else None,
-            declared.scale_and_zero_point(),
-            aliases=[
-                key for key, target in signature.inputs.items() if target is declared and key not in uses
-            ],
-        )
-        for position, declared in enumerate(graph.inputs)
-    ]
+
+    def as_input(position: int, declared: Tensor) -> Input:
+        name = declared.name if uses[declared.name] == 1 else f"{declared.name}_{position}"
+        has_rank = declared.shape or declared.states_rank or not states_ranks
+        shape = declared.signature if has_rank else None
+        keys = [key for key, target in signature.inputs.items() if target is declared and key not in uses]
+        return Input(name, declared.dtype, shape, declared.scale_and_zero_point(), aliases=keys)
+
+    return [as_input(position, declared) for position, declared in enumerate(graph.inputs)]
 
 
 class Importer:
@@ -99,9 +97,8 @@ class Importer:
     def declare_state(self, graph: Graph) -> Mapping[Hashable, Value]:
         """Give each variable its first value. Those that nothing changes are constants."""
         once = [operator for operator in self.plan if operator.kind == "CALL_ONCE"]
-        for initializer in dict.fromkeys(
-            callee for operator in once for callee in self.plan.callees(operator)
-        ):
+        initializers = [callee for operator in once for callee in self.plan.callees(operator)]
+        for initializer in dict.fromkeys(initializers):
             self.run(initializer, ())
         state: dict[Hashable, Value] = {}
         if self.plan.assigns_variables:
@@ -113,7 +110,7 @@ class Importer:
         return state
 
     def run(
-        self, subgraph: Subgraph, arguments: Sequence[Value], wanted: Sequence[Tensor] | None = None
+        self, subgraph: Subgraph, arguments: Sequence[Value], wanted: Sequence[Tensor] = ()
     ) -> list[Value]:
         """Emit a subgraph's operators, and give its outputs or the `wanted` tensors."""
         check(
@@ -126,9 +123,7 @@ class Importer:
                 for declared, value in zip(operator.outputs, self._convert(operator, values), strict=True):
                     values[declared] = value
                     self.update(declared, value)
-        return [
-            self._value(declared, values) for declared in (subgraph.outputs if wanted is None else wanted)
-        ]
+        return [self._value(declared, values) for declared in wanted or subgraph.outputs]
 
     def update(self, declared: Tensor, value: Value) -> None:
         """Leave a value in a tensor for later operators and calls, if it is one that carries state."""
@@ -143,9 +138,8 @@ class Importer:
         results, count = [value for value in converted if value is not None], len(operator.outputs)
         check(len(results) == count, f"it has {len(results)} results, but the file lists {count}")
         for declared, value in zip(operator.outputs, results, strict=True):
-            check(
-                value.dtype == declared.dtype, f"it gives {value.dtype}, but the file says {declared.dtype}"
-            )
+            expected = declared.dtype
+            check(value.dtype == expected, f"it gives {value.dtype}, but the file says {expected}")
         return results
 
     def _value(self, declared: Tensor, values: dict[Tensor, Value]) -> Value:

@@ -11,30 +11,17 @@ import numpy as np
 from stepwell.dialects.define import check
 from stepwell.errors import UnsupportedError, quoted
 from stepwell.ir import Array, DType
-from stepwell.ir.types import (
-    BOOL,
-    F16,
-    F32,
-    F64,
-    I8,
-    I16,
-    I32,
-    I64,
-    U8,
-    U16,
-    U32,
-    U64,
-    dtype_named,
-    value_range,
-)
+from stepwell.ir.types import dtype_named, value_range
 
 _DTYPES = {
-    **{"FLOAT16": F16, "FLOAT32": F32, "FLOAT64": F64, "BOOL": BOOL},
-    **{"INT4": I8, "INT8": I8, "INT16": I16, "INT32": I32, "INT64": I64},
-    **{"UINT8": U8, "UINT16": U16, "UINT32": U32, "UINT64": U64},
-    "COMPLEX64": U64,  # the bits of both parts, so that ops which only move values need not know
-    "RESOURCE": I32,  # the number of a variable
+    **{"FLOAT16": "f16", "BFLOAT16": "bf16", "FLOAT32": "f32", "FLOAT64": "f64", "BOOL": "bool"},
+    **{"INT2": "i8", "INT4": "i8", "INT8": "i8", "INT16": "i16", "INT32": "i32", "INT64": "i64"},
+    **{"UINT4": "u8", "UINT8": "u8", "UINT16": "u16", "UINT32": "u32", "UINT64": "u64"},
+    "COMPLEX64": "u64",  # the bits of both parts, so that ops which only move values need not know
+    "RESOURCE": "i32",  # the number of a variable
 }
+
+_PACKED_RANGES = {"INT2": (-2, 1), "INT4": (-8, 7), "UINT4": (0, 15)}
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -83,11 +70,14 @@ class Tensor:
 
     @property
     def dtype(self) -> DType:
-        if self.type == "BFLOAT16":
-            return dtype_named("bf16")
         if self.type not in _DTYPES:
             raise UnsupportedError(f"tensor {quoted(self.name)} holds {self.type}, which is not supported")
-        return _DTYPES[self.type]
+        return dtype_named(_DTYPES[self.type])
+
+    @property
+    def packed_range(self) -> tuple[int, int] | None:
+        """The least and greatest values, if the file packs several into a byte. Here each has its own."""
+        return _PACKED_RANGES.get(self.type)
 
     def grid(self) -> tuple[Array, Array]:
         """The scale and zero point, shaped to broadcast against the tensor."""
@@ -112,10 +102,9 @@ class Tensor:
         )
 
         def shaped(values: Array) -> Array:
-            is_uniform = np.all(values == values[0])
-            return (
-                np.array(values[0]) if is_uniform else values.reshape(-1, *[1] * len(self.shape[axis + 1 :]))
-            )
+            if np.all(values == values[0]):
+                return np.array(values[0])
+            return values.reshape(-1, *[1] * len(self.shape[axis + 1 :]))
 
         return shaped(scales), shaped(zero_points).astype(self.dtype)
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from stepwell.frontends.tflite.importer import Importer
 
 NONE, RELU, RELU_N1_TO_1, RELU6, TANH = range(5)
-ACTIVATION_RANGES = {NONE: (None, None), RELU: (0, None), RELU_N1_TO_1: (-1, 1), RELU6: (0, 6)}
+_ACTIVATION_RANGES = {NONE: (None, None), RELU: (0, None), RELU_N1_TO_1: (-1, 1), RELU6: (0, 6)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,21 +129,26 @@ def real(x: Value, declared: Tensor) -> Value:
 def stored(x: Value, declared: Tensor) -> Value:
     """Real numbers in the form that a tensor holds them."""
     if is_float(x.dtype) and declared.quantization:
-        return nn.quantize(x, *grid_of(declared), dtype=declared.dtype)
+        low, high = declared.packed_range or (None, None)
+        return nn.quantize(x, *grid_of(declared), dtype=declared.dtype, low=low, high=high)
     return arith.cast(x, declared.dtype) if is_float(x.dtype) and is_float(declared.dtype) else x
 
 
 def activated(x: Value, activation: int) -> Value:
-    if activation in (NONE, RELU, TANH):
-        return x if activation == NONE else nn.relu(x) if activation == RELU else arith.tanh(x)
-    bounds = _activation_range(activation)
-    return nn.clip(x, *(None if bound is None else arith.scalar(bound, x.dtype) for bound in bounds))
+    if activation == RELU:
+        return nn.relu(x)
+    return arith.tanh(x) if activation == TANH else clipped(x, *_activation_range(activation))
+
+
+def clipped(x: Value, low: float | None, high: float | None) -> Value:
+    bounds = [None if bound is None else arith.scalar(bound, x.dtype) for bound in (low, high)]
+    return x if low is None and high is None else nn.clip(x, *bounds)
 
 
 def _activation_range(activation: int) -> tuple[int | None, int | None]:
-    if activation not in ACTIVATION_RANGES:
+    if activation not in _ACTIVATION_RANGES:
         raise UnsupportedError(f"fused activation {activation} is not supported here")
-    return ACTIVATION_RANGES[activation]
+    return _ACTIVATION_RANGES[activation]
 
 
 def stored_range(activation: int, declared: Tensor) -> tuple[int | None, int | None]:
@@ -151,7 +156,8 @@ def stored_range(activation: int, declared: Tensor) -> tuple[int | None, int | N
     grid = declared.scale_and_zero_point()
     check(grid, "the output needs one scale and zero point")
     assert grid is not None
-    (scale, zero_point), (least, most) = grid, value_range(declared.dtype)
+    scale, zero_point = grid
+    least, most = value_range(declared.dtype)
     low, high = (
         None if bound is None else int(min(max(zero_point + round(bound / scale), least), most))
         for bound in _activation_range(activation)

@@ -27,9 +27,8 @@ class Plan:
         sizes: dict[Subgraph, int] = {}
         depths: dict[Subgraph, int] = {}
         for graph in callees_first:
-            operators = self.operators[graph] = self._needed(
-                graph, wanted if graph is main else graph.outputs
-            )
+            results = wanted if graph is main else graph.outputs
+            operators = self.operators[graph] = self._needed(graph, results)
             callees = [callee for operator in operators for callee in self.callees(operator)]
             sizes[graph] = min(len(operators) + sum(sizes[c] for c in callees), MOST_OPERATORS + 1)
             depths[graph] = max((depths[callee] + 1 for callee in callees), default=0)
@@ -59,11 +58,8 @@ class Plan:
 
     def changes_state(self, operator: Operator) -> bool:
         """Whether the operator, or one that it calls, may change a variable or a variable tensor."""
-        return (
-            self._assigns(operator)
-            or bool(_variables_of(operator))
-            or not self._stateful.isdisjoint(self.callees(operator))
-        )
+        does_itself = self._assigns(operator) or bool(_variables_of(operator))
+        return does_itself or not self._stateful.isdisjoint(self.callees(operator))
 
     def _needed(self, graph: Subgraph, wanted: Sequence[Tensor]) -> list[Operator]:
         needed: set[Tensor | None] = set(wanted)

@@ -29,6 +29,9 @@ from stepwell.ir.types import I64, MAX_RANK, U8
 
 T = TypeVar("T")
 
+_NEWER_TYPES = {19: "INT2", 20: "UINT4"}
+"""Those that the converter writes, and the schema package does not know yet."""
+
 
 def read_model(path: Path) -> Model:
     content = path.read_bytes()
@@ -83,14 +86,12 @@ class _Reader:
 
     def signature(self, table: Any, subgraphs: Sequence[Subgraph]) -> Signature:
         graph = _item(subgraphs, table.SubgraphIndex(), "subgraph")
-        inputs, outputs = (
-            {
-                _text(e.Name()): _item(graph.tensors, e.TensorIndex(), "tensor")
-                for e in self.tables(table, side)
-            }
-            for side in ("Inputs", "Outputs")
-        )
-        return Signature(graph, inputs, outputs)
+
+        def by_key(side: str) -> dict[str, Tensor]:
+            entries = self.tables(table, side)
+            return {_text(e.Name()): _item(graph.tensors, e.TensorIndex(), "tensor") for e in entries}
+
+        return Signature(graph, by_key("Inputs"), by_key("Outputs"))
 
     def subgraph(self, number: int, table: Any) -> Subgraph:
         tensors = [self.tensor(k, entry) for k, entry in enumerate(self.tables(table, "Tensors"))]
@@ -107,8 +108,9 @@ class _Reader:
         shape, signature = _vector(table.ShapeAsNumpy()), _vector(table.ShapeSignatureAsNumpy())
         if shape.size > MAX_RANK:
             raise _Damage(f"tensor {quoted(name)} has {shape.size} axes")
-        type, buffer = _name(schema.TensorType, table.Type()), table.Buffer()
-        quantization, sparsity = table.Quantization() if "INT" in type else None, table.Sparsity()
+        type = _NEWER_TYPES.get(table.Type()) or _name(schema.TensorType, table.Type())
+        quantization = table.Quantization() if "INT" in type else None
+        sparsity, buffer = table.Sparsity(), table.Buffer()
         return Tensor(
             name,
             type,
@@ -125,16 +127,14 @@ class _Reader:
         def positions(kind: int, union: Any) -> Array | None:
             return _union(schema.SparseIndexVector, kind, union).get("Values")
 
-        levels = [
-            SparseAxis(level.DenseSize(), None, None)
-            if level.Format() == schema.DimensionType.DENSE
-            else SparseAxis(
-                level.DenseSize(),
-                positions(level.ArraySegmentsType(), level.ArraySegments()),
-                positions(level.ArrayIndicesType(), level.ArrayIndices()),
-            )
-            for level in self.tables(table, "DimMetadata")
-        ]
+        def axis(level: Any) -> SparseAxis:
+            if level.Format() == schema.DimensionType.DENSE:
+                return SparseAxis(level.DenseSize(), None, None)
+            segments = positions(level.ArraySegmentsType(), level.ArraySegments())
+            indices = positions(level.ArrayIndicesType(), level.ArrayIndices())
+            return SparseAxis(level.DenseSize(), segments, indices)
+
+        levels = [axis(level) for level in self.tables(table, "DimMetadata")]
         order, blocked = _vector(table.TraversalOrderAsNumpy()), _vector(table.BlockMapAsNumpy())
         return Sparsity(order.tolist(), blocked.tolist(), levels)
 
@@ -142,9 +142,7 @@ class _Reader:
         inputs = [None if k == -1 else _item(tensors, k, "tensor") for k in _vector(table.InputsAsNumpy())]
         outputs = _chosen(tensors, table.OutputsAsNumpy())
         options = _union(schema.BuiltinOptions, table.BuiltinOptionsType(), table.BuiltinOptions())
-        options = options or _union(
-            schema.BuiltinOptions2, table.BuiltinOptions2Type(), table.BuiltinOptions2()
-        )
+        options |= _union(schema.BuiltinOptions2, table.BuiltinOptions2Type(), table.BuiltinOptions2())
         custom = self.outside(table.LargeCustomOptionsOffset(), table.LargeCustomOptionsSize())
         return Operator(
             outputs[0].name if outputs else f"operator_{number}",

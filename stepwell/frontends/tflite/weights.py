@@ -10,7 +10,7 @@ from stepwell.dialects.define import check
 from stepwell.errors import ModelError, quoted
 from stepwell.frontends.tflite.model import Sparsity, Tensor
 from stepwell.ir import Array
-from stepwell.ir.types import BOOL, I8, I64
+from stepwell.ir.types import BOOL, I8, I64, U8
 
 MOST_UNSTORED_ELEMENTS = 2**28
 """The largest sparse or variable tensor. Unlike other weights, these are not bounded by the file's size."""
@@ -49,13 +49,16 @@ def _blank(tensor: Tensor) -> Array:
 
 
 def _elements(tensor: Tensor, count: int) -> Array:
-    data = np.empty(0, I8) if tensor.data is None else tensor.data
-    needed = (count + 1) // 2 if tensor.type == "INT4" else count * tensor.dtype.itemsize
+    data = np.empty(0, U8) if tensor.data is None else tensor.data
+    packed = tensor.packed_range
+    bits = (packed[1] - packed[0]).bit_length() if packed else 8 * tensor.dtype.itemsize
+    needed = (count * bits + 7) // 8
     check(data.size >= needed, f"tensor {quoted(tensor.name)} needs {needed} bytes, but has {data.size}")
     data = data[:needed]
-    if tensor.type == "INT4":
-        pairs = data.view(I8)
-        return np.stack([(pairs << 4) >> 4, pairs >> 4], axis=-1).reshape(-1)[:count]
+    if packed:
+        # A byte's first value is in its lowest bits. Shifting it to the top and back extends its sign.
+        parts = [(data << shift).view(tensor.dtype) >> (8 - bits) for shift in range(8 - bits, -1, -bits)]
+        return np.stack(parts, axis=-1).reshape(-1)[:count]
     return data.astype(BOOL) if tensor.dtype == BOOL else np.require(data.view(tensor.dtype), None, ["A"])
 
 

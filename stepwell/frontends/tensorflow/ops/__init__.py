@@ -1,14 +1,19 @@
 """The converters, one module for each family of ops. Importing them fills the table."""
 
 from stepwell.frontends.tensorflow.ops import (  # noqa: F401
+    colours,
+    complex_numbers,
     control,
+    detection,
     diagonals,
     elementwise,
-    images,
     indexing,
     layers,
+    matrices,
     movement,
+    random,
     reductions,
+    resampling,
     segments,
     sources,
     tensor_lists,

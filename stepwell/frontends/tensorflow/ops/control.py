@@ -12,7 +12,7 @@ from stepwell.frontends.converters import UnsupportedOps
 from stepwell.frontends.tensorflow.lists import Form, TensorList
 from stepwell.frontends.tensorflow.nodes import Block, Tensor
 from stepwell.frontends.tensorflow.translation import Item, TfOp, converts
-from stepwell.ir import Value, builder
+from stepwell.ir import Dim, Value, builder
 from stepwell.ir.polynomial import Kind, Symbol, symbols_of
 from stepwell.ir.types import BOOL, I64
 
@@ -99,25 +99,22 @@ class _Boundary:
 
     def items(self, values: Sequence[Value]) -> list[Item]:
         remaining = iter(values)
-        return [
-            item.with_tensors(self._forms[position], remaining)
-            if isinstance(item, TensorList)
-            else next(remaining)
-            if isinstance(item, Value)
-            else item
-            for position, item in enumerate(self._first or ())
-        ]
+
+        def rebuilt(position: int, item: Item) -> Item:
+            if isinstance(item, TensorList):
+                return item.with_tensors(self._forms[position], remaining)
+            return next(remaining) if isinstance(item, Value) else item
+
+        return [rebuilt(position, item) for position, item in enumerate(self._first or ())]
 
     def _outer_form(self, form: Form) -> Form:
         """The form with 0 for each size that has no meaning outside the region. Such a buffer grows later."""
         if form.element is None:
             return form
-        is_inner = [
-            any(s.kind is not Kind.NAMED for s in symbols_of(n) - self._visible) for n in form.element
-        ]
-        return replace(
-            form, element=tuple(0 if i else n for i, n in zip(is_inner, form.element, strict=True))
-        )
+        return replace(form, element=tuple(0 if self._is_inner(size) else size for size in form.element))
+
+    def _is_inner(self, size: Dim) -> bool:
+        return any(symbol.kind is not Kind.NAMED for symbol in symbols_of(size) - self._visible)
 
 
 def _truth(x: Value) -> Value:

@@ -24,9 +24,8 @@ def _band(op: TfOp, position: int, has_axis: bool | None = None) -> _Band:
     if has_axis is None:
         has_axis = shapes.static_dims([dims.select(dims.equal(low, high), 0, 1)], "the band's width") == [1]
     elif not has_axis:
-        flow.require(
-            dims.equal(low, high), "diagonals {} to {} need an axis in the diagonal input", low, high
-        )
+        message = "diagonals {} to {} need an axis in the diagonal input"
+        flow.require(dims.equal(low, high), message, low, high)
     align = op.attr("align", "RIGHT_LEFT").lower() if op.kind.endswith("V3") else "left_left"
     return {"low": low, "high": high if has_axis else None, "align": align}
 

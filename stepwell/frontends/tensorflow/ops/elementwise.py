@@ -5,32 +5,30 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from stepwell.dialects import arith, nn, tensor
+import numpy as np
+
+from stepwell.dialects import arith, nn
 from stepwell.dialects.arith import where
 from stepwell.frontends import idioms
 from stepwell.frontends.tensorflow.translation import TfOp, converts
 from stepwell.ir import Value
-from stepwell.ir.types import is_float
-
-
-def _shift_amount(amount: Value) -> Value:
-    return arith.minimum(arith.maximum(amount, 0), 8 * amount.dtype.itemsize - 1)
+from stepwell.ir.types import float_info, is_float
 
 
 def _unless_zero(x: Value, result: Value) -> Value:
     return where(arith.equal(x, 0), 0, result)
 
 
+_AS_IN_C = (
+    *("Ceil", "Floor", "Sqrt", "Erf", "Erfc", "Exp", "Expm1", "Log", "Log1p"),
+    *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),
+)
+_ACTIVATIONS = ("Relu", "Elu", "Selu", "Sigmoid", "Softplus", "Softsign")
+
 _UNARY: dict[str, arith.Unary] = {
-    **{name: getattr(arith, name.lower()) for name in ("Ceil", "Floor", "Sqrt", "Erf")},
-    **{name: getattr(arith, name.lower()) for name in ("Exp", "Expm1", "Log", "Log1p")},
-    **{name: getattr(arith, name.lower()) for name in ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan")},
-    **{name: getattr(arith, name.lower()) for name in ("Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh")},
-    **{
-        name: getattr(nn, name.lower()) for name in ("Relu", "Elu", "Selu", "Sigmoid", "Softplus", "Softsign")
-    },
+    **{name: getattr(arith, name.lower()) for name in _AS_IN_C},
+    **{name: getattr(nn, name.lower()) for name in _ACTIVATIONS},
     "Abs": arith.abs_,
-    "Erfc": lambda x: 1 - arith.erf(x),
     "Inv": lambda x: 1 / x,
     "Invert": arith.not_,
     "IsFinite": nn.is_finite,
@@ -61,7 +59,7 @@ _BINARY: dict[str, Callable[[Value, Value], Value]] = {
     "FloorMod": nn.floor_mod,
     "Greater": lambda a, b: a > b,
     "GreaterEqual": lambda a, b: a >= b,
-    "LeftShift": lambda a, b: a << _shift_amount(b),
+    "LeftShift": lambda a, b: a << idioms.shift_amount(b),
     "Less": arith.less,
     "LessEqual": arith.less_equal,
     "LogicalAnd": arith.and_,
@@ -74,7 +72,7 @@ _BINARY: dict[str, Callable[[Value, Value], Value]] = {
     "NotEqual": arith.not_equal,
     "Pow": arith.pow_,
     "RealDiv": nn.divide,
-    "RightShift": lambda a, b: a >> _shift_amount(b),
+    "RightShift": lambda a, b: a >> idioms.shift_amount(b),
     "SquaredDifference": lambda a, b: _UNARY["Square"](a - b),
     "Sub": arith.sub,
     "TruncateDiv": lambda a, b: arith.trunc(a / b) if is_float(a.dtype) else nn.divide(a, b),
@@ -117,7 +115,17 @@ def clip_by_value(op: TfOp) -> Value:
 
 @converts("Cast")
 def cast(op: TfOp) -> Value:
-    return arith.cast(op.input(0), op.dtype("DstT"))
+    x, dtype = op.input(0), op.dtype("DstT")
+    if op.attr("Truncate", False) and is_float(x.dtype) and is_float(dtype):
+        x = _truncated(x, int(float_info(dtype).nmant))
+    return arith.cast(x, dtype)
+
+
+def _truncated(x: Value, digits: int) -> Value:
+    """x with no more than this many binary digits after its first."""
+    dropped = max(int(float_info(x.dtype).nmant) - digits, 0)
+    bits = arith.bitcast(x, np.dtype(f"u{x.dtype.itemsize}"))
+    return where(nn.is_nan(x), x, arith.bitcast(bits >> dropped << dropped, x.dtype))
 
 
 @converts("Bitcast")
@@ -127,12 +135,7 @@ def bitcast(op: TfOp) -> Value:
 
 @converts("Select")
 def select(op: TfOp) -> Value:
-    """A vector of conditions chooses whole rows."""
-    condition, a, b = op.inputs
-    if condition.rank == 1:
-        rows = tensor.conform(condition, a.shape[:1], "there are {} conditions for {} rows")
-        condition = tensor.spread(rows, a.shape, [0])
-    return where(condition, a, b)
+    return idioms.selected_rows(*op.inputs)
 
 
 @converts("SelectV2")
@@ -143,7 +146,6 @@ def select_v2(op: TfOp) -> Value:
 @converts("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
 def fake_quant(op: TfOp) -> Value:
     x, *bounds = op.inputs
-    low, high = bounds or [arith.scalar(op.attr(*bound), x.dtype) for bound in (("min", -6), ("max", 6))]
-    return nn.fake_quantize(
-        x, low, high, bits=op.attr("num_bits", 8), narrow_range=op.attr("narrow_range", False)
-    )
+    low, high = bounds or [arith.scalar(bound, x.dtype) for bound in (op.attr("min", -6), op.attr("max", 6))]
+    bits, narrow_range = op.attr("num_bits", 8), op.attr("narrow_range", False)
+    return nn.fake_quantize(x, low, high, bits=bits, narrow_range=narrow_range)

@@ -36,11 +36,10 @@ def scatter_nd(op: TfOp) -> Value:
 
 @converts(*(f"TensorScatter{name}" for name in _SCATTER_COMBINERS))
 def tensor_scatter(op: TfOp) -> Value:
-    (x, indices, updates), name = op.inputs, op.kind.removeprefix("TensorScatter")
-    updates = -updates if name == "Sub" else updates
-    return nn.scatter_nd(
-        x, idioms.with_fixed_depth(indices), updates, combine=_SCATTER_COMBINERS[name], wrap=False
-    )
+    name = op.kind.removeprefix("TensorScatter")
+    indices = idioms.with_fixed_depth(op.input(1))
+    updates = -op.input(2) if name == "Sub" else op.input(2)
+    return nn.scatter_nd(op.input(0), indices, updates, combine=_SCATTER_COMBINERS[name], wrap=False)
 
 
 @converts("Where")
@@ -77,7 +76,7 @@ def invert_permutation(op: TfOp) -> Value:
 def dynamic_partition(op: TfOp) -> list[Value]:
     x, count = op.input(0), op.part_count("num_partitions")
     parts = tensor.conform(op.input(1), x.shape[: op.input(1).rank], "there are {} partitions for {} rows")
-    parts = nn.checked_indices(nn.reshape(parts, shape=[parts.size]), count, wrap=False, what="partition")
+    parts = nn.checked_indices(idioms.flattened(parts), count, wrap=False, what="partition")
     rows = nn.reshape(x, shape=(parts.size, *x.shape[op.input(1).rank :]))
     return [nn.gather_nd(rows, nn.nonzero(arith.equal(parts, k)), wrap=False) for k in range(count)]
 

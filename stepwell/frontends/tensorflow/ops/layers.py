@@ -1,8 +1,7 @@
-"""Matrix products, convolutions, pooling and normalisation."""
+"""Convolutions, pooling and normalisation."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -12,40 +11,9 @@ from stepwell.dialects.nn.windows import Padding, explicit_padding, per_axis, sl
 from stepwell.errors import UnsupportedError, quoted
 from stepwell.frontends.tensorflow.translation import TfOp, converts
 from stepwell.ir import Dim, Value, dims
+from stepwell.ir.types import value_range
 
 T = TypeVar("T")
-
-
-@converts("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
-def matmul(op: TfOp) -> Value:
-    flags = ("transpose_a", "transpose_b") if op.kind == "MatMul" else ("adj_x", "adj_y")
-    dtype, operands = op.dtype("Tout", op.input(0).dtype), []
-    for x, flag in zip(op.inputs, flags, strict=True):
-        check(x.rank == 2 or (x.rank > 2 and op.kind != "MatMul"), f"{x.type} is not a matrix")
-        operands.append(arith.cast(nn.move_axis(x, -1, -2) if op.attr(flag, False) else x, dtype))
-    return arith.cast(nn.matmul(*operands), dtype)
-
-
-@converts("Einsum")
-def einsum(op: TfOp) -> Value:
-    return nn.einsum(*op.inputs, equation=op.attr("equation"))
-
-
-@converts("MatrixDeterminant")
-def determinant(op: TfOp) -> Value:
-    return nn.determinant(op.input(0))
-
-
-@converts("MatrixInverse")
-def inverse(op: TfOp) -> Value:
-    x = op.input(0)
-    return nn.matrix_inverse(nn.move_axis(x, -1, -2) if op.attr("adjoint", False) else x)
-
-
-@converts("Cross")
-def cross(op: TfOp) -> Value:
-    (a0, a1, a2), (b0, b1, b2) = (nn.unstack(x, axis=-1, count=3) for x in op.inputs)
-    return nn.stack(a1 * b2 - a2 * b1, a2 * b0 - a0 * b2, a0 * b1 - a1 * b0, axis=-1)
 
 
 @converts("BiasAdd", "BiasAddV1")
@@ -127,10 +95,9 @@ def conv_transpose(op: TfOp) -> Value:
     strides, dilations = per_axis(_strides(op), rank, "strides"), per_axis(_dilations(op), rank, "dilations")
     extents = spans(weights.shape[:-2], dilations)
     amounts = explicit_padding(_padding(op), sizes, extents, strides)
+    axes = zip(sizes, _spatial(op, x.shape), extents, strides, amounts, strict=True)
     crop = []
-    for size, count, extent, stride, (before, after) in zip(
-        sizes, _spatial(op, x.shape), extents, strides, amounts, strict=True
-    ):
+    for size, count, extent, stride, (before, after) in axes:
         fits = dims.equal((before + size + after - extent) // stride + 1, count)
         flow.require(fits, "an axis of {} cannot grow to {} with this stride and padding", count, size)
         crop.append((before, (count - 1) * stride + extent - before - size))
@@ -151,6 +118,10 @@ def pool(op: TfOp) -> Value:
         kernel, strides = op.ints(1, "the window"), op.ints(2, "the strides")
     else:
         kernel, strides = op.attr("ksize"), op.attr("strides")
+    if op.kind.startswith("Max") and op.channels_last and kernel == strides == [1, 1, 1, kernel[-1]]:
+        *pixels, channels = op.input(0).shape
+        groups = nn.reshape(op.input(0), shape=(*pixels, channels // kernel[-1], kernel[-1]))
+        return nn.reduce(groups, combine="max", axes=[-1])
     return nn.pool(
         op.input(0),
         combine="max" if op.kind.startswith("Max") else "mean",
@@ -181,8 +152,9 @@ def dilation(op: TfOp) -> Value:
     kernel, strides = weights.shape[:2], per_axis(_strides(op), 2, "strides")
     rates = per_axis(_steps(op, op.attr("rates"), "rates"), 2, "rates")
     amounts = explicit_padding(_padding(op), x.shape[1:-1], spans(kernel, rates), strides)
-    windows = sliding_windows(x, kernel, strides, rates, amounts, fill=-math.inf)
-    return nn.reduce(windows + weights, combine="max", axes=(3, 4))
+    sums = sliding_windows(x, kernel, strides, rates, amounts) + weights
+    is_inside = sliding_windows(nn.full_like(x, 1), kernel, strides, rates, amounts) > 0
+    return nn.reduce(arith.where(is_inside, sums, value_range(x.dtype)[0]), combine="max", axes=(3, 4))
 
 
 @converts("ExtractImagePatches", "ExtractVolumePatches")
@@ -205,11 +177,10 @@ def fused_batch_norm(op: TfOp) -> list[Value]:
     if op.attr("is_training", True):
         others = [k for k in range(x.rank) if k != axis]
         mean, variance = nn.mean(nn.widened(x), axes=others), nn.var(nn.widened(x), axes=others)
-        count, share = dims.product(x.shape[k] for k in others), op.attr("exponential_avg_factor", 1.0)
-        latest = [mean, variance * count / dims.maximum(count - 1, 1)]
-        running = (
-            latest if share == 1 else [a + (b - a) * share for a, b in zip(running, latest, strict=True)]
-        )
+        count = dims.product(x.shape[k] for k in others)
+        earlier, running = running, [mean, variance * count / dims.maximum(count - 1, 1)]
+        if (share := op.attr("exponential_avg_factor", 1.0)) != 1:
+            running = [old + (new - old) * share for old, new in zip(earlier, running, strict=True)]
     epsilon = op.attr("epsilon", 1e-4)
     return [nn.batch_norm(x, mean, variance, scale, bias, axis=axis, epsilon=epsilon), *running]
 

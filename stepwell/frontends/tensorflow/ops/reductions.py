@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
+
 from stepwell.dialects import arith, nn, tensor
 from stepwell.frontends.tensorflow.translation import TfOp, converts
 from stepwell.ir import Value
-from stepwell.ir.types import F32, I32, I64
+from stepwell.ir.types import F32, F64, I32, I64, is_float
 
 _COMBINERS = {"Sum": "add", "Prod": "mul", "Max": "max", "Min": "min", "Any": "max", "All": "min"}
 
@@ -16,7 +18,8 @@ def reduce(op: TfOp) -> Value:
     if op.kind == "Mean":
         return nn.mean(x, axes=axes, keep_dims=keep_dims)
     if op.kind == "EuclideanNorm":
-        return arith.sqrt(nn.reduce(x * x, combine="add", axes=axes, keep_dims=keep_dims))
+        real = x if is_float(x.dtype) else arith.cast(x, F64)
+        return arith.cast(nn.p_norm(real, axes=axes, keep_dims=keep_dims), x.dtype)
     return nn.reduce(x, combine=_COMBINERS[op.kind], axes=axes, keep_dims=keep_dims)
 
 
@@ -27,7 +30,11 @@ def l2_loss(op: TfOp) -> Value:
 
 @converts("ArgMax", "ArgMin")
 def arg_reduce(op: TfOp) -> Value:
-    places = nn.arg_reduce(op.input(0), combine=op.kind.removeprefix("Arg").lower(), axis=op.axis(1))
+    """TensorFlow passes over NaN, where NumPy would choose it."""
+    x, combine = op.input(0), op.kind.removeprefix("Arg").lower()
+    if is_float(x.dtype):
+        x = arith.where(nn.is_nan(x), -math.inf if combine == "max" else math.inf, x)
+    places = nn.arg_reduce(x, combine=combine, axis=op.axis(1))
     return arith.cast(places, op.dtype("output_type", I64))
 
 
@@ -46,6 +53,12 @@ def cumulate(op: TfOp) -> Value:
 def top_k(op: TfOp) -> tuple[Value, Value]:
     values, places = nn.top_k(op.input(0), k=op.attr("k") if op.kind == "TopK" else op.dim(1))
     return values, arith.cast(places, op.dtype("index_type", I32))
+
+
+@converts("NthElement")
+def nth_element(op: TfOp) -> Value:
+    values, _ = nn.top_k(op.input(0), k=op.dim(1) + 1, largest=op.attr("reverse", False))
+    return nn.take(values, op.input(1), axis=-1, wrap=False)
 
 
 @converts("InTopK", "InTopKV2")

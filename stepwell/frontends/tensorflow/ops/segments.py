@@ -5,6 +5,7 @@ from __future__ import annotations
 from stepwell.dialects import arith, flow, nn, tensor
 from stepwell.dialects.define import check
 from stepwell.dialects.shapes import as_size, static_dims
+from stepwell.frontends import idioms
 from stepwell.frontends.tensorflow.translation import TfOp, converts
 from stepwell.ir import Value, dims
 from stepwell.ir.types import F64, I32
@@ -26,17 +27,17 @@ def unsorted_segment(op: TfOp) -> Value:
     return nn.unsorted_segment_reduce(op.input(0), op.input(1), combine=_combiner(op), count=op.dim(2))
 
 
-@converts(
-    *(f"SparseSegment{name}{end}" for name in ("Sum", "Mean", "SqrtN") for end in ("", "WithNumSegments"))
-)
+@converts("SparseSegmentSum", "SparseSegmentSumWithNumSegments")
+@converts("SparseSegmentMean", "SparseSegmentMeanWithNumSegments")
+@converts("SparseSegmentSqrtN", "SparseSegmentSqrtNWithNumSegments")
 def sparse_segment(op: TfOp) -> Value:
     rows = nn.take(op.input(0), op.input(1), wrap=False)
     result = nn.segment_reduce(rows, op.input(2), combine=_combiner(op))
     if not op.kind.endswith("WithNumSegments"):
         return result
-    found, count, zeros = result.shape[0], op.dim(3), [0] * result.rank
+    found, count = result.shape[0], op.dim(3)
     flow.require(found <= count, "segment id {} is out of range for {} segments", found - 1, count)
-    return nn.pad(result, low=zeros, high=[count - found, *zeros[1:]])
+    return idioms.extended(result, count)
 
 
 @converts("Bincount", "DenseBincount")
@@ -44,15 +45,15 @@ def bincount(op: TfOp) -> Value:
     """Values past the last bin are left out. Empty weights stand for ones."""
     ids, count, weights = op.input(0), op.dim(1), op.input(2)
     nn.require_all(ids >= 0, "a value to count is negative")
-    is_binary, is_batch = op.attr("binary_output", False), op.kind == "DenseBincount" and ids.rank == 2
+    is_binary = op.attr("binary_output", False)
+    is_batch = op.kind == "DenseBincount" and ids.rank == 2
     (has_weights,) = static_dims([dims.minimum(weights.size, 1)], "whether there are weights")
     if is_binary or not has_weights:
         weights = nn.full(arith.scalar(1, weights.dtype), shape=ids.shape)
     batch = ids.shape[:1] if is_batch else ()
     bins = ids + nn.positions(ids.shape, 0, ids.dtype) * count if is_batch else ids
-    totals = nn.unsorted_segment_reduce(
-        weights, arith.where(ids < count, bins, -1), combine="add", count=dims.product(batch) * count
-    )
+    bins = arith.where(ids < count, bins, -1)
+    totals = nn.unsorted_segment_reduce(weights, bins, combine="add", count=dims.product(batch) * count)
     return nn.reshape(arith.minimum(totals, 1) if is_binary else totals, shape=(*batch, count))
 
 
@@ -72,11 +73,11 @@ def sparse_dense_matmul(op: TfOp) -> Value:
     places, values, _, dense = op.inputs
     check(dense.rank == 2, f"{dense.type} is not a matrix")
     order = -1 if op.attr("adjoint_a", False) else 1
-    (rows, columns), (height, width) = nn.unstack(places, axis=1, count=2)[::order], op.dims(2)[::order]
+    rows, columns = nn.unstack(places, axis=1, count=2)[::order]
+    height, width = op.dims(2)[::order]
     dense = nn.transpose(dense, order=(1, 0)) if op.attr("adjoint_b", False) else dense
-    dense = tensor.conform(
-        dense, (as_size(width), dense.shape[1]), "the right operand has {} rows for {} columns"
-    )
+    message = "the right operand has {} rows for {} columns"
+    dense = tensor.conform(dense, (as_size(width), dense.shape[1]), message)
     products = nn.take(dense, columns, wrap=False) * nn.unsqueeze(values, axes=[1])
     rows = nn.checked_indices(rows, height, wrap=False, what="row")
     return nn.unsorted_segment_reduce(products, rows, combine="add", count=height)

@@ -63,9 +63,8 @@ def assign_variable(op: TfOp) -> None:
         raise UnsupportedError("a variable cannot be written inside a branch or a loop")
     if op.kind != "AssignVariableOp":
         given = variable.value + given if op.kind == "AssignAddVariableOp" else variable.value - given
-    check(
-        given.dtype == variable.state.dtype, f"a variable of {variable.state.dtype} cannot hold {given.type}"
-    )
+    dtype = variable.state.dtype
+    check(given.dtype == dtype, f"a variable of {dtype} cannot hold {given.type}")
     variable.value = given
     op.translation.graph.update(variable.state, given)
 

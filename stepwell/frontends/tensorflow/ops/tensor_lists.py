@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from stepwell.dialects import arith, nn, tensor
 from stepwell.dialects.shapes import as_size
+from stepwell.frontends import idioms
 from stepwell.frontends.tensorflow import protos
 from stepwell.frontends.tensorflow.lists import TensorList
 from stepwell.frontends.tensorflow.translation import Item, TfOp, converts
@@ -57,12 +58,7 @@ def resize(op: TfOp) -> list[Item]:
     items, size = _list(op), as_size(op.dim(1), "the list's length")
     if items.buffer is None:
         return [replace(items, capacity=size, length=None)]
-    return [TensorList.of_rows(_with_length(items.stacked(), size))]
-
-
-def _with_length(rows: Value, size: Dim) -> Value:
-    zeros = [0] * rows.rank
-    return nn.pad(rows, low=zeros, high=[size - rows.shape[0], *zeros[1:]])
+    return [TensorList.of_rows(idioms.extended(items.stacked(), size))]
 
 
 @converts("TensorListGetItem")
@@ -102,11 +98,9 @@ def pop_back(op: TfOp) -> list[Item]:
 @converts("TensorListStack")
 def stack(op: TfOp) -> Value:
     rows, count = _shaped_list(op, 1).stacked(), op.attr("num_elements", -1)
-    return (
-        rows
-        if count < 0
-        else tensor.conform(rows, (count, *rows.shape[1:]), "the list has {} elements, not {}")
-    )
+    if count < 0:
+        return rows
+    return tensor.conform(rows, (count, *rows.shape[1:]), "the list has {} elements, not {}")
 
 
 @converts("TensorListGather")
@@ -134,7 +128,7 @@ def _scattered(items: TensorList, indices: Value, rows: Value) -> list[Item]:
     if items.buffer is None:
         before = nn.full(arith.scalar(0, rows.dtype), shape=(size, *rows.shape[1:]))
     else:
-        before = _with_length(items.stacked(), size)
+        before = idioms.extended(items.stacked(), size)
     after = nn.scatter_nd(before, nn.unsqueeze(indices, axes=[1]), rows, wrap=False)
     return [replace(TensorList.of_rows(after), grows=items.grows)]
 

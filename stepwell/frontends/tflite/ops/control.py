@@ -14,10 +14,8 @@ from stepwell.ir.types import I32
 
 
 def _call(node: Node, role: str, arguments: Sequence[Value]) -> list[Value]:
-    importer = node.importer
-    return importer.run(
-        importer.plan.model.subgraphs[node.operator.options[f"{role}SubgraphIndex"]], arguments
-    )
+    number = node.operator.options[f"{role}SubgraphIndex"]
+    return node.importer.run(node.importer.plan.model.subgraphs[number], arguments)
 
 
 def _carried_variables(node: Node) -> list[Hashable]:
@@ -82,10 +80,8 @@ def call_once(node: Node) -> None:
 
 @converts("VAR_HANDLE")
 def var_handle(node: Node) -> Value:
-    resources, name = (
-        node.importer.resources,
-        (node.option("Container") or b"", node.option("SharedName") or b""),
-    )
+    resources = node.importer.resources
+    name = (node.option("Container") or b"", node.option("SharedName") or b"")
     return arith.scalar(resources.setdefault(name, len(resources)), I32)
 
 
@@ -105,7 +101,6 @@ def read_variable(node: Node) -> Value:
 def assign_variable(node: Node) -> None:
     variables, number, value = node.importer.variables, _variable(node), node.input(1)
     old = variables.get(number, value)
-    check(
-        (old.dtype, old.rank) == (value.dtype, value.rank), f"a variable of {old.type} is given {value.type}"
-    )
+    fits = (old.dtype, old.rank) == (value.dtype, value.rank)
+    check(fits, f"a variable of {old.type} is given {value.type}")
     variables[number] = value

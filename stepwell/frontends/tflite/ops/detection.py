@@ -10,32 +10,22 @@ from flatbuffers import flexbuffers
 from stepwell.dialects import arith, flow, nn, shapes, tensor
 from stepwell.dialects.define import check
 from stepwell.errors import ModelError
+from stepwell.frontends.idioms import extended
 from stepwell.frontends.tflite.node import Node, converts
 from stepwell.ir import Dim, Value, dims
 from stepwell.ir.types import F32, I32, I64
 
 
-def _filled(x: Value, *sizes: Dim, fill: float = 0) -> Value:
-    """x with its leading axes extended to these sizes."""
-    high = [size - have for size, have in zip(sizes, x.shape, strict=False)] + [0] * (x.rank - len(sizes))
-    return nn.pad(x, low=[0] * x.rank, high=high, fill=fill)
-
-
 @converts("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
 def non_max_suppression(node: Node) -> list[Value]:
-    size, is_soft = shapes.as_size(node.dim(2), "the number of boxes"), node.kind.endswith("V5")
+    boxes, scores, limit, threshold, least = map(node.input, range(5))
+    size = shapes.as_size(node.dim(2), "the number of boxes")
+    sigma = node.input(5) if node.kind.endswith("V5") else None
     # LiteRT also drops a box whose overlap equals the threshold, so take the float just below it.
-    overlap = node.input(3) * (1 - 2**-24) - 2**-126
-    picks, scores = nn.non_max_suppression(
-        node.input(0),
-        node.input(1),
-        overlap,
-        node.input(4),
-        node.input(2),
-        node.input(5) if is_soft else None,
-    )
-    indices, count = _filled(arith.cast(picks, I32), size), arith.scalar(picks.size, I32)
-    return [indices, _filled(scores, size), count] if is_soft else [indices, count]
+    overlap = threshold * (1 - 2**-24) - 2**-126
+    picks, kept = nn.non_max_suppression(boxes, scores, overlap, least, limit, sigma)
+    indices, count = extended(arith.cast(picks, I32), size), arith.scalar(picks.size, I32)
+    return [indices, count] if sigma is None else [indices, extended(kept, size), count]
 
 
 _REQUIRED = (
@@ -61,9 +51,8 @@ def _options(node: Node) -> dict[str, float]:
 def _decoded_boxes(encodings: Value, anchors: Value, options: dict[str, float]) -> Value:
     """Corners (top, left, bottom, right), from offsets to anchors that are given by centre and size."""
     scales = tensor.constant([options[f"{side}_scale"] for side in "yxhw"], F32)
-    shift, growth = nn.split(
-        nn.slice_(encodings, axes=[1], starts=[0], stops=[4]) / scales, axis=1, sizes=[2, 2]
-    )
+    offsets = nn.slice_(encodings, axes=[1], starts=[0], stops=[4]) / scales
+    shift, growth = nn.split(offsets, axis=1, sizes=[2, 2])
     anchors = tensor.conform(anchors, (encodings.shape[0], 4), "the anchors have size {} where {} is needed")
     centre, size = nn.split(anchors, axis=1, sizes=[2, 2])
     centre, half = shift * size + centre, arith.exp(growth) * size * 0.5
@@ -83,7 +72,7 @@ def _by_best_class(boxes: Value, scores: Value, options: dict[str, float]) -> tu
     best, classes = nn.top_k(nn.take(scores, picks, wrap=False), k=min(listed, int(options["num_classes"])))
     chosen = tensor.spread(nn.take(boxes, picks, wrap=False), (*best.shape, 4), [0, 2])
     chosen, classes, best = (
-        nn.reshape(_filled(x, limit, listed), shape=(limit * listed, *x.shape[2:]))
+        nn.reshape(extended(x, limit, listed), shape=(limit * listed, *x.shape[2:]))
         for x in (chosen, classes, best)
     )
     return chosen, classes, best, picks.size
@@ -92,12 +81,13 @@ def _by_best_class(boxes: Value, scores: Value, options: dict[str, float]) -> tu
 def _by_each_class(boxes: Value, scores: Value, options: dict[str, float]) -> tuple[Value, Value, Value, Dim]:
     """Suppress each class's boxes apart from the others', and keep the best of all the picks."""
     limit, count = int(options["max_detections"]), scores.shape[1]
-    each, by_class = min(int(options["detections_per_class"]), limit), nn.transpose(scores, order=(1, 0))
+    each = min(int(options["detections_per_class"]), limit)
+    by_class = nn.transpose(scores, order=(1, 0))
 
     def add_class(number: Value, all_picks: Value, all_scores: Value) -> list[Value]:
         picks, found = _picks(boxes, nn.row_of(by_class, tensor.to_dim(number)), each, options)
-        all_picks = nn.with_row(all_picks, number, _filled(picks, each))
-        all_scores = nn.with_row(all_scores, number, _filled(found, each, fill=-math.inf))
+        all_picks = nn.with_row(all_picks, number, extended(picks, each))
+        all_scores = nn.with_row(all_scores, number, extended(found, each, fill=-math.inf))
         return [number + 1 < count, number + 1, all_picks, all_scores]
 
     start = arith.scalar(0, I64)
@@ -108,7 +98,7 @@ def _by_each_class(boxes: Value, scores: Value, options: dict[str, float]) -> tu
     best, places = (nn.slice_axis(x, 0, 0, total) for x in (best, places))
     chosen = nn.take(boxes, nn.take(nn.reshape(picks, shape=[-1]), places, wrap=False), wrap=False)
     size = limit * int(options["max_classes_per_detection"])
-    return _filled(chosen, size), _filled(places / each, size), _filled(best, size), total
+    return extended(chosen, size), extended(places / each, size), extended(best, size), total
 
 
 @converts("TFLite_Detection_PostProcess")

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from stepwell.dialects import arith, nn, tensor
 from stepwell.dialects.define import check
 from stepwell.frontends import idioms
-from stepwell.frontends.tflite.node import RELU6, RELU_N1_TO_1, Node, activated, computes, converts, stored
+from stepwell.frontends.tflite.node import Node, clipped, computes, converts, stored
 from stepwell.ir import Value
 from stepwell.ir.types import F32, I32
 
@@ -30,9 +30,9 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
     "LOGISTIC": nn.sigmoid,
     "NEG": arith.neg,
     "RELU": nn.relu,
-    "RELU6": lambda x: activated(x, RELU6),
-    "RELU_0_TO_1": lambda x: nn.clip(x, arith.scalar(0, x.dtype), arith.scalar(1, x.dtype)),
-    "RELU_N1_TO_1": lambda x: activated(x, RELU_N1_TO_1),
+    "RELU6": lambda x: clipped(x, 0, 6),
+    "RELU_0_TO_1": lambda x: clipped(x, 0, 1),
+    "RELU_N1_TO_1": lambda x: clipped(x, -1, 1),
     "ROUND": arith.round_,
     "RSQRT": lambda x: 1 / arith.sqrt(x),
     "SIGN": nn.sign,
@@ -60,9 +60,7 @@ _BINARY: dict[str, Callable[[Value, Value], Value]] = {
     "NOT_EQUAL": arith.not_equal,
     "POW": arith.pow_,
     "PRELU": nn.prelu,
-    "RIGHT_SHIFT": lambda a, b: (
-        a >> nn.clip(b, *(arith.scalar(n, b.dtype) for n in (0, 8 * b.dtype.itemsize - 1)))
-    ),
+    "RIGHT_SHIFT": lambda a, b: a >> idioms.shift_amount(b),
     "SQUARED_DIFFERENCE": lambda a, b: _square(a - b),
     "SUB": arith.sub,
 }
@@ -100,10 +98,9 @@ def gelu(node: Node) -> Value:
 
 @converts("SELECT", "SELECT_V2")
 def select(node: Node) -> Value:
-    condition, a, b = (node.input(position) for position in range(3))
-    if node.kind == "SELECT" and condition.rank == 1 < a.rank:
-        condition = nn.along_axis(condition, a, 0)
-    return arith.where(condition, a, b)
+    condition, a, b = node.inputs
+    is_by_rows = node.kind == "SELECT" and a.rank > 1
+    return idioms.selected_rows(condition, a, b) if is_by_rows else arith.where(condition, a, b)
 
 
 @converts("BUCKETIZE")

@@ -60,7 +60,7 @@ def sparse_to_dense(node: Node) -> Value:
 
 @converts("ONE_HOT")
 def one_hot(node: Node) -> Value:
-    on, off = (nn.reshape(node.input(position), shape=()) for position in (2, 3))
+    on, off = (idioms.as_scalar(node.input(position)) for position in (2, 3))
     return nn.one_hot(node.input(0), on, off, depth=node.dim(1), axis=node.option("Axis"))
 
 
@@ -109,9 +109,8 @@ def matrix_diag(node: Node) -> Value:
 @converts("MATRIX_SET_DIAG")
 def matrix_set_diag(node: Node) -> Value:
     result = nn.set_diag(node.input(0), node.input(1))
-    grids = [
-        declared.scale_and_zero_point() for declared in (node.declared(0), node.declared(1), node.output)
-    ]
+    tensors = (node.declared(0), node.declared(1), node.output)
+    grids = [declared.scale_and_zero_point() for declared in tensors]
     if len(set(grids)) > 1:
         warn(
             f"{builder.current().location}: the input, diagonal and output differ in quantisation, with "

@@ -12,7 +12,7 @@ from stepwell.dialects.shapes import as_size
 from stepwell.errors import UnsupportedError
 from stepwell.frontends.tflite.model import Tensor
 from stepwell.frontends.tflite.node import Node, activated, converts, grid_of, stored, stored_range
-from stepwell.ir import Dim, Value, dims
+from stepwell.ir import Array, Dim, Value, dims
 from stepwell.ir.types import F32, F64, I8, I16, I32, I64, U8, is_float
 
 Product = Callable[[Value, Value], Value]
@@ -38,41 +38,49 @@ def _layer(node: Node, product: Product, terms: Dim, positions: Sequence[int] = 
     """A product that sums `terms` terms, its bias and its activation. `positions` are of the three inputs."""
     at_x, at_weights, at_bias = positions
     x, weights = node.input(at_x), node.input(at_weights)
+    bias = node.input(at_bias) if node.has(at_bias) else None
     if is_float(x.dtype):
         result = product(nn.widened(x), real_weights(node, at_weights))
-        result = result + nn.along_axis(node.real(at_bias), result, -1) if node.has(at_bias) else result
+        result = _biased(result, None if bias is None else node.real(at_bias))
         return stored(activated(result, node.activation), node.output)
     if not node.declared(at_x).quantization:
-        sums = product(x, weights)
-        sums = sums + nn.along_axis(node.input(at_bias), sums, -1) if node.has(at_bias) else sums
-        return activated(sums, node.activation)
+        return activated(_biased(product(x, weights), bias), node.activation)
 
-    (x_scale, x_zero), (scales, zeros) = node.declared(at_x).grid(), node.declared(at_weights).grid()
+    x_scale, x_zero = node.declared(at_x).grid()
+    scales, zeros = node.declared(at_weights).grid()
     check(x_scale.ndim == 0, "the input must have one scale")
+    check(bias is None or bias.dtype in (I32, I64), "the bias of a quantised layer must be int32 or int64")
     a, b = centered(x, node.declared(at_x)), centered(weights, node.declared(at_weights))
-    if I32 in (a.dtype, b.dtype):
-        is_symmetric = (x.dtype, weights.dtype) == (I16, I8) and not (x_zero.any() or zeros.any())
-        fits = is_symmetric and dims.proven(terms <= _MOST_INT16_TERMS)
-        sums = arith.cast(product(x, b) if fits else product(arith.cast(a, I64), arith.cast(b, I64)), I64)
-    else:
+    is_symmetric = (x.dtype, weights.dtype) == (I16, I8) and not (x_zero.any() or zeros.any())
+    if I32 not in (a.dtype, b.dtype):
         sums = product(a, b)
-    if node.has(at_bias):
-        check(node.input(at_bias).dtype in (I32, I64), "the bias of a quantised layer must be int32 or int64")
-        sums = sums + nn.along_axis(arith.cast(node.input(at_bias), sums.dtype), sums, -1)
+    elif is_symmetric and dims.proven(terms <= _MOST_INT16_TERMS):
+        sums = arith.cast(product(x, b), I64)
+    else:
+        sums = product(arith.cast(a, I64), arith.cast(b, I64))
+    return _rescaled(node, _biased(sums, bias), scales.astype(F64).squeeze() * float(x_scale))
+
+
+def _biased(sums: Value, bias: Value | None) -> Value:
+    return sums if bias is None else sums + nn.along_axis(arith.cast(bias, sums.dtype), sums, -1)
+
+
+def _rescaled(node: Node, sums: Value, scales: Array) -> Value:
+    """Integer sums with one scale, or one for each channel, as the node's activated output."""
     output = node.output
     if output.dtype == I32 and not output.quantization:
         return arith.cast(sums, I32)
 
-    def per_channel(output_scale: float) -> Value:
-        factors = tensor.constant((scales.astype(F64) * float(x_scale) / output_scale).squeeze(), F32)
+    def multipliers(output_scale: float) -> Value:
+        factors = tensor.constant(scales / output_scale, F32)
         return nn.along_axis(factors, sums, -1) if factors.rank else factors
 
     if is_float(output.dtype):
-        return stored(activated(arith.cast(sums, F32) * per_channel(1), node.activation), output)
-    (low, high), (scale, zero_point) = stored_range(node.activation, output), output.grid()
-    return nn.requantize(
-        sums, per_channel(float(scale)), tensor.constant(zero_point), dtype=output.dtype, low=low, high=high
-    )
+        return stored(activated(arith.cast(sums, F32) * multipliers(1), node.activation), output)
+    low, high = stored_range(node.activation, output)
+    scale, zero_point = output.grid()
+    factors = multipliers(float(scale))
+    return nn.requantize(sums, factors, tensor.constant(zero_point), dtype=output.dtype, low=low, high=high)
 
 
 @converts("FULLY_CONNECTED")
@@ -107,7 +115,7 @@ def _window_options(node: Node) -> tuple[list[int], list[int]]:
     return [node.option(f"Stride{a}") for a in axes], [options.get(f"Dilation{a}Factor", 1) for a in axes]
 
 
-def _weights(node: Node, order: Sequence[int]) -> dims.Shape:
+def _weight_shape(node: Node, order: Sequence[int]) -> dims.Shape:
     """The shape that the weights take in this order."""
     weights = node.input(1)
     check(weights.rank == len(order), f"the weights must have rank {len(order)}, but are {weights.type}")
@@ -127,8 +135,9 @@ _WEIGHT_ORDERS = {
 
 @converts("CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D")
 def conv(node: Node) -> Value:
-    order, (strides, dilations) = _WEIGHT_ORDERS[node.kind], _window_options(node)
-    shape = _weights(node, order)
+    order = _WEIGHT_ORDERS[node.kind]
+    strides, dilations = _window_options(node)
+    shape = _weight_shape(node, order)
     # No option states the groups. Sizes that only run time knows are taken from the file, and checked then.
     channels, group = node.input(0).shape[-1], shape[1]
     channels = channels if isinstance(channels, int) else node.declared(0).shape[-1]
@@ -159,7 +168,7 @@ def _transposed_conv(
 ) -> Value:
     """The transpose of the convolution that has an input of these `sizes`."""
     order, rank = _WEIGHT_ORDERS[node.kind], len(strides)
-    inputs, _, *kernel = _weights(node, order)
+    inputs, _, *kernel = _weight_shape(node, order)
     check(len(sizes) == rank, f"the output's shape must have {rank + 2} sizes")
     extents = spans(kernel, per_axis(dilations, rank, "dilations"))
     amounts = explicit_padding(padding, sizes, extents, per_axis(strides, rank, "strides"))
@@ -167,9 +176,8 @@ def _transposed_conv(
     def product(x: Value, weights: Value) -> Value:
         check(x.rank == rank + 2, f"the input must have rank {rank + 2}, but is {x.type}")
         full = [(n - 1) * stride + e for n, stride, e in zip(x.shape[1:-1], strides, extents, strict=True)]
-        crop = [
-            (before, n - before - size) for (before, _), n, size in zip(amounts, full, sizes, strict=True)
-        ]
+        axes = zip(amounts, full, sizes, strict=True)
+        crop = [(before, length - before - size) for (before, _), length, size in axes]
         weights = nn.transpose(weights, order=order)
         return nn.conv_transpose(
             x, weights, strides=strides, dilations=dilations, crop=crop, channels_last=True

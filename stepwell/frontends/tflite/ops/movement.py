@@ -111,13 +111,13 @@ def strided_slice(node: Node) -> Value:
 @converts("CONCATENATION")
 def concat(node: Node) -> Value:
     grid = node.output.scale_and_zero_point()
-    parts = [
-        part
-        if grid is None or node.declared(position).scale_and_zero_point() in (grid, None)
-        else stored(node.real(position), node.output)
-        for position, part in enumerate(node.inputs)
-    ]
-    result = nn.concat(*parts, axis=node.option("Axis"))
+
+    def on_output_grid(position: int) -> Value:
+        if grid is None or node.declared(position).scale_and_zero_point() in (grid, None):
+            return node.input(position)
+        return stored(node.real(position), node.output)
+
+    result = nn.concat(*map(on_output_grid, range(len(node.operands))), axis=node.option("Axis"))
     return result if grid else activated(result, node.activation)
 
 

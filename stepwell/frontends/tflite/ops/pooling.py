@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from stepwell.dialects import arith, nn, tensor
 from stepwell.dialects.define import check
 from stepwell.dialects.nn.windows import explicit_padding, per_axis, sliding_windows
-from stepwell.frontends.tflite.node import NONE, Node, activated, computes, converts, stored_range
+from stepwell.frontends.tflite.node import NONE, Node, activated, clipped, computes, converts, stored_range
 from stepwell.frontends.tflite.ops.layers import c_padding, c_struct
 from stepwell.ir import Value
 from stepwell.ir.types import F32, I64, is_float, value_range
@@ -16,9 +16,8 @@ from stepwell.ir.types import F32, I64, is_float, value_range
 def _pooled(node: Node, x: Value, combine: str) -> Value:
     kernel = [node.option("FilterHeight"), node.option("FilterWidth")]
     strides = [node.option("StrideH"), node.option("StrideW")]
-    return nn.pool(
-        x, combine=combine, kernel=kernel, strides=strides, padding=node.padding, channels_last=True
-    )
+    padding = node.padding
+    return nn.pool(x, combine=combine, kernel=kernel, strides=strides, padding=padding, channels_last=True)
 
 
 @converts("MAX_POOL_2D", "AVERAGE_POOL_2D")
@@ -32,10 +31,7 @@ def pool(node: Node) -> Value:
         # A mean of stored values is often a tie, and all of LiteRT's kernels round those away from zero.
         mean = _pooled(node, arith.cast(x, F32), combine)
         result = arith.cast(arith.where(mean < 0, mean - 0.5, mean + 0.5), x.dtype)
-    if node.activation == NONE:
-        return result
-    bounds = stored_range(node.activation, node.output)
-    return nn.clip(result, *(None if bound is None else arith.scalar(bound, x.dtype) for bound in bounds))
+    return result if node.activation == NONE else clipped(result, *stored_range(node.activation, node.output))
 
 
 @computes("L2_POOL_2D")
@@ -48,11 +44,8 @@ def _mediapipe_window(node: Node) -> tuple[Sequence[int], Sequence[int], str]:
     """The kernel, the strides and the padding."""
     padding, across, down, width, height = c_struct(node, 5)
     check(node.input(0).rank == 4, f"the input must have rank 4, but is {node.input(0).type}")
-    return (
-        per_axis((height, width), 2, "window sizes"),
-        per_axis((down, across), 2, "strides"),
-        c_padding(padding),
-    )
+    kernel = per_axis((height, width), 2, "window sizes")
+    return kernel, per_axis((down, across), 2, "strides"), c_padding(padding)
 
 
 @converts("MaxPoolingWithArgmax2D")

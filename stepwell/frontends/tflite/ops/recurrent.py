@@ -12,7 +12,7 @@ from stepwell.dialects import arith, flow, nn, tensor
 from stepwell.dialects.define import check
 from stepwell.errors import UnsupportedError
 from stepwell.frontends.tflite.model import Tensor
-from stepwell.frontends.tflite.node import Node, activated, converts, grid_of, real, stored
+from stepwell.frontends.tflite.node import Node, activated, clipped, converts, grid_of, real, stored
 from stepwell.frontends.tflite.ops.layers import centered, real_weights
 from stepwell.ir import Dim, Value, dims
 from stepwell.ir.types import F32, I64
@@ -35,9 +35,8 @@ def _product(node: Node, declared: Tensor, positions: Sequence[int]) -> Callable
         weights = stacked([real_weights(node, k) for k in positions])
         return lambda x: nn.matmul(real(x, declared), weights)
     weights = stacked([centered(node.input(k), node.declared(k)) for k in positions])
-    scales = [
-        tensor.broadcast_to(grid_of(node.declared(k))[0], (node.input(k).shape[0], 1)) for k in positions
-    ]
+    columns = {k: (node.input(k).shape[0], 1) for k in positions}
+    scales = [tensor.broadcast_to(grid_of(node.declared(k))[0], shape) for k, shape in columns.items()]
     factors = nn.squeeze(nn.concat(*scales, axis=0), axes=[1]) * grid_of(declared)[0]
     return lambda x: arith.cast(nn.matmul(centered(x, declared), weights), F32) * factors
 
@@ -49,7 +48,8 @@ def _scanned(
     steps, batch, _ = fed.shape
     initial = []
     for position, count in zip(states, units, strict=True):
-        state, message = node.input(position), "the state holds {} values, but a batch of {} needs {} each"
+        state = node.input(position)
+        message = "the state holds {} values, but a batch of {} needs {} each"
         flow.require(dims.equal(state.size, batch * count), message, state.size, batch, count)
         initial.append(tensor.reshape(state, shape=(batch, count)))
 
@@ -62,10 +62,8 @@ def _scanned(
         final = step(nn.row_of(fed, 0), *initial)
         outputs = nn.unsqueeze(final[0], axes=[0])
     else:
-        start, blank = (
-            arith.scalar(0, I64),
-            nn.full(arith.scalar(0, initial[0].dtype), shape=(steps, batch, units[0])),
-        )
+        start = arith.scalar(0, I64)
+        blank = nn.full(arith.scalar(0, initial[0].dtype), shape=(steps, batch, units[0]))
         _, outputs, *final = flow.while_(start < steps, [start, blank, *initial], body)
     for position, state in zip(states, final, strict=True):
         node.importer.update(node.declared(position), state)
@@ -73,7 +71,7 @@ def _scanned(
 
 
 def _limited(x: Value, bound: float) -> Value:
-    return nn.clip(x, arith.scalar(-bound, x.dtype), arith.scalar(bound, x.dtype)) if bound > 0 else x
+    return clipped(x, -bound, bound) if bound > 0 else x
 
 
 def _lstm(node: Node, first: int, states: tuple[int, int], norms: int | None = None) -> Layer:
@@ -95,14 +93,12 @@ def _lstm(node: Node, first: int, states: tuple[int, int], norms: int | None = N
     units = node.input(weights["o"]).shape[0]
     outputs = node.input(projection).shape[0] if node.has(projection) else units
     kept_hidden, kept_memory = (node.declared(position) for position in states)
-    recall = (_diagonal_product if node.option("DiagonalRecurrentTensors") else _product)(
-        node, kept_hidden, list(recurrence.values())
-    )
+    product = _diagonal_product if node.option("DiagonalRecurrentTensors") else _product
+    recall = product(node, kept_hidden, list(recurrence.values()))
 
     def step(fed: Value, hidden: Value, memory: Value) -> list[Value]:
-        sums = dict(
-            zip(weights, nn.split(fed + recall(hidden), axis=1, sizes=[units] * len(weights)), strict=True)
-        )
+        parts = nn.split(fed + recall(hidden), axis=1, sizes=[units] * len(weights))
+        sums = dict(zip(weights, parts, strict=True))
         memory = real(memory, kept_memory)
 
         def total(gate: str, memory: Value) -> Value:
@@ -177,7 +173,8 @@ def bidirectional(node: Node) -> list[Value]:
 def single_step(node: Node) -> Value:
     if node.option("KernelType"):
         raise UnsupportedError("the basic LSTM kernel is not supported")
-    layer, x = _lstm(node, 1, (18, 19), norms=20) if node.kind == "LSTM" else _rnn(node, 1), node.input(0)
+    layer = _lstm(node, 1, (18, 19), norms=20) if node.kind == "LSTM" else _rnn(node, 1)
+    x = node.input(0)
     check(x.rank == 2, f"one step's input must have rank 2, but is {x.type}")
     return nn.squeeze(layer(nn.unsqueeze(x, axes=[0]), False), axes=[0])
 
@@ -186,14 +183,14 @@ def single_step(node: Node) -> Value:
 def svdf(node: Node) -> Value:
     """Each filter remembers its last few responses and weighs them. A unit sums `Rank` filters."""
     responses = stored(_product(node, node.declared(0), [1])(node.input(0)), node.declared(4))
-    (batch, filters), weights, rank = responses.shape, real_weights(node, 2), node.option("Rank")
+    batch, filters = responses.shape
+    weights, rank = real_weights(node, 2), node.option("Rank")
     length = weights.shape[1]
     check(rank >= 1 and not dims.refuted(length >= 1), "its rank and its memory's length must be positive")
     earlier = nn.slice_axis(nn.reshape(node.input(4), shape=(batch, filters, length)), 2, 1, length - 1)
     memory = nn.concat(earlier, nn.unsqueeze(responses, axes=[2]), axis=2)
     node.importer.update(node.declared(4), memory)
-    terms = nn.reshape(
-        real(memory, node.declared(4)) * weights, shape=(batch, filters // rank, rank * length)
-    )
+    weighted = real(memory, node.declared(4)) * weights
+    terms = nn.reshape(weighted, shape=(batch, filters // rank, rank * length))
     result = nn.reduce(terms, combine="add", axes=[2])
     return stored(activated(result + node.real(3) if node.has(3) else result, node.activation), node.output)

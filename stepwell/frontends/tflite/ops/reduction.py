@@ -21,9 +21,8 @@ def _axes(node: Node) -> list[int]:
 @computes(*_COMPUTING)
 def reduce(node: Node) -> Value:
     combine = (_SELECTING | _COMPUTING)[node.kind]
-    return nn.reduce(
-        node.input(0), combine=combine, axes=_axes(node), keep_dims=bool(node.option("KeepDims"))
-    )
+    keep_dims = bool(node.option("KeepDims"))
+    return nn.reduce(node.input(0), combine=combine, axes=_axes(node), keep_dims=keep_dims)
 
 
 @computes("MEAN")
