@@ -7,6 +7,8 @@ import flatbuffers
 import numpy as np
 import tflite
 
+TYPES = {**vars(tflite.TensorType), "INT2": 19, "UINT4": 20}
+
 
 @dataclass(eq=False)
 class Tensor:
@@ -85,9 +87,8 @@ class Graph:
         """
         inputs = [x if x is None or isinstance(x, Tensor) else constant(x) for x in inputs]
         gives = Tensor(inputs[0].type, grid=inputs[0].grid) if gives is None else gives
-        outputs = [
-            Tensor(y) if isinstance(y, str) else y for y in (gives if type(gives) is list else [gives])
-        ]
+        listed = gives if type(gives) is list else [gives]
+        outputs = [Tensor(y) if isinstance(y, str) else y for y in listed]
         options = Table(f"{options}Options", **fields) if isinstance(options, str) else options
         self.operators.append((kind, inputs, outputs, options, intermediates))
         return outputs if type(gives) is list else outputs[0]
@@ -98,33 +99,33 @@ class Graph:
         return unread if self.outputs is None else self.outputs
 
     def numbers(self):
-        used = [
-            t for _, inputs, outputs, _, extra in self.operators for t in (*inputs, *outputs, *extra) if t
-        ]
+        used = [t for _, ins, outs, _, extra in self.operators for t in (*ins, *outs, *extra) if t]
         return dict(zip(dict.fromkeys([*self.inputs, *used, *self.results()]), itertools.count()))
+
+
+def _grid_table(scales, zero_points, axis=0):
+    return Table(
+        "QuantizationParameters",
+        Scale=np.array(scales, np.float32, ndmin=1),
+        ZeroPoint=np.array(np.broadcast_to(zero_points, np.size(scales)), np.int64),
+        QuantizedDimension=axis,
+    )
 
 
 def _tensor_table(tensor, number, buffers):
     if tensor.data is not None:
         buffers.append(Table("Buffer", Data=np.frombuffer(tensor.data.tobytes(), np.uint8)))
-    scales, zero_points, axis = (*tensor.grid, 0)[:3] if tensor.grid else (None, None, None)
     return Table(
         "Tensor",
         Name=f"t{number}" if tensor.name is None else tensor.name,
-        Type=getattr(tflite.TensorType, tensor.type.upper()),
+        Type=TYPES[tensor.type.upper()],
         Shape=ints(abs(size) for size in tensor.shape),
         ShapeSignature=ints(tensor.shape) if -1 in tensor.shape else None,
         HasRank=tensor.states_rank,
         Buffer=0 if tensor.data is None else len(buffers) - 1,
         IsVariable=tensor.is_variable,
         Sparsity=tensor.sparsity and Table("SparsityParameters", **tensor.sparsity),
-        Quantization=tensor.grid
-        and Table(
-            "QuantizationParameters",
-            Scale=np.array(scales, np.float32, ndmin=1),
-            ZeroPoint=np.array(np.broadcast_to(zero_points, np.size(scales)), np.int64),
-            QuantizedDimension=axis,
-        ),
+        Quantization=tensor.grid and _grid_table(*tensor.grid),
     )
 
 

@@ -24,8 +24,20 @@ KERNEL_SETS = {
     "optimised": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
     "xnnpack": OpResolverType.BUILTIN,
 }
+INTEGER_OPS = {
+    "int8": tf.lite.OpsSet.TFLITE_BUILTINS_INT8,
+    "int16": tf.lite.OpsSet.EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8,
+}
 OP_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 TYPE_NAMES = {code: name for name, code in vars(schema.TensorType).items() if name.isupper()}
+
+layers, raw, v1 = keras.layers, tf.raw_ops, tf.compat.v1
+i32, i64, f32 = (partial(np.array, dtype=dtype) for dtype in (np.int32, np.int64, np.float32))
+
+
+def each(names, *keywords):
+    """A function that gives its arguments to each of these raw ops."""
+    return lambda *xs: [getattr(raw, name)(**dict(zip(keywords, xs, strict=True))) for name in names.split()]
 
 
 def signature(runs):
@@ -49,7 +61,7 @@ def graph_def(fn, runs, freeze=None):
         graph, outputs = frozen.graph, frozen.outputs
     else:
         with tf.Graph().as_default() as graph:
-            inputs = [tf.compat.v1.placeholder(s.dtype, s.shape, s.name) for s in signature(runs)]
+            inputs = [v1.placeholder(s.dtype, s.shape, s.name) for s in signature(runs)]
             outputs = [tf.identity(y, f"out{i}") for i, y in enumerate(tf.nest.flatten(fn(*inputs)))]
     proto = graph.as_graph_def()
     proto.ClearField("debug_info")
@@ -57,12 +69,12 @@ def graph_def(fn, runs, freeze=None):
 
 
 def run_graph_file(path, outputs, run):
-    proto = tf.compat.v1.GraphDef()
+    proto = v1.GraphDef()
     if path.suffix == ".pbtxt":
         text_format.Parse(path.read_text(), proto)
     else:
         proto.ParseFromString(path.read_bytes())
-    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+    with tf.Graph().as_default(), v1.Session() as session:
         tf.import_graph_def(proto, name="")
         return session.run([f"{name}:0" for name in outputs], {f"{k}:0": v for k, v in run.items()})
 
@@ -87,9 +99,8 @@ def pack(model):
 
 
 def to_grid(value, scale, zero_point, dtype):
-    return np.clip(np.round(value / scale) + zero_point, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(
-        dtype
-    )
+    limits = np.iinfo(dtype)
+    return np.clip(np.round(value / scale) + zero_point, limits.min, limits.max).astype(dtype)
 
 
 def in_float(content):
@@ -99,10 +110,13 @@ def in_float(content):
     """
     model = schema.ModelT.InitFromPackedBuf(content)
     graph = model.subgraphs[0]
-    names, inputs, outputs = [t.name.decode() for t in graph.tensors], list(graph.inputs), list(graph.outputs)
-    model.signatureDefs, grids, constants, steps = None, {}, set(), []
+    names = [item.name.decode() for item in graph.tensors]
+    inputs, outputs = list(graph.inputs), list(graph.outputs)
+    model.signatureDefs = None
+    grids, constants, steps = {}, set(), []
     for index, item in enumerate(graph.tensors):
-        item.name, quant, buffer = str(index), item.quantization, model.buffers[item.buffer]
+        item.name = str(index)
+        quant, buffer = item.quantization, model.buffers[item.buffer]
         if buffer.data is not None:
             constants.add(index)
         if quant is None or quant.scale is None:
@@ -123,65 +137,21 @@ def in_float(content):
         copies = "QUANTIZE" in OP_NAMES[model.operatorCodes[node.opcodeIndex].builtinCode]
         steps.append((None if copies else pack(model), graph.inputs, node.outputs[0]))
 
+    def as_real(index, stored):
+        if index not in grids:
+            return stored
+        scale, zero_point, _ = grids[index]
+        return (stored.astype(np.float32) - zero_point) * scale
+
     def execute(run):
         values = {i: run[names[i]] for i in inputs}
         for step, operands, result in steps:
-            real = {
-                str(i): (values[i].astype(np.float32) - grids[i][1]) * grids[i][0]
-                if i in grids
-                else values[i]
-                for i in operands
-            }
+            real = {str(i): as_real(i, values[i]) for i in operands}
             (value,) = run_lite(step, real) if step else real.values()
             values[result] = to_grid(value, *grids[result]) if result in grids else value
         return [values[i] for i in outputs]
 
     return execute
-
-
-def tensor(name, dtype, shape=None, quant=None, data=None, variable=False):
-    """A tensor and its constant data, for `single_op`. `quant` is (scale, zero point)."""
-    result = schema.TensorT()
-    result.name, result.isVariable = name, variable
-    result.type = getattr(schema.TensorType, dtype.upper())
-    result.shape = list(shape if data is None else data.shape)
-    if quant:
-        result.quantization = schema.QuantizationParametersT()
-        result.quantization.scale, result.quantization.zeroPoint = [quant[0]], [quant[1]]
-    return result, data
-
-
-def single_op(op, inputs, output, options=None, **fields):
-    """A TFLite file with one operator, for the forms that today's converter does not write."""
-    model, graph, node, code = schema.ModelT(), schema.SubGraphT(), schema.OperatorT(), schema.OperatorCodeT()
-    code.builtinCode = getattr(schema.BuiltinOperator, op, schema.BuiltinOperator.CUSTOM)
-    code.deprecatedBuiltinCode = min(code.builtinCode, 127)
-    if code.builtinCode == schema.BuiltinOperator.CUSTOM:
-        code.customCode = op
-    if options:
-        node.builtinOptionsType = getattr(schema.BuiltinOptions, options)
-        node.builtinOptions = getattr(schema, options + "T")(**fields)
-    model.version, model.operatorCodes, model.subgraphs, model.buffers = (
-        3,
-        [code],
-        [graph],
-        [schema.BufferT()],
-    )
-    graph.tensors, graph.inputs, graph.operators = [], [], [node]
-
-    def add(item, data):
-        if data is not None:
-            item.buffer = len(model.buffers)
-            model.buffers.append(schema.BufferT(data=data.ravel().view(np.uint8)))
-        graph.tensors.append(item)
-        return len(graph.tensors) - 1
-
-    node.inputs = [add(*item) if item else -1 for item in inputs]
-    graph.inputs = [
-        i for i in node.inputs if i >= 0 and not (graph.tensors[i].buffer or graph.tensors[i].isVariable)
-    ]
-    node.outputs = graph.outputs = [add(*output)]
-    return pack(model)
 
 
 def largest_gap(first, second):
@@ -191,11 +161,13 @@ def largest_gap(first, second):
 
 
 class Writer:
-    """Writes the cases of one set under `root`."""
+    """Writes the cases of one group under `root`."""
 
     def __init__(self, root, seed):
-        self.root, self.rng = root, np.random.default_rng(seed)
+        self.root = root
+        self.rng = np.random.default_rng(seed)
         self.probe_rng = np.random.default_rng(seed + 1)
+        keras.backend.clear_session()  # so that layers' names do not depend on the groups before
         keras.utils.set_random_seed(seed)
 
     def floats(self, *shape):
@@ -261,9 +233,8 @@ class Writer:
 
     def graph_file(self, name, about, proto, outputs, runs, tol=EXACT, refuse=None, text=False, **extra):
         path = self.folder("tensorflow", name) / ("model.pbtxt" if text else "model.pb")
-        path.write_bytes(
-            text_format.MessageToBytes(proto) if text else proto.SerializeToString(deterministic=True)
-        )
+        content = text_format.MessageToBytes(proto) if text else proto.SerializeToString(deterministic=True)
+        path.write_bytes(content)
         self.finish(
             path,
             about,
@@ -297,17 +268,12 @@ class Writer:
             converter.optimizations = [tf.lite.Optimize.DEFAULT]
         if quantise == "float16":
             converter.target_spec.supported_types = [tf.float16]
-        if quantise in ("int8", "int16"):
-            ops = tf.lite.OpsSet
-            converter.target_spec.supported_ops = [
-                ops.TFLITE_BUILTINS_INT8
-                if quantise == "int8"
-                else ops.EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8
-            ]
+        if quantise in INTEGER_OPS:
+            converter.target_spec.supported_ops = [INTEGER_OPS[quantise]]
             converter.representative_dataset = lambda: ([*run.values()] for run in runs)
             converter.inference_input_type = converter.inference_output_type = tf.as_dtype(io or quantise)
         content = converter.convert()
-        if quantise in ("int8", "int16") and io != "float32":
+        if quantise in INTEGER_OPS and io != "float32":
             inputs = Interpreter(model_content=content).get_input_details()
             runs = [
                 {t["name"]: to_grid(run[t["name"]], *t["quantization"], t["dtype"]) for t in inputs}
@@ -348,9 +314,7 @@ class Writer:
 
     def kernel_gaps(self, content, runs, quantised):
         """How far other kernels land from the reference ones; if `quantised`, on shuffled inputs too."""
-        others = {
-            kernels: partial(run_lite, content, kernels=kernels) for kernels in ("optimised", "xnnpack")
-        }
+        others = {name: partial(run_lite, content, kernels=name) for name in ("optimised", "xnnpack")}
         probes = list(runs)
         if quantised:
             others["float"] = in_float(content)

@@ -1,11 +1,19 @@
-"""Cases about a model's structure: control flow in each of its forms, lists, functions and variables."""
+"""Branches, loops and lists, in each of their forms."""
 
 import contextlib
 
-from tests.generators.tensorflow_cases import f32, i32, layers
-from tests.generators.tensorflow_writer import CLOSE, LAYERS, keras, np, tf
+import numpy as np
 
-v1 = tf.compat.v1
+from tests.generators.tensorflow_cases.writer import (
+    CLOSE,
+    LAYERS,
+    f32,
+    i32,
+    layers,
+    raw,
+    tf,
+    v1,
+)
 
 
 @contextlib.contextmanager
@@ -25,7 +33,51 @@ def in_every_form(w, name, about, fn, runs, **options):
         w.graph(f"{name}_v1", about, fn, runs, CLOSE, **options)
 
 
-def control_flow(w):
+def plain_control_flow(w):
+    lstm = w.stack((None, 3), layers.LSTM(4, return_sequences=True))
+    runs = [{"x": w.floats(*shape, 3)} for shape in ((2, 5), (1, 2))]
+    w.graph(
+        "lstm_while",
+        "A Keras LSTM as a functional while loop over tensor lists, with dynamic batch and time.",
+        lstm,
+        runs,
+        LAYERS,
+        freeze="functional",
+    )
+    w.graph(
+        "lstm_while_lowered",
+        "The same LSTM frozen the default way, into Enter, Merge, Switch and Exit nodes.",
+        lstm,
+        runs,
+        LAYERS,
+        freeze="lowered",
+    )
+    w.lite("lstm_while", "A Keras LSTM as a WHILE operator with two more subgraphs.", lstm, runs[:1], LAYERS)
+
+    def branch(x):
+        return tf.cond(tf.reduce_sum(x) > 0, lambda: tf.tanh(x) * 2, lambda: tf.abs(x) - 1)
+
+    runs = [{"x": w.floats(2, 3) + shift} for shift in (2, -2)]
+    w.both(
+        "cond_branches",
+        "Each run takes a different branch of a conditional.",
+        branch,
+        runs,
+        freeze="functional",
+    )
+    w.graph(
+        "cond_branches_lowered", "A conditional as Switch and Merge nodes.", branch, runs, freeze="lowered"
+    )
+    w.both(
+        "while_runtime_trip_count",
+        "A stateless loop runs as many times as a scalar input says.",
+        lambda x, n: tf.while_loop(lambda i, y: i < n, lambda i, y: (i + 1, y * 0.5 + x), (0, x))[1],
+        [{"x": w.floats(3), "steps": i32(n)} for n in (4, 0)],
+        freeze="functional",
+    )
+
+
+def nested_control_flow(w):
     def nested(x, n):
         def step(i, y):
             def inner():
@@ -133,7 +185,7 @@ def lists(w):
     )
 
     def stack_like(x):
-        raw, shape = tf.raw_ops, {"element_shape": [2], "element_dtype": tf.float32}
+        shape = {"element_shape": [2], "element_dtype": tf.float32}
         items = raw.EmptyTensorList(max_num_elements=-1, **shape)
         for row in tf.unstack(x):
             items = raw.TensorListPushBack(input_handle=items, tensor=row)
@@ -151,53 +203,4 @@ def lists(w):
     )
 
 
-def saved_models(w):
-    tokens = keras.Input((None,), dtype="int32", name="tokens")
-    recurrent = layers.Bidirectional(layers.GRU(2))(layers.Embedding(6, 3, mask_zero=True)(tokens))
-    model = w.randomise(keras.Model(tokens, recurrent))
-    w.saved_model(
-        "saved_model_masked_gru",
-        "An embedding and a masked, bidirectional GRU, whose loops read variables.",
-        lambda path: model.export(path, verbose=False),
-        [{"tokens": i32(t)} for t in ([[3, 1, 0], [5, 2, 4]], [[2, 0]])],
-        LAYERS,
-    )
-
-    module = tf.Module()
-    module.total, module.calls, module.scale = (
-        tf.Variable(w.floats(2)),
-        tf.Variable(0),
-        tf.constant(w.floats(2)),
-    )
-
-    @tf.function(autograph=False, input_signature=[tf.TensorSpec([2], name="x")])
-    def accumulate(x):
-        before = module.total + 0
-        module.total.assign(module.total * 0.5 + x * module.scale)
-        return {"before": before, "after": module.total + 0, "calls": module.calls.assign_add(1)}
-
-    w.saved_model(
-        "saved_model_state",
-        "Variables that the model writes keep their values between calls.",
-        lambda path: tf.saved_model.save(module, path, accumulate),
-        [{"x": w.floats(2)} for _ in range(3)],
-    )
-
-    def save_v1(path):
-        with tf.Graph().as_default(), v1.Session() as session:
-            x = v1.placeholder(tf.float32, [None, 3], "input")
-            weights = v1.Variable(w.floats(3, 2), name="weights", use_resource=False)
-            bias = v1.Variable(w.floats(2), name="bias", use_resource=True)
-            y = x @ weights * v1.placeholder_with_default(2.0, []) + bias
-            session.run(v1.global_variables_initializer())
-            v1.saved_model.simple_save(session, path, {"features": x}, {"scores": y})
-
-    w.saved_model(
-        "saved_model_v1",
-        "A TensorFlow 1 export, with a reference variable and a resource variable.",
-        save_v1,
-        [{"features": w.floats(n, 3)} for n in (1, 2)],
-    )
-
-
-GROUPS = [control_flow, lists, saved_models]
+GROUPS = [plain_control_flow, nested_control_flow, lists]
