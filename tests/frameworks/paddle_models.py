@@ -49,11 +49,10 @@ def export(name, folder):
     def batch(size):
         return {key: rng.normal(size=(size, *shape)).astype("float32") for key, shape in INPUTS[name].items()}
 
-    model = (
-        paddle.nn.Transformer(64, 4, 2, 2, 128)
-        if name == "transformer"
-        else getattr(paddle.vision.models, name)()
-    )
+    if name == "transformer":
+        model = paddle.nn.Transformer(64, 4, 2, 2, 128)
+    else:
+        model = getattr(paddle.vision.models, name)()
     # With their first statistics, batch norms let the signal die out, and a constant answer would pass.
     for layer in model.sublayers():
         if hasattr(layer, "_momentum"):
@@ -84,10 +83,8 @@ def check(name, folder):
             fits = got.shape == expected.shape
             errors.append(np.abs(got - expected).max() / np.abs(expected).max() if fits else np.inf)
     passes = np.max(errors) <= TOLERANCE
-    print(
-        f"{'ok' if passes else 'WRONG':5} {name:20} error {np.max(errors):.1e}, compiled in {seconds:.1f} s",
-        flush=True,
-    )
+    verdict = "ok" if passes else "WRONG"
+    print(f"{verdict:5} {name:20} error {np.max(errors):.1e}, compiled in {seconds:.1f} s", flush=True)
     return passes
 
 

@@ -50,19 +50,22 @@ def test_a_model_is_found_by_its_file_prefix_or_folder(version, tmp_path):
 
 
 @both_formats
-def test_extensions_may_have_any_case(version, tmp_path):
-    folder = copied(version, "layer_norm", tmp_path).parent
+def test_names_may_have_spaces_accents_dots_and_extensions_in_any_case(version, tmp_path):
+    folder = copied(version, "layer_norm", tmp_path / "mes modèles").parent
+    stem = "détecteur v1.2 模型"
     for file in list(folder.glob("model.*")):
-        file.rename(file.with_suffix(file.suffix.upper()))
-    for given in (folder / f"model{SUFFIXES[version].upper()}", folder / "model", folder):
+        file.rename(folder / (stem + file.suffix.upper()))
+    for given in (folder / (stem + SUFFIXES[version].upper()), folder / stem, folder):
         assert_answers(given, folder)
 
 
-def test_json_may_be_saved_by_a_windows_editor(tmp_path):
-    path = copied("paddle3", "layer_norm", tmp_path)
+@pytest.mark.parametrize("name", ["layer_norm", "no_parameters_file"])
+def test_json_may_be_saved_by_a_windows_editor(name, tmp_path):
+    path = copied("paddle3", name, tmp_path)
     text = json.dumps(json.loads(path.read_text()), indent=1).replace("\n", "\r\n")
     path.write_bytes(text.encode("utf-8-sig"))
-    assert_answers(path, path.parent)
+    for given in (path, path.parent):
+        assert_answers(given, path.parent)
 
 
 def test_the_first_layout_with_combined_parameters(tmp_path):
@@ -148,9 +151,17 @@ def test_dequantize_linear_in_pir(tmp_path):
     path.write_text(path.read_text().replace('"1.quantize_linear"', '"1.dequantize_linear"'))
     x = np.arange(-6, 6, dtype=np.float32).reshape(4, 3)
     whole, by_channel, _, four_bits = evaluated(path, {"x": x})
-    np.testing.assert_allclose(
-        [whole, by_channel, four_bits], [x * 2.5 / 127, x * [1, 2.5, 4] / 127, x * 2.5 / 7], 1e-6
-    )
+    expected = [x * 2.5 / 127, x * [1, 2.5, 4] / 127, x * 2.5 / 7]
+    np.testing.assert_allclose([whole, by_channel, four_bits], expected, 1e-6)
+
+
+@both_formats
+def test_each_call_draws_new_numbers_until_a_reset(version):
+    model, inputs = stepwell.compile(CASES / version / "random_numbers"), {"n": [1]}
+    first, second = model.run(inputs), model.run(inputs)
+    model.reset()
+    assert first[-1] != second[-1]
+    np.testing.assert_array_equal(model.run(inputs), first)
 
 
 def test_quantised_values_stay_integers_between_the_two_ops():

@@ -31,11 +31,10 @@ def adaptive_pool(x: Value, *, combine: str, size: Sequence[Dim], channels_last:
     check(combine in ("mean", "max"), f"there is no {combine} pooling")
     axes, result = _spatial_axes(x, size, channels_last), widened(x)
     if whole := [axis for axis, count in zip(axes, size, strict=True) if count == 1]:
-        result = (
-            mean(result, axes=whole, keep_dims=True)
-            if combine == "mean"
-            else reduce(result, combine="max", axes=whole, keep_dims=True)
-        )
+        if combine == "mean":
+            result = mean(result, axes=whole, keep_dims=True)
+        else:
+            result = reduce(result, combine="max", axes=whole, keep_dims=True)
     for axis, count in zip(axes, size, strict=True):
         length = result.shape[axis]
         if count == length:
@@ -87,12 +86,10 @@ def max_pool_with_indices(
     strides, dilations = per_axis(strides, rank, "strides"), per_axis(dilations, rank, "dilations")
     extents = spans(kernel, dilations)
     amounts = explicit_padding(padding, sizes, extents, strides)
-    reach = [
-        (before, (count - 1) * stride + extent - before - size)
-        for (before, _), count, stride, extent, size in zip(
-            amounts, largest.shape[2:], strides, extents, sizes, strict=True
-        )
-    ]
+    reach = []
+    for axis, (before, _) in enumerate(amounts):
+        covered = (largest.shape[2 + axis] - 1) * strides[axis] + extents[axis]
+        reach.append((before, covered - before - sizes[axis]))
     image = move_axis(x, 1, -1)
     pixels = tensor.reshape(_pixel_indices(sizes), shape=(1, *sizes, 1))
     _, indices = _first_largest(

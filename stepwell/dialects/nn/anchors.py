@@ -5,6 +5,7 @@ The corners of `inclusive` boxes are pixels inside them, so that each side is lo
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from stepwell.dialects import arith, tensor
@@ -13,6 +14,7 @@ from stepwell.dialects.define import check, composite
 from stepwell.dialects.nn.activation import sigmoid
 from stepwell.dialects.nn.creation import positions
 from stepwell.dialects.nn.movement import concat, flip, move_axis, reshape, split, stack
+from stepwell.dialects.nn.reduction import reduce
 from stepwell.ir import Dim, Value
 
 __all__ = ["anchor_grid", "decode_boxes", "encode_boxes", "halves", "yolo_box"]
@@ -21,6 +23,12 @@ __all__ = ["anchor_grid", "decode_boxes", "encode_boxes", "halves", "yolo_box"]
 def halves(boxes: Value) -> tuple[Value, ...]:
     """The two corners of boxes."""
     return split(boxes, axis=-1, sizes=[2, 2])
+
+
+def upright(boxes: Value) -> Value:
+    """The boxes, with NaN for each that is inside out, so that it overlaps nothing."""
+    low, high = halves(boxes)
+    return where(reduce(high < low, combine="max", axes=[-1], keep_dims=True), math.nan, boxes)
 
 
 def _centres_and_sides(boxes: Value, inclusive: bool) -> tuple[Value, Value]:
@@ -37,7 +45,8 @@ def _cells(rows: Dim, columns: Dim, like: Value) -> Value:
 @composite
 def decode_boxes(anchors: Value, deltas: Value, *, inclusive: bool = False) -> Value:
     """Move anchors by deltas: the centre's shift in anchor sides, then the logarithm of the sides' growth."""
-    (centres, sides), (shift, growth) = _centres_and_sides(anchors, inclusive), halves(deltas)
+    centres, sides = _centres_and_sides(anchors, inclusive)
+    shift, growth = halves(deltas)
     centres, reach = shift * sides + centres, arith.exp(growth) * sides / 2
     return concat(centres - reach, centres + reach - int(inclusive), axis=-1)
 
@@ -45,7 +54,8 @@ def decode_boxes(anchors: Value, deltas: Value, *, inclusive: bool = False) -> V
 @composite
 def encode_boxes(anchors: Value, boxes: Value, *, inclusive: bool = False) -> Value:
     """The deltas that take anchors to boxes."""
-    (centres, sides), (low, high) = _centres_and_sides(anchors, inclusive), halves(boxes)
+    centres, sides = _centres_and_sides(anchors, inclusive)
+    low, high = halves(boxes)
     growth = arith.log(abs((high - low + int(inclusive)) / sides))
     return concat(((low + high) / 2 - centres) / sides, growth, axis=-1)
 
@@ -76,7 +86,8 @@ def yolo_box(
     confidence is below `threshold` is all zeros.
     """
     check(x.rank == 4 and anchors and len(anchors) % 2 == 0, "expected features of rank 4 and pairs of sides")
-    count, (batch, channels, rows, columns) = len(anchors) // 2, x.shape
+    batch, channels, rows, columns = x.shape
+    count = len(anchors) // 2
     extra = 0 if overlap_weight is None else count
     overlaps, x = split(x, axis=1, sizes=[extra, channels - extra])
     fields = move_axis(reshape(x, shape=(batch, count, -1, rows, columns)), 2, -1)
@@ -93,8 +104,9 @@ def yolo_box(
     reach = arith.exp(growth) * sides * image / (grid * stride) / 2
     low, high = centres - reach, centres + reach
     boxes = concat(maximum(low, 0), minimum(high, image - 1), axis=-1) if clip else concat(low, high, axis=-1)
-    boxes, scores = (
-        reshape(where(confidence < threshold, 0, part), shape=(batch, count * rows * columns, part.shape[-1]))
-        for part in (boxes, confidence * sigmoid(classes))
-    )
-    return boxes, scores
+
+    def listed(part: Value) -> Value:
+        kept = where(confidence < threshold, 0, part)
+        return reshape(kept, shape=(batch, count * rows * columns, part.shape[-1]))
+
+    return listed(boxes), listed(confidence * sigmoid(classes))

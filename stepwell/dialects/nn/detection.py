@@ -69,9 +69,8 @@ def non_max_suppression(
     boxes = tensor.gather(boxes, tensor.spread(candidates, (size, 4), [0]), axes=[None, 1])
     limit = arith.scalar(size, I64) if max_count is None else minimum(_one(max_count, I64), size)
 
-    def pick(
-        count: Value, picks: Value, live: Value, final: Value, closest: Value, threshold: Value
-    ) -> list[Value]:
+    def pick(*state: Value) -> list[Value]:
+        count, picks, live, final, closest, threshold = state
         places = tensor.iota(size=size)
         score = reduce(live, combine="max")
         best = reduce(where(arith.equal(live, score), places, dims.MAX_SIZE), combine="min")

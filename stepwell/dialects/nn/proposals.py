@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from stepwell.dialects import arith, flow, tensor
 from stepwell.dialects.arith import maximum, minimum, where
 from stepwell.dialects.define import check, composite
-from stepwell.dialects.nn.anchors import decode_boxes, halves
+from stepwell.dialects.nn.anchors import decode_boxes, halves, upright
 from stepwell.dialects.nn.creation import full, positions
 from stepwell.dialects.nn.detection import box_overlap, non_max_suppression
 from stepwell.dialects.nn.indexing import nonzero, row_of
@@ -24,12 +24,12 @@ from stepwell.ir.types import I32, I64
 
 __all__ = ["distribute_proposals", "generate_proposals", "matrix_nms", "multiclass_nms"]
 
+_RowType = tuple[DType, Sequence[int]]
+
 _MOST_GROWTH = math.log(1000 / 16)
 
 
-def _joined(
-    count: Dim, kinds: Sequence[tuple[DType, Sequence[int]]], body: Callable[[Dim], Sequence[Value]]
-) -> Sequence[Value]:
+def _joined(count: Dim, kinds: Sequence[_RowType], body: Callable[[Dim], Sequence[Value]]) -> Sequence[Value]:
     """Call `body` on each index below `count`, and join its results, whose rows have these types."""
 
     def step(index: Value, *joined: Value) -> list[Value]:
@@ -64,12 +64,6 @@ def _length(x: Value) -> Value:
     return tensor.from_dims(values=x.shape[:1], shape=[1], dtype=I32)
 
 
-def _upright(boxes: Value) -> Value:
-    """The boxes, with NaN for each that is inside out, so that it overlaps nothing."""
-    low, high = halves(boxes)
-    return where(reduce(high < low, combine="max", axes=[-1], keep_dims=True), math.nan, boxes)
-
-
 def _detections(
     boxes: Value,
     scores: Value,
@@ -87,31 +81,32 @@ def _detections(
         images, classes, length = scores.shape
         boxes = tensor.conform(boxes, (images, length, 4), "the boxes have size {} where {} is needed")
     else:
-        (images,), classes, counts = counts.shape, scores.shape[1], arith.cast(counts, I64)
+        (images,) = counts.shape
+        total, classes = scores.shape
+        counts = arith.cast(counts, I64)
         boxes = tensor.conform(boxes, (*scores.shape, 4), "the boxes have size {} where {} is needed")
         ends = tensor.scan(counts, axis=0, combine="add")
     listed = reshape(boxes, shape=(boxes.shape[0] * boxes.shape[1], 4))
 
     def of_class(image: Dim, label: Dim) -> list[Value]:
         if counts is None:
-            own, places = row_of(row_of(scores, image), label), tensor.iota(size=length) + image * length
+            places = tensor.iota(size=length) + image * length
+            own = row_of(row_of(scores, image), label)
         else:
             size, end = (tensor.to_dim(row_of(x, image)) for x in (counts, ends))
-            flow.require(
-                end <= scores.shape[0], "the counts add up to more than the {} boxes", scores.shape[0]
-            )
+            flow.require(end <= total, "the counts add up to more than the {} boxes", total)
             places = (tensor.iota(size=size) + (end - size)) * classes + label
             own = _rows(reshape(scores, shape=[scores.size]), places)
         passing = _where_true((own > score_threshold) & arith.not_equal(arith.scalar(label, I64), background))
         best = _rows(passing, _best(_rows(own, passing), candidates))
-        picks, final = suppress(_upright(_rows(listed, _rows(places, best))), _rows(own, best))
+        picks, final = suppress(upright(_rows(listed, _rows(places, best))), _rows(own, best))
         picks = _rows(places, _rows(best, picks))
         if counts is not None:
             order = tensor.argsort(picks)
             picks, final = _rows(picks, order), _rows(final, order)
         return [picks, full(arith.scalar(label, scores.dtype), shape=picks.shape), final]
 
-    kinds: list[tuple[DType, Sequence[int]]] = [(I64, ()), (scores.dtype, ()), (scores.dtype, ())]
+    kinds: list[_RowType] = [(I64, ()), (scores.dtype, ()), (scores.dtype, ())]
 
     def of_image(image: Dim) -> list[Value]:
         found = _joined(classes, kinds, lambda label: of_class(image, label))
@@ -121,11 +116,8 @@ def _detections(
 
     picks, labels, final, totals = _joined(images, [*kinds, (I32, ())], of_image)
     columns = [*(unsqueeze(x, axes=[1]) for x in (labels, final)), _rows(listed, picks)]
-    return (
-        concat(*columns, axis=1),
-        arith.cast(unsqueeze(picks, axes=[1]), I32),
-        tensor.conform(totals, [images]),
-    )
+    indices = arith.cast(unsqueeze(picks, axes=[1]), I32)
+    return concat(*columns, axis=1), indices, tensor.conform(totals, [images])
 
 
 @composite
@@ -225,10 +217,8 @@ def generate_proposals(
         large = _where_true(reduce(high - low + int(inclusive) >= least_side, combine="min", axes=[1]))
         boxes, own = _rows(concat(low, high, axis=1), large), _rows(row_of(scores, image), _rows(best, large))
         if overlap_threshold > 0:
-            threshold, most = arith.scalar(overlap_threshold, boxes.dtype), arith.scalar(keep or count, I64)
-            picks, own = non_max_suppression(
-                boxes, own, threshold, None, most, inclusive=inclusive, decay=decay
-            )
+            limit, most = arith.scalar(overlap_threshold, boxes.dtype), arith.scalar(keep or count, I64)
+            picks, own = non_max_suppression(boxes, own, limit, None, most, inclusive=inclusive, decay=decay)
             boxes = _rows(boxes, picks)
         spare = dims.maximum(1 - own.size, 0)
         boxes = tensor.pad(boxes, low=[0, 0], high=[spare, 0])
@@ -254,8 +244,7 @@ def distribute_proposals(
     level = arith.cast(where(ideal > 0, minimum(ideal, levels - 1), 0), I64)
     masks = [arith.equal(level, k) for k in range(levels)]
     parts = [_rows(boxes, _where_true(mask)) for mask in masks]
-    totals = [
-        unsorted_segment_reduce(arith.cast(m, I32), images, combine="add", count=counts.size) for m in masks
-    ]
+    tallies = [arith.cast(mask, I32) for mask in masks]
+    totals = [unsorted_segment_reduce(tally, images, combine="add", count=counts.size) for tally in tallies]
     places = tensor.argsort(tensor.argsort(level))
     return (*parts, *totals, arith.cast(unsqueeze(places, axes=[1]), I32))

@@ -7,15 +7,17 @@ from pathlib import Path
 
 from stepwell.dialects import tensor
 from stepwell.dialects.define import check
-from stepwell.dialects.graph import Graph, ImportOptions
+from stepwell.dialects.graph import Graph
 from stepwell.errors import ModelError, OptionError, quoted
 from stepwell.frontends.paddle import legacy, ops, pir  # noqa: F401
 from stepwell.frontends.paddle.files import find_program
 from stepwell.frontends.paddle.op import CONVERTERS, Scope, convert_block
+from stepwell.frontends.paddle.ops.random import counting_draws
 from stepwell.frontends.paddle.parameters import read_parameters
 from stepwell.frontends.paddle.program import Program
 from stepwell.ir import Location, Module, Value, located
 from stepwell.provenance import consulted
+from stepwell.request import ImportOptions
 
 __all__ = ["CONVERTERS", "import_model"]
 
@@ -36,11 +38,12 @@ def import_model(path: Path, options: ImportOptions) -> Module:
         for name in sorted(used & arrays.keys()):
             with located(Location.of(name, "paddle parameter")):
                 scope[name] = tensor.constant(arrays[name])
-        convert_block(body, scope, program)
+        with counting_draws(body, scope, graph):
+            convert_block(body, scope, program)
         for name, variable in outputs:
             value = scope.get(variable)
-            check(isinstance(value, Value), f"the output {quoted(name)} is not given a tensor")
-            assert isinstance(value, Value)
+            if not isinstance(value, Value):
+                raise ModelError(f"the output {quoted(name)} is not given a tensor")
             graph.output(name, value)
     return graph.module
 

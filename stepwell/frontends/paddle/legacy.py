@@ -38,9 +38,8 @@ def read(data: bytes) -> Program:
     body.nodes = [node for node in body.nodes if node.kind not in ("feed", "fetch")]
     stored = [_text(v.name) for v in variables if v.persistable and v.type.kind == _TENSOR]
     version = message.version.version
-    vectors = {
-        name for name, tensor in tensors.items() if version < _FIRST_WITH_SCALARS and tensor.dims == [1]
-    }
+    has_scalars = version >= _FIRST_WITH_SCALARS
+    vectors = {name for name, tensor in tensors.items() if not has_scalars and tensor.dims == [1]}
     parameters = {name: declared(name) for name in stored}
     return Program(body, inputs, outputs, parameters, legacy_version=version, one_element_vectors=vectors)
 

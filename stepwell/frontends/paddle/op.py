@@ -22,7 +22,7 @@ from stepwell.frontends.converters import Converter, ConverterTable
 from stepwell.frontends.paddle.program import Block, Key, Node, Program, as_dtype
 from stepwell.frontends.paddle.tensor_list import EmptyList, TensorList
 from stepwell.ir import Array, Dim, DType, Value
-from stepwell.ir.types import is_integer, value_range
+from stepwell.ir.types import I64, is_integer, value_range
 
 Item = Value | TensorList | EmptyList
 """What a variable holds."""
@@ -49,8 +49,13 @@ class PaddleOp:
         return self.program.legacy_version is not None
 
     @property
+    def is_first_version(self) -> bool:
+        """Whether this is a legacy op that has a successor, named with `_v2`, which PIR's op follows."""
+        return self.is_legacy and not self.kind.endswith("_v2")
+
+    @property
     def x(self) -> Value:
-        return self.input(0, "X", "Input")
+        return self.input(0, "x", "Input", "X")
 
     @property
     def y(self) -> Value:
@@ -59,6 +64,14 @@ class PaddleOp:
     @property
     def channels_last(self) -> bool:
         return self.text("data_format", "data_layout", default="NCHW").endswith("C")
+
+    @property
+    def spatial_axes(self) -> range:
+        return range(1, self.x.rank - 1) if self.channels_last else range(2, self.x.rank)
+
+    @property
+    def spatial_sizes(self) -> list[Dim]:
+        return [self.x.shape[axis] for axis in self.spatial_axes]
 
     def names(self, *keys: Key) -> list[str]:
         """The variables in the first of these operands that is given."""
@@ -170,20 +183,20 @@ class PaddleOp:
 
 
 def as_array(numbers: Sequence[float], dtype: DType) -> Array:
-    """Numbers from attributes in a dtype. PIR writes integers as doubles, which may round out of range."""
+    """Numbers from attributes in a dtype."""
     if is_integer(dtype):
-        low, high = value_range(dtype)
-        return np.array([int(min(max(number, low), high)) for number in numbers], dtype)
+        # Narrow integers wrap. The others saturate: PIR writes them as doubles, which may round out of range.
+        low, high = value_range(dtype if dtype.itemsize >= 4 else I64)
+        return np.array([int(min(max(number, low), high)) for number in numbers], I64).astype(dtype)
     with np.errstate(over="ignore"):
         return np.array(list(map(float, numbers))).astype(dtype)
 
 
 CONVERTERS: ConverterTable[PaddleOp] = ConverterTable("paddle")
+_Decorator = Callable[[Converter[PaddleOp]], Converter[PaddleOp]]
 
 
-def converts(
-    *kinds: str, results: Sequence[str] = ()
-) -> Callable[[Converter[PaddleOp]], Converter[PaddleOp]]:
+def converts(*kinds: str, results: Sequence[str] = ()) -> _Decorator:
     """Register a converter under an op's PIR and legacy names.
 
     It returns results in PIR's order. Where there are several, `results` gives their legacy slots.

@@ -49,9 +49,8 @@ def _read_file(
             arrays = {name: stream.tensor(name, declared[name]) for name in names}
             check(not stream.left, f"it has {stream.left} bytes more than the model's parameters take")
         except ModelError as error:
-            raise ModelError(
-                f"the parameters file {quoted(str(path))} does not fit {quoted(program.name)}: {error}"
-            ) from None
+            misfit = f"the parameters file {quoted(str(path))} does not fit {quoted(program.name)}"
+            raise ModelError(f"{misfit}: {error}") from None
     return arrays
 
 

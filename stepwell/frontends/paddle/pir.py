@@ -16,9 +16,15 @@ from stepwell.errors import ModelError
 from stepwell.frontends.paddle.program import Block, Declared, Key, Node, Program, as_dtype
 from stepwell.ir.builder import MAX_NESTING
 
-_OVERWRITTEN = {"assign_out_": 1} | dict.fromkeys(
-    ("batch_norm_", "sync_batch_norm_", "rnn_", "quantize_linear_", "dequantize_linear_")
-)
+_OVERWRITTEN = {
+    "array_pop": 0,
+    "assign_out_": 1,
+    "batch_norm_": None,
+    "sync_batch_norm_": None,
+    "rnn_": None,
+    "quantize_linear_": None,
+    "dequantize_linear_": None,
+}
 """An op that ends in an underscore writes its first result over operand 0. These are the exceptions."""
 
 
@@ -94,18 +100,20 @@ class _Reader:
             case "2.yield":
                 block.results = flat
             case _:
-                blocks = [self.block(region, depth + 1) for region in op.get("regions", ())]
-                outputs: dict[Key, list[str]] = {
-                    k: self.define(result["%"], result.get("TT")) for k, result in enumerate(results)
-                }
-                kind = kind.removeprefix("1.")
-                if kind.endswith("_") and (overwritten := _OVERWRITTEN.get(kind, 0)) is not None:
-                    outputs[0] = self.variables[results[0]["%"]] = operands[overwritten]
-                name = f"%{results[0]['%']}" if results else kind
-                if layer := str(attributes.get("struct_name", "")).strip("/"):
-                    name = f"{layer}/{name}"
-                inputs: dict[Key, list[str]] = {k: names for k, names in enumerate(operands) if names}
-                block.nodes.append(Node(name, kind.removesuffix("_"), inputs, outputs, attributes, blocks))
+                block.nodes.append(self.node(op, operands, attributes, depth))
+
+    def node(self, op: Any, operands: list[list[str]], attributes: dict[str, Any], depth: int) -> Node:
+        kind, results = op["#"].removeprefix("1."), op["O"]
+        blocks = [self.block(region, depth + 1) for region in op.get("regions", ())]
+        inputs: dict[Key, list[str]] = {k: names for k, names in enumerate(operands) if names}
+        outputs: dict[Key, list[str]] = {k: self.define(r["%"], r.get("TT")) for k, r in enumerate(results)}
+        overwritten = _OVERWRITTEN.get(kind, 0 if kind.endswith("_") else None)
+        if overwritten is not None:
+            outputs[0] = self.variables[results[0]["%"]] = operands[overwritten]
+        name = f"%{results[0]['%']}" if results else kind
+        if layer := str(attributes.get("struct_name", "")).strip("/"):
+            name = f"{layer}/{name}"
+        return Node(name, kind.removesuffix("_"), inputs, outputs, attributes, blocks)
 
 
 def _declared(type: Any) -> Declared:

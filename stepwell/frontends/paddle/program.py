@@ -62,7 +62,7 @@ class Block:
     def reads(self) -> set[str]:
         return set(self.results).union(*(node.reads for node in self.nodes))
 
-    @functools.cached_property
+    @property
     def writes(self) -> set[str]:
         return set[str]().union(*(node.writes for node in self.nodes))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from stepwell.dialects import flow, nn, tensor
 from stepwell.dialects.define import check
@@ -35,6 +35,9 @@ class TensorList:
     def length(self) -> Dim:
         return self.offsets.shape[0] - 1
 
+    def _from_start(self, position: Dim) -> Dim:
+        return dims.select(position < 0, position + self.length, position)
+
     def _offset(self, position: Dim) -> Dim:
         return dim_of(nn.slice_axis(self.offsets, 0, position, 1))
 
@@ -44,7 +47,7 @@ class TensorList:
     def read(self, position: Dim) -> Value:
         is_inside = dims.all_of(position >= -self.length, position < self.length)
         flow.require(is_inside, "index {} is out of range for a list of {}", position, self.length)
-        position = dims.select(position < 0, position + self.length, position)
+        position = self._from_start(position)
         start = self._offset(position)
         if self.holds_scalars:
             return nn.row_of(self.rows, start)
@@ -52,10 +55,9 @@ class TensorList:
 
     def part(self, start: Dim, stop: Dim) -> TensorList:
         """The elements that Python's `[start:stop]` gives."""
-        start, stop = (
-            dims.clamp(dims.select(k < 0, k + self.length, k), 0, self.length) for k in (start, stop)
-        )
-        stop, first = dims.maximum(start, stop), self._offset(start)
+        start = dims.clamp(self._from_start(start), 0, self.length)
+        stop = dims.maximum(start, dims.clamp(self._from_start(stop), 0, self.length))
+        first = self._offset(start)
         offsets = nn.slice_axis(self.offsets, 0, start, as_size(stop - start) + 1) - first
         return TensorList(self._rows(first, self._offset(stop)), offsets, self.holds_scalars)
 
@@ -64,25 +66,25 @@ class TensorList:
         is_inside = dims.all_of(position >= 0, position <= self.length)
         flow.require(is_inside, "index {} is out of range for a list of {}", position, self.length)
         check(x.rank == self.rows.rank - self.holds_scalars, "the tensors in a list differ in rank")
-        x, count = nn.unsqueeze(x, axes=[0]) if self.holds_scalars else x, self.rows.shape[0]
+        x = nn.unsqueeze(x, axes=[0]) if self.holds_scalars else x
+        count = self.rows.shape[0]
         for size, held in zip(x.shape[1:], self.rows.shape[1:], strict=True):
             message = "the tensors in a list may differ only in their first size, but have sizes {} and {}"
             flow.require(dims.any_of(count <= 0, dims.equal(size, held)), message, held, size)
-        rows = tensor.reshape(self.rows, shape=(count, *x.shape[1:]))
+        fitted = replace(self, rows=tensor.reshape(self.rows, shape=(count, *x.shape[1:])))
+        added = TensorList(x, tensor.from_dims(values=[0, x.shape[0]], shape=[2]), self.holds_scalars)
         if position == self.length:
-            end = tensor.from_dims(values=[count + x.shape[0]], shape=[1])
-            return TensorList(
-                nn.concat(rows, x, axis=0), nn.concat(self.offsets, end, axis=0), self.holds_scalars
-            )
-        old, following = TensorList(rows, self.offsets, False), dims.minimum(position + 1, self.length)
-        start, stop = self._offset(position), self._offset(following)
-        earlier = nn.slice_axis(self.offsets, 0, 0, as_size(position) + 1)
-        later = nn.slice_axis(self.offsets, 0, following, as_size(self.length - following) + 1)
-        return TensorList(
-            nn.concat(old._rows(0, start), x, old._rows(stop, count), axis=0),
-            nn.concat(earlier, later + (start + x.shape[0] - stop), axis=0),
-            self.holds_scalars,
-        )
+            return fitted + added
+        return fitted.part(0, position) + added + fitted.part(position + 1, self.length)
+
+    def without(self, position: Dim) -> TensorList:
+        position = self._from_start(position)
+        return self.part(0, position) + self.part(position + 1, self.length)
+
+    def __add__(self, other: TensorList) -> TensorList:
+        ends = nn.slice_axis(other.offsets, 0, 1, other.length) + self.rows.shape[0]
+        rows = nn.concat(self.rows, other.rows, axis=0)
+        return TensorList(rows, nn.concat(self.offsets, ends, axis=0), self.holds_scalars)
 
     def sizes(self) -> Value:
         """The first size of each element."""

@@ -121,4 +121,11 @@ CASES = [
         on(normal(1, 4, 1, 2, std=4)),
         (1e-5, 2e-6),
     ),
+    Case(
+        "hardshrink_at_threshold",
+        "The threshold itself is kept by Paddle 3 and zeroed by Paddle 2.",
+        F.hardshrink,
+        on(around(0.5)),
+        EXACT,
+    ),
 ]

@@ -3,7 +3,17 @@
 import paddle
 from paddle import nn, static
 
-from tests.generators.paddle.case import LAYERS, PIR, Case, Function, i32, i64, normal, on, scalar
+from tests.generators.paddle.case import (
+    LAYERS,
+    PIR,
+    Case,
+    Function,
+    i32,
+    i64,
+    normal,
+    on,
+    scalar,
+)
 
 
 def branches(x):
@@ -66,6 +76,14 @@ def edited_list(x, i):
         paddle.concat(rows, 1),
         paddle.stack(rows[1:3]),
     ]
+
+
+def popped_list(x, i):
+    rows = []
+    for k in range(i[0]):
+        rows.append(x * k.astype("float32"))
+    last = rows.pop()
+    return last, paddle.concat(rows)
 
 
 CASES = [
@@ -133,6 +151,13 @@ CASES = [
             {"x": normal(sum(counts), 4), "i": i32(counts)}
             for counts in ([1, 1], [2, 2, 2] if PIR else [3, 1, 2])
         ],
+        jit=True,
+    ),
+    Case(
+        "list_pop",
+        "The last element of a list that a loop built is popped.",
+        lambda: Function(popped_list),
+        [{"x": normal(1, 2), "i": i64([n])} for n in (2, 4)],
         jit=True,
     ),
 ]

@@ -1,8 +1,37 @@
 """Tensors made from sizes and numbers."""
 
 import paddle
+from paddle import static
 
-from tests.generators.paddle.case import EXACT, Case, f32, i32, normal, on
+from tests.generators.paddle.case import (
+    EXACT,
+    Case,
+    each,
+    f32,
+    i32,
+    i64,
+    normal,
+    on,
+    scalar,
+)
+
+
+def facts_about_draws(n):
+    """What holds whatever the generator, since ours is not Paddle's."""
+    shape = [40000]
+    draws = [
+        paddle.uniform(shape, min=2.0, max=3.0),
+        paddle.randint(-1, 2, shape).astype("float32"),
+        paddle.bernoulli(paddle.full(shape, 0.2)),
+    ]
+    bell = paddle.normal(3.0, 0.5, shape)
+    _, walk = static.nn.while_loop(
+        lambda k, _: k < n,
+        lambda k, total: [k + 1, total + paddle.rand(shape)],
+        [scalar(0), paddle.zeros(shape)],
+    )
+    return [*(fact for x in draws for fact in each("min max mean", x)), bell.mean(), bell.std(), walk.std()]
+
 
 CASES = [
     Case(
@@ -47,5 +76,12 @@ CASES = [
         ],
         on(normal(1, 4, 3), normal(3, 6, 3)),
         EXACT,
+    ),
+    Case(
+        "random_numbers",
+        "Draws lie in range, have the right moments, and differ between the steps of a loop.",
+        facts_about_draws,
+        [{"n": i64([n])} for n in (2, 3)],
+        (0, 0.05),
     ),
 ]

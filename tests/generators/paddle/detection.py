@@ -186,4 +186,18 @@ CASES = [
         [{"anchors": boxes(3), "targets": boxes(2)}],
         LAYERS,
     ),
+    Case(
+        "roi_pool",
+        "The largest value in each bin of boxes in two images.",
+        lambda x, boxes, counts: ops.roi_pool(x, boxes, counts, (2, 3), 0.3),
+        [{"x": normal(2, 2, 5, 6), "boxes": boxes(3), "counts": i32([1, 2])}],
+        EXACT,
+    ),
+    Case(
+        "nms_inside_out",
+        "A box whose corners are swapped overlaps nothing.",
+        ops.nms,
+        [{"boxes": f32([[0, 0, 4, 4], [4, 4, 0, 0], [0, 0, 4, 3], [4, 0, 0, 4]])}],
+        EXACT,
+    ),
 ]

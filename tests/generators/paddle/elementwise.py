@@ -172,4 +172,31 @@ CASES = [
         lambda s, x: [s * x, F.silu(s), x.mean() + s, paddle.stack([s, x.max()]), paddle.tile(s, [3])],
         [{"s": normal(), "x": normal(2, 3)}],
     ),
+    Case(
+        "narrow_integers_wrap",
+        "A number that does not fit a byte wraps, so that negating bytes works.",
+        lambda x: [-x, x - 3, x * 300],
+        on(ints(0, 256, 5, dtype="uint8")),
+        EXACT,
+    ),
+    Case(
+        "atan2_of_integers",
+        "The angle of integers is a float64.",
+        paddle.atan2,
+        [{"x": i64([1, -2, 0]), "y": i64([3, -1, -4])}],
+    ),
+    Case(
+        "shifts_and_signs",
+        "Arithmetic and logical shifts, and signs copied from zeros.",
+        lambda i, n, x: [
+            *each("bitwise_left_shift bitwise_right_shift", i, n),
+            paddle.bitwise_right_shift(i, n, False),
+            paddle.copysign(x + 2, x),
+            paddle.copysign(n, i),
+            x.conj(),
+        ],
+        [{"i": i32([-9, 9, -1, 5]), "n": i32([1, 2, 31, 40]), "x": f32([0.0, -0.0, -5, 1])}],
+        EXACT,
+        only="pir",
+    ),
 ]

@@ -3,7 +3,15 @@
 import paddle
 import paddle.nn.functional as F
 
-from tests.generators.paddle.case import EXACT, LAYERS, Case, f32, normal, on
+from tests.generators.paddle.case import (
+    EXACT,
+    LAYERS,
+    Case,
+    f32,
+    ints,
+    normal,
+    on,
+)
 
 
 def sampled(x, grid):
@@ -88,5 +96,50 @@ CASES = [
             *(F.affine_grid(x[:, 0, :, :3], [2, 1, 2, 3], corners) for corners in (True, False)),
         ],
         on(normal(2, 4, 2, 4)),
+    ),
+    Case(
+        "interpolate_inexact_scales",
+        "Scales that float32 rounds, and one too close to 1 to change a small image's size.",
+        lambda x: [
+            *(F.interpolate(x, scale_factor=[1.0, scale]) for scale in (0.29, 0.7, 1.7)),
+            F.interpolate(x, scale_factor=1.05, mode="bilinear"),
+        ],
+        on(normal(1, 1, 2, 10), normal(1, 1, 1, 100)),
+        (1e-4, 1e-4),
+    ),
+    Case(
+        "interpolate_to_one_sample",
+        "Where a lone sample lies depends on the mode and on the release.",
+        lambda x: [
+            F.interpolate(x[0], [1], mode="linear", data_format="NCW"),
+            F.interpolate(x, [1, 3], mode="bicubic"),
+            F.interpolate(x[None], [1, 2, 1], mode="trilinear", data_format="NCDHW"),
+        ],
+        on(normal(1, 2, 4, 5)),
+        LAYERS,
+    ),
+    Case(
+        "interpolate_antialiased",
+        "Antialiased shrinking, and bytes, which are truncated.",
+        lambda x, pixels: [
+            F.interpolate(x, [3, 4], mode="bilinear", antialias=True),
+            F.interpolate(x, scale_factor=0.6, mode="bicubic", antialias=True),
+            F.interpolate(pixels, scale_factor=2, mode="bilinear"),
+        ],
+        [{"x": normal(1, 1, 7, 9), "pixels": ints(0, 256, 1, 1, 2, 3, dtype="uint8")}],
+        LAYERS,
+        only="pir",
+    ),
+    Case(
+        "grid_sample_ties",
+        "Points halfway between pixels go to the even one in Paddle 3, and away from 0 in Paddle 2.",
+        sampled,
+        [
+            {
+                "x": normal(1, 1, 5, 4),
+                "grid": f32([[[[a / 2, b / 4] for a in range(-4, 5)] for b in range(-7, 8)]]),
+            }
+        ],
+        LAYERS,
     ),
 ]

@@ -4,7 +4,17 @@ import paddle
 import paddle.nn.functional as F
 from paddle import geometric
 
-from tests.generators.paddle.case import EXACT, Case, Function, i32, i64, ints, normal, on, parameter
+from tests.generators.paddle.case import (
+    EXACT,
+    Case,
+    Function,
+    i32,
+    i64,
+    ints,
+    normal,
+    on,
+    parameter,
+)
 
 
 def segments(x, ids, kinds=("sum", "mean", "max", "min")):
@@ -50,7 +60,7 @@ CASES = [
         "Backward slices whose bounds are negative or beyond the axis.",
         lambda x: [
             paddle.strided_slice(x, [1], [a], [b], [s])
-            for a, b, s in ((4, -1, -1), (-2, -5, -2), (9, 0, -3), (-9, 9, 2), (3, -9, -1))
+            for a, b, s in ((4, -1, -1), (-2, -5, -2), (9, 0, -3), (-9, 9, 2), (3, -9, -1), (-9, -1, -1))
         ],
         on(normal(1, 6)),
         EXACT,
@@ -165,5 +175,18 @@ CASES = [
         geometric.segment_sum,
         [{"x": normal(3, 2), "ids": i32([1, 0, 1])}],
         refuse=["sorted"],
+    ),
+    Case(
+        "put_along_axis_integer_mean",
+        "The mean of integers is rounded down by Paddle 3, and truncated by Paddle 2.",
+        lambda x, i, values: paddle.put_along_axis(x, i, values, 0, "mean"),
+        [{"x": i64([1, 4]), "i": i64([0, 1]), "values": i64([-2, 3])}],
+        EXACT,
+    ),
+    Case(
+        "bincount",
+        "Counts and sums of weights, for as many bins as the data needs.",
+        lambda i, x: [paddle.bincount(i, minlength=3), paddle.bincount(i, x)],
+        [{"i": i32(i), "x": normal(len(i))} for i in ([1, 0, 1], [4, 1, 4, 4])],
     ),
 ]

@@ -4,7 +4,12 @@ import paddle
 import paddle.nn.functional as F
 from paddle import nn
 
-from tests.generators.paddle.case import LAYERS, Case, normal, on
+from tests.generators.paddle.case import (
+    LAYERS,
+    Case,
+    normal,
+    on,
+)
 
 CASES = [
     Case(
@@ -38,6 +43,20 @@ CASES = [
             *F.max_pool3d(x[None, None], (1, 2, 2), return_mask=True),
         ],
         on(normal(2, 4, 4)),
+        LAYERS,
+    ),
+    Case(
+        "linear_algebra",
+        "Determinants, powers, chains, and Kronecker and cross products.",
+        lambda x, y: [
+            paddle.linalg.det(x),
+            *(paddle.linalg.matrix_power(x, n) for n in (0, 5, -2)),
+            paddle.linalg.multi_dot([y, x[0], y[0]]),
+            paddle.kron(y, x),
+            paddle.cross(y, y * y),
+            paddle.cross(x, x * x, -1),
+        ],
+        [{"x": normal(2, 3, 3), "y": normal(2, 3)}],
         LAYERS,
     ),
 ]

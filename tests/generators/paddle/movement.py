@@ -3,7 +3,17 @@
 import paddle
 import paddle.nn.functional as F
 
-from tests.generators.paddle.case import EXACT, Case, const, i32, i64, ints, normal, on, scalar
+from tests.generators.paddle.case import (
+    EXACT,
+    Case,
+    const,
+    i32,
+    i64,
+    ints,
+    normal,
+    on,
+    scalar,
+)
 
 CASES = [
     Case(
@@ -129,5 +139,20 @@ CASES = [
         ],
         on(normal(2, 6, 3), normal(3, 6, 3)),
         EXACT,
+    ),
+    Case(
+        "padding_that_crops",
+        "What a negative amount crops is still repeated on the other side.",
+        lambda x: [F.pad(x, [-1, 2, 1, -2], mode) for mode in ("circular", "reflect", "replicate")],
+        on(normal(1, 1, 3, 3)),
+        EXACT,
+    ),
+    Case(
+        "reshape_empty",
+        "A 0 in the shape of an empty tensor may stand for itself.",
+        lambda x: x.reshape([0, 3]),
+        on(normal(3, 0)),
+        EXACT,
+        only="pir",
     ),
 ]

@@ -104,4 +104,20 @@ CASES = [
         LAYERS,
         jit=True,
     ),
+    Case(
+        "batch_norm_own_statistics",
+        "With use_global_stats=False, a batch norm takes the batch's statistics at inference too.",
+        lambda: nn.BatchNorm2D(3, use_global_stats=False),
+        [{"input": normal(n, 3, 2, 2, mean=2)} for n in (1, 2)],
+        LAYERS,
+        jit=True,
+        only="pir",
+    ),
+    Case(
+        "spectral_norm",
+        "Weights are divided by an estimate of their largest singular value.",
+        lambda x: nn.SpectralNorm([2, 3, 2], 1, 2)(x),
+        on(normal(2, 3, 2)),
+        LAYERS,
+    ),
 ]

@@ -2,7 +2,12 @@
 
 import paddle.nn.functional as F
 
-from tests.generators.paddle.case import Case, normal, on
+from tests.generators.paddle.case import (
+    INF,
+    Case,
+    normal,
+    on,
+)
 
 CASES = [
     Case(
@@ -53,5 +58,33 @@ CASES = [
             F.max_unpool2d(*F.max_pool2d(x, 2, return_mask=True), 2),
         ],
         on(normal(1, 2, 2, 4)),
+    ),
+    Case(
+        "pool_lopsided_padding",
+        "A mean that counts padding counts as much after an axis as before it.",
+        lambda x: [
+            F.avg_pool2d(x, 2, 1, "SAME", exclusive=False),
+            F.avg_pool2d(x, 3, 2, [0, 1, 1, 0], exclusive=False),
+            F.avg_pool2d(x, 3, 2, [2, 0, 0, 1], ceil_mode=True, exclusive=False),
+        ],
+        on(normal(1, 1, 5, 4), normal(1, 1, 4, 7)),
+    ),
+    Case(
+        "pool_late_windows",
+        "With ceil_mode a window may start beyond the input; one that overhangs by a stride gives nothing.",
+        lambda x: [
+            *F.max_pool2d(x, 2, 2, 1, True, True),
+            *F.max_pool2d(x, 4, 2, return_mask=True),
+            F.avg_pool2d(x, (5, 2), 2),
+        ],
+        on(normal(1, 2, 3, 5)),
+        only="pir",
+    ),
+    Case(
+        "pool_norms",
+        "Pooling by p-norms.",
+        lambda x: [F.lp_pool2d(x, 2, 2), F.lp_pool2d(x.abs(), 3, 3, 2, 1, True), F.lp_pool2d(x, INF, 2)],
+        on(normal(1, 2, 4, 5)),
+        only="pir",
     ),
 ]

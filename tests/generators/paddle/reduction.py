@@ -3,7 +3,19 @@
 import paddle
 import paddle.nn.functional as F
 
-from tests.generators.paddle.case import EXACT, INF, Case, each, f32, i32, ints, normal, on
+from tests.generators.paddle.case import (
+    EXACT,
+    INF,
+    NAN,
+    Case,
+    each,
+    f32,
+    i32,
+    i64,
+    ints,
+    normal,
+    on,
+)
 
 CASES = [
     Case(
@@ -57,6 +69,28 @@ CASES = [
             paddle.nonzero(x > 0),
         ],
         [{"x": normal(2, n), "i": ints(0, 4, n), "k": i32([n - 2])} for n in (4, 7)],
+        EXACT,
+    ),
+    Case(
+        "ordering_scalars",
+        "A 0-D tensor counts as a vector of one element.",
+        lambda x: [*paddle.kthvalue(x, 1), *paddle.cummax(x, 0), x.sort(), x.cumsum(0)],
+        on(normal()),
+        EXACT,
+    ),
+    Case(
+        "medians",
+        "Medians of odd and even counts, with NaN spreading or left out.",
+        lambda x: [x.median(0), x.median(1, True), *x.median(1, mode="min"), x.nanmedian(), x.nanmedian(1)],
+        on(f32([[4, 1, 3, 2], [0, NAN, 7, 5], [9, -1, 6, 8]])),
+        EXACT,
+        only="pir",
+    ),
+    Case(
+        "unique_consecutive",
+        "Runs of equal elements and of equal rows.",
+        lambda x: [*paddle.unique_consecutive(x, True, True), *paddle.unique_consecutive(x, True, True, 0)],
+        on(i64([[1, 1], [1, 1], [2, 1], [1, 1]]), i64([[3, 0]])),
         EXACT,
     ),
 ]

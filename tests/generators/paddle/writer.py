@@ -15,10 +15,8 @@ from tests.generators.paddle.case import PIR, Random
 SUFFIX = ".json" if PIR else ".pdmodel"
 
 
-def draw_runs(case, rng):
-    return [
-        {name: v.draw(rng) if isinstance(v, Random) else v for name, v in run.items()} for run in case.runs
-    ]
+def drawn(run, rng):
+    return {name: value.draw(rng) if isinstance(value, Random) else value for name, value in run.items()}
 
 
 def signature(runs):
@@ -50,12 +48,8 @@ def save_static(case, runs, folder, rng):
             old = np.array(tensor)
             tensor.set(weight(rng, old.shape, old.dtype), paddle.CPUPlace())
         prefix = str(folder / "model")
-        if case.separate_params and PIR:
-            static.save_inference_model(
-                prefix, inputs, outputs, executor, program=main, separate_parameters=True
-            )
-        else:
-            static.save_inference_model(prefix, inputs, outputs, executor, program=main)
+        options = {"separate_parameters": True} if case.separate_params and PIR else {}
+        static.save_inference_model(prefix, inputs, outputs, executor, program=main, **options)
         if case.separate_params and not PIR:  # the layout that Paddle 1.x wrote
             (folder / "model.pdmodel").rename(folder / "__model__")
             (folder / "model.pdiparams").unlink()
@@ -104,18 +98,16 @@ def run_saved(path, feed):
     executor = static.Executor(paddle.CPUPlace())
     with static.scope_guard(static.Scope()), static.program_guard(static.Program()):
         if path.stem != "__model__":
-            program, names, fetches = static.load_inference_model(str(path.with_suffix("")), executor)
+            loaded = static.load_inference_model(str(path.with_suffix("")), executor)
         elif PIR:
-            program, names, fetches = load_separate_pir(path, executor)
+            loaded = load_separate_pir(path, executor)
         else:
-            program, names, fetches = static.load_inference_model(
-                str(path.parent), executor, model_filename=path.name
-            )
+            loaded = static.load_inference_model(str(path.parent), executor, model_filename=path.name)
+        program, names, fetches = loaded
         if sorted(names) != sorted(feed):
             raise AssertionError(f"the saved inputs are {names}")
-        return [
-            np.array(out) for out in executor.run(program, feed=feed, fetch_list=fetches, return_numpy=False)
-        ]
+        outputs = executor.run(program, feed=feed, fetch_list=fetches, return_numpy=False)
+        return list(map(np.array, outputs))
 
 
 def load_separate_pir(path, executor):
@@ -144,7 +136,8 @@ def confirm_refusal(path, feed):
 def write_case(case, folder):
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    runs = draw_runs(case, np.random.RandomState(zlib.crc32(case.name.encode())))
+    rng = np.random.RandomState(zlib.crc32(case.name.encode()))
+    runs = [drawn(run, rng) for run in case.runs]
     path = save(case, runs, folder)
     meta = {
         "model": "." if case.separate_params else path.name,

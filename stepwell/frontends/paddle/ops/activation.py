@@ -19,9 +19,6 @@ converts("tanh_shrink")(lambda op: op.x - arith.tanh(op.x))
 converts("gelu")(lambda op: nn.gelu(op.x, approximate=op.flag("approximate")))
 converts("elu")(lambda op: nn.elu(op.x, alpha=op.number("alpha", default=1)))
 converts("mish")(lambda op: nn.mish(op.x, threshold=op.number("lambda", "threshold", default=20)))
-converts("leaky_relu")(
-    lambda op: nn.leaky_relu(op.x, slope=op.number("negative_slope", "alpha", default=0.02))
-)
 converts("rrelu")(lambda op: nn.leaky_relu(op.x, slope=(op.number("lower") + op.number("upper")) / 2))
 converts("selu")(lambda op: nn.selu(op.x, alpha=op.number("alpha"), scale=op.number("scale")))
 converts("stanh")(lambda op: arith.tanh(op.x * op.number("scale_a")) * op.number("scale_b"))
@@ -29,6 +26,11 @@ converts("stanh")(lambda op: arith.tanh(op.x * op.number("scale_a")) * op.number
 
 def _clipped(x: Value, low: float, high: float) -> Value:
     return nn.clip(x, arith.scalar(low, x.dtype), arith.scalar(high, x.dtype))
+
+
+@converts("leaky_relu")
+def leaky_relu(op: PaddleOp) -> Value:
+    return nn.leaky_relu(op.x, slope=op.number("negative_slope", "alpha", default=0.02))
 
 
 @converts("relu6")
@@ -49,9 +51,8 @@ def swish(op: PaddleOp) -> Value:
 
 @converts("hardsigmoid", "hard_sigmoid")
 def hardsigmoid(op: PaddleOp) -> Value:
-    return nn.hard_sigmoid(
-        op.x, slope=op.number("slope", default=0.2), offset=op.number("offset", default=0.5)
-    )
+    slope, offset = op.number("slope", default=0.2), op.number("offset", default=0.5)
+    return nn.hard_sigmoid(op.x, slope=slope, offset=offset)
 
 
 @converts("hardswish", "hard_swish")
@@ -70,7 +71,8 @@ def softshrink(op: PaddleOp) -> Value:
 
 @converts("hardshrink", "hard_shrink")
 def hardshrink(op: PaddleOp) -> Value:
-    return where(abs(op.x) <= op.number("threshold", default=0.5), 0, op.x)
+    size, threshold = abs(op.x), op.number("threshold", default=0.5)
+    return where(size <= threshold if op.is_legacy else size < threshold, 0, op.x)
 
 
 @converts("thresholded_relu")

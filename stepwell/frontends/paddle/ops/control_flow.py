@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence, Set
 
 from stepwell.dialects import arith, flow, nn
-from stepwell.dialects.define import check
+from stepwell.errors import ModelError
 from stepwell.frontends import idioms
 from stepwell.frontends.paddle.op import Item, PaddleOp, Scope, convert_block, converts
 from stepwell.frontends.paddle.program import Block
@@ -21,6 +21,7 @@ from stepwell.ir.polynomial import Kind, Symbol, symbols_of
 from stepwell.ir.types import BOOL, F32
 
 Items = Sequence[Item | None]
+Branch = Callable[[], Items]
 
 _UNDEFINED = 1.77113e27
 
@@ -33,8 +34,13 @@ def _is_blank(item: Item | None) -> bool:
 
 def _values(items: Iterable[Item | None]) -> list[Value]:
     """The tensors that make up the items that are not blank."""
-    parts = ([i.rows, i.offsets] if isinstance(i, TensorList) else [i] for i in items if not _is_blank(i))
-    return [value for part in parts for value in part if isinstance(value, Value)]
+    values = []
+    for item in items:
+        if isinstance(item, TensorList):
+            values += [item.rows, item.offsets]
+        elif isinstance(item, Value) and not _is_blank(item):
+            values.append(item)
+    return values
 
 
 def _rebuilt(like: Items, values: Sequence[Value]) -> Items:
@@ -69,8 +75,8 @@ def _stand_in(item: Item | None, other: Item | None, outer: Set[Symbol]) -> Item
 
 
 def _condition(x: Item | None) -> Value:
-    check(isinstance(x, Value), "its condition is not a tensor")
-    assert isinstance(x, Value)
+    if not isinstance(x, Value):
+        raise ModelError("its condition is not a tensor")
     return arith.cast(idioms.as_scalar(x), BOOL)
 
 
@@ -88,18 +94,19 @@ def _assigned(op: PaddleOp) -> list[str]:
     return sorted(name for name in written if name in declared or name in op.scope)
 
 
-def _store(op: PaddleOp, names: Sequence[str | None], items: Items) -> None:
+def _store(op: PaddleOp, assigned: Sequence[str], items: Items) -> None:
+    """Set an op's results, which only PIR has, and then the outer variables that it assigns to."""
+    names = assigned if op.is_legacy else [*op.results, *assigned]
     for name, item in zip(names, items, strict=True):
         if name is not None and item is not None:
             op.scope[name] = item
 
 
-def _either(
-    op: PaddleOp, condition: Value, then: Callable[[], Items], otherwise: Callable[[], Items]
-) -> Items:
+def _either(op: PaddleOp, condition: Value, then: Branch, otherwise: Branch) -> Items:
     if condition.constant is not None:
         return then() if condition.constant.item() else otherwise()
-    regions, found, outer = [Region(), Region()], [], _outer_symbols(op)
+    regions, outer = [Region(), Region()], _outer_symbols(op)
+    found = []
     for region, branch in zip(regions, (then, otherwise), strict=True):
         with builder.current().inside(region):
             found.append(branch())
@@ -115,7 +122,7 @@ def if_(op: PaddleOp) -> None:
     then, otherwise = (*op.node.blocks, Block())[:2]
     names, condition = _assigned(op), _condition(op.input(0, "Cond"))
     items = _either(op, condition, lambda: _run(op, then, (), names), lambda: _run(op, otherwise, (), names))
-    _store(op, names if op.is_legacy else [*op.results, *names], items)
+    _store(op, names, items)
 
 
 @converts("select_input")
@@ -151,9 +158,11 @@ def _retyped(start: Item | None, end: Item | None, outer: Set[Symbol]) -> Item |
 
 @converts("while")
 def while_(op: PaddleOp) -> None:
-    (block,), assigned, outer = op.node.blocks, _assigned(op), _outer_symbols(op)
+    (block,) = op.node.blocks
+    assigned, outer = _assigned(op), _outer_symbols(op)
     operands = [name for k in range(1, 1 + len(block.arguments)) for name in op.names(k)]
-    names, starts = [*block.arguments, *assigned], [op.scope.get(name) for name in (*operands, *assigned)]
+    names = [*block.arguments, *assigned]
+    starts = [op.scope.get(name) for name in (*operands, *assigned)]
     wanted = [*op.names("Condition"), *assigned]
 
     def body(*values: Value) -> list[Value]:
@@ -170,10 +179,8 @@ def while_(op: PaddleOp) -> None:
         except _Retyped as retyped:
             starts = [_retyped(start, end, outer) for start, end in zip(starts, retyped.ends, strict=True)]
         else:
-            return _store(
-                op, assigned if op.is_legacy else [*op.results, *assigned], _rebuilt(starts, results)
-            )
-    check(False, "the loop's variables keep changing their types")
+            return _store(op, assigned, _rebuilt(starts, results))
+    raise ModelError("the loop's variables keep changing their types")
 
 
 @converts("assert")

@@ -8,19 +8,13 @@ from stepwell.dialects import nn
 from stepwell.dialects.define import check
 from stepwell.dialects.nn.windows import Padding, explicit_padding, per_axis, sliding_windows, spans
 from stepwell.frontends.paddle.op import PaddleOp, converts
-from stepwell.ir import Shape, Value
-
-
-def spatial_sizes(op: PaddleOp) -> Shape:
-    return op.x.shape[1:-1] if op.channels_last else op.x.shape[2:]
+from stepwell.ir import Value
 
 
 def padding(op: PaddleOp) -> Padding:
     """An op's padding. Its `paddings` has one amount for each spatial axis, or two."""
-    named = op.choice(
-        "padding_algorithm", {"EXPLICIT": None, "SAME": "same_upper", "VALID": "valid"}, "EXPLICIT"
-    )
-    if named is not None:
+    algorithms = {"EXPLICIT": None, "SAME": "same_upper", "VALID": "valid"}
+    if named := op.choice("padding_algorithm", algorithms, "EXPLICIT"):
         return str(named)
     rank = op.x.rank - 2
     amounts = op.integers("paddings", default=[0] * rank)
@@ -53,23 +47,16 @@ def conv(op: PaddleOp) -> Value:
 
 @converts("conv2d_transpose", "conv3d_transpose", "depthwise_conv2d_transpose")
 def conv_transpose(op: PaddleOp) -> Value:
-    weights, sizes, (strides, dilations) = (
-        op.input(1, "Filter"),
-        spatial_sizes(op),
-        _strides_and_dilations(op),
-    )
+    weights, sizes = op.input(1, "Filter"), op.spatial_sizes
+    strides, dilations = _strides_and_dilations(op)
     extents = spans(weights.shape[2:], dilations)
     crop = explicit_padding(padding(op), sizes, extents, strides)
-    if wanted := op.sizes(2, "output_size", default=()):
-        grown = [
-            (size - 1) * stride + extent for size, stride, extent in zip(sizes, strides, extents, strict=True)
-        ]
-        crop = [
-            (before, full - before - size)
-            for (before, _), full, size in zip(crop, grown, wanted, strict=True)
-        ]
-    elif extra := op.integers("output_padding", default=()):
-        crop = [(before, after - more) for (before, after), more in zip(crop, extra, strict=True)]
+    wanted = op.sizes(2, "output_size", default=())
+    extra = op.integers("output_padding", default=()) or [0] * len(sizes)
+    for axis, (before, after) in enumerate(crop):
+        uncropped = (sizes[axis] - 1) * strides[axis] + extents[axis]
+        after = uncropped - before - wanted[axis] if wanted else after - extra[axis]
+        crop[axis] = before, after
     return nn.conv_transpose(
         op.x,
         weights,

@@ -97,7 +97,7 @@ def eye(op: PaddleOp) -> Value:
 @converts("one_hot", "one_hot_v2")
 def one_hot(op: PaddleOp) -> Value:
     indices, depth = op.x, op.size(1, "depth_tensor", "depth")
-    if op.is_legacy and op.kind == "one_hot":
+    if op.is_first_version:
         indices = nn.squeeze(indices, axes=[-1])
     if not op.flag("allow_out_of_range"):
         indices = nn.checked_indices(indices, depth, wrap=False)

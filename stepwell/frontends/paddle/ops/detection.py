@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from stepwell.dialects import arith, flow, nn, tensor
+from stepwell.dialects.nn.anchors import upright
 from stepwell.frontends.paddle.op import PaddleOp, converts
 from stepwell.ir import Value, dims
 from stepwell.ir.types import I32
@@ -23,17 +24,31 @@ def _counts(op: PaddleOp, position: int, boxes: Value) -> Value:
     return tensor.from_dims(values=boxes.shape[:1], shape=[1], dtype=I32) if counts is None else counts
 
 
-@converts("roi_align")
-def roi_align(op: PaddleOp) -> Value:
+def _regions(op: PaddleOp) -> tuple[Value, Value]:
+    """The boxes, and the image that each is in."""
     boxes = op.input(1, "ROIs")
     counts = _counts(op, 2, boxes)
     message = "boxes are counted for {} images, but there are {}"
     flow.require(dims.equal(counts.size, op.x.shape[0]), message, counts.size, op.x.shape[0])
+    return boxes, nn.repeated_positions(counts)
+
+
+def _pooled_size(op: PaddleOp) -> list[int]:
+    return [op.integer(key, default=1) for key in ("pooled_height", "pooled_width")]
+
+
+@converts("roi_pool")
+def roi_pool(op: PaddleOp) -> Value:
+    scale = op.number("spatial_scale", default=1)
+    return nn.roi_pool(op.x, *_regions(op), size=_pooled_size(op), scale=scale)
+
+
+@converts("roi_align")
+def roi_align(op: PaddleOp) -> Value:
     return nn.roi_align(
         op.x,
-        boxes,
-        nn.repeated_positions(counts),
-        size=[op.integer(key, default=1) for key in ("pooled_height", "pooled_width")],
+        *_regions(op),
+        size=_pooled_size(op),
         scale=op.number("spatial_scale", default=1),
         samples=max(op.integer("sampling_ratio", default=-1), 0),
         aligned=op.flag("aligned"),
@@ -57,7 +72,7 @@ def yolo_box(op: PaddleOp) -> Sequence[Value]:
 @converts("nms", results=("KeepBoxesIdxs",))
 def nms(op: PaddleOp) -> Value:
     """The boxes are already in the order of their scores, and of equal scores the first wins."""
-    boxes = op.input(0, "Boxes")
+    boxes = upright(op.input(0, "Boxes"))
     scores = nn.full(arith.scalar(0, boxes.dtype), shape=boxes.shape[:1])
     return nn.non_max_suppression(boxes, scores, op.scalar(boxes.dtype, "threshold", "iou_threshold"))[0]
 
@@ -130,9 +145,8 @@ def box_coder(op: PaddleOp) -> Value:
     variances, inclusive = op.optional(1, "PriorBoxVar"), not op.flag("box_normalized", default=True)
     if variances is None:
         variances = tensor.constant([op.numbers("variance", default=()) or [1] * 4], anchors.dtype)
-    if op.choice(
-        "code_type", {"encode_center_size": True, "decode_center_size": False}, "encode_center_size"
-    ):
+    directions = {"encode_center_size": "encode", "decode_center_size": "decode"}
+    if op.choice("code_type", directions, "encode_center_size") == "encode":
         return nn.encode_boxes(anchors, nn.unsqueeze(given, axes=[1]), inclusive=inclusive) / variances
     anchors, variances = (nn.unsqueeze(x, axes=[op.integer("axis", default=0)]) for x in (anchors, variances))
     return nn.decode_boxes(anchors, given * variances, inclusive=inclusive)
@@ -155,17 +169,16 @@ def _prior_sides(op: PaddleOp) -> list[tuple[float, float]]:
 
 @converts("prior_box", results=("Boxes", "Variances"))
 def prior_box(op: PaddleOp) -> list[Value]:
-    dtype, (rows, columns), (height, width) = op.x.dtype, op.x.shape[2:], op.input(1, "Image").shape[2:]
-    image, grid = (
-        arith.cast(tensor.from_dims(values=sizes, shape=[2]), dtype)
-        for sizes in ([width, height], [columns, rows])
-    )
+    dtype = op.x.dtype
+    rows, columns = op.x.shape[2:]
+    height, width = op.input(1, "Image").shape[2:]
+    image = arith.cast(tensor.from_dims(values=[width, height], shape=[2]), dtype)
+    grid = arith.cast(tensor.from_dims(values=[columns, rows], shape=[2]), dtype)
     given = [op.number(key, default=0) for key in ("step_w", "step_h")]
     steps = tensor.constant(given, dtype) if all(given) else image / grid
     sides, offset = tensor.constant(_prior_sides(op), dtype), op.number("offset", default=0.5)
-    boxes = nn.anchor_grid(sides, steps, rows=rows, columns=columns, offset=offset) / nn.tile(
-        image, repeats=[2]
-    )
+    in_pixels = nn.anchor_grid(sides, steps, rows=rows, columns=columns, offset=offset)
+    boxes = in_pixels / nn.tile(image, repeats=[2])
     if op.flag("clip", default=True):
         boxes = arith.minimum(arith.maximum(boxes, 0), 1)
     return [boxes, tensor.broadcast_to(tensor.constant(op.numbers("variances"), dtype), boxes.shape)]

@@ -5,21 +5,23 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from stepwell.dialects import arith, nn, tensor
 from stepwell.dialects.arith import where
 from stepwell.dialects.define import check
 from stepwell.frontends.paddle.op import PaddleOp, converts
-from stepwell.ir import Value, dims
-from stepwell.ir.types import BOOL, F32, is_float
+from stepwell.ir import DType, Value, dims
+from stepwell.ir.types import BOOL, F32, F64, is_float
 
 # Paddle's notes do not say when `floor_divide` stopped truncating. Its docs changed with this release.
 _FIRST_THAT_FLOORS = 2005000
 
 
-def _real(x: Value) -> Value:
-    return x if is_float(x.dtype) else arith.cast(x, F32)
+def _real(x: Value, dtype: DType = F32) -> Value:
+    return x if is_float(x.dtype) else arith.cast(x, dtype)
 
 
 def _truth(x: Value) -> Value:
@@ -43,6 +45,7 @@ _OF_REALS: dict[str, arith.Unary] = {
 _UNARY: dict[str, arith.Unary] = {
     "abs": arith.abs_,
     "sign": nn.sign,
+    "conj": lambda x: x,
     "square": lambda x: x * x,
     "floor": _rounding(arith.floor),
     "ceil": _rounding(arith.ceil),
@@ -64,6 +67,15 @@ def _ignoring_nan(pick: arith.Binary) -> Callable[[Value, Value], Value]:
     return lambda a, b: where(nn.is_nan(a), b, where(nn.is_nan(b), a, pick(a, b)))
 
 
+def _bits(x: Value, kind: str) -> Value:
+    """The bits of x as signed ("i") or unsigned ("u") integers."""
+    return arith.bitcast(x, np.dtype(f"{kind}{x.dtype.itemsize}"))
+
+
+def _copysign(a: Value, b: Value) -> Value:
+    return where(_bits(b, "i") < 0, -abs(a), abs(a)) if b.dtype.kind in "if" else a
+
+
 _BINARY: dict[str, Callable[[Value, Value], Value]] = {
     "add elementwise_add": _on_bools_too(arith.add, arith.or_),
     "subtract elementwise_sub": arith.sub,
@@ -77,6 +89,7 @@ _BINARY: dict[str, Callable[[Value, Value], Value]] = {
     "fmax elementwise_fmax": _ignoring_nan(arith.maximum),
     "fmin elementwise_fmin": _ignoring_nan(arith.minimum),
     "heaviside elementwise_heaviside": lambda a, b: where(arith.equal(a, 0), b, arith.cast(a > 0, a.dtype)),
+    "copysign": _copysign,
     "equal": arith.equal,
     "not_equal": arith.not_equal,
     "less_than": operator.lt,
@@ -89,6 +102,7 @@ _BINARY: dict[str, Callable[[Value, Value], Value]] = {
     "bitwise_and": arith.and_,
     "bitwise_or": arith.or_,
     "bitwise_xor": arith.xor,
+    "bitwise_left_shift": arith.shift_left,
 }
 
 
@@ -108,9 +122,10 @@ def _operands(op: PaddleOp) -> tuple[Value, Value]:
     return aligned(x), aligned(y)
 
 
-def _register(
-    kinds: str, function: Callable[..., Value], operands: Callable[[PaddleOp], tuple[Value, ...]]
-) -> None:
+_Operands = Callable[[PaddleOp], Sequence[Value]]
+
+
+def _register(kinds: str, function: Callable[..., Value], operands: _Operands) -> None:
     converts(*kinds.split())(lambda op: function(*operands(op)))
 
 
@@ -129,13 +144,19 @@ def floor_divide(op: PaddleOp) -> Value:
     return nn.floor_divide(*_operands(op))
 
 
+@converts("bitwise_right_shift")
+def shift_right(op: PaddleOp) -> Value:
+    x, y = _operands(op)
+    if op.flag("is_arithmetic", default=True):
+        return x >> y
+    return arith.bitcast(_bits(x, "u") >> _bits(y, "u"), x.dtype)
+
+
 @converts("scale")
 def scale(op: PaddleOp) -> Value:
     x = op.x
-    factor, bias = (
-        op.scalar(x.dtype, 1, "ScaleTensor", "scale", default=1),
-        op.scalar(x.dtype, "bias", default=0),
-    )
+    factor = op.scalar(x.dtype, 1, "ScaleTensor", "scale", default=1)
+    bias = op.scalar(x.dtype, "bias", default=0)
     steps = [(arith.mul, factor, 1), (arith.add, bias, 0)]
     # Paddle spells x * c, x + c and a plain copy with this one op.
     for apply, operand, neutral in steps if op.flag("bias_after_scale", default=True) else reversed(steps):
@@ -196,7 +217,7 @@ def add_n(op: PaddleOp) -> Value:
 
 @converts("atan2")
 def atan2(op: PaddleOp) -> Value:
-    return arith.atan2(_real(op.input(0, "X1")), _real(op.input(1, "X2")))
+    return arith.atan2(_real(op.input(0, "X1"), F64), _real(op.input(1, "X2"), F64))
 
 
 @converts("lerp")

@@ -8,8 +8,8 @@ from stepwell.dialects.tensor_numpy import identity
 from stepwell.frontends import idioms
 from stepwell.frontends.paddle.op import PaddleOp, converts
 from stepwell.frontends.paddle.ops.movement import broadcast_together
-from stepwell.ir import Value
-from stepwell.ir.types import BOOL, I32, I64
+from stepwell.ir import Value, dims
+from stepwell.ir.types import BOOL, F32, F64, I32, I64, is_float
 
 converts("nonzero", "where_index")(lambda op: nn.nonzero(op.input(0, "Condition")))
 converts("index_sample")(lambda op: nn.take_along_axis(op.x, op.input(1, "Index"), axis=1, wrap=False))
@@ -70,7 +70,8 @@ def put_along_axis(op: PaddleOp) -> Value:
 
     if how != "mean":
         return put(x, values, how)
-    return put(x, values, "add") / put(nn.full_like(x, 1), arith.scalar(1, x.dtype), "add")
+    sums, counts = put(x, values, "add"), put(nn.full_like(x, 1), arith.scalar(1, x.dtype), "add")
+    return sums / counts if is_float(x.dtype) or op.is_legacy else nn.floor_divide(sums, counts)
 
 
 @converts("scatter")
@@ -101,14 +102,15 @@ def index_put(op: PaddleOp) -> Value:
     x, given, accumulates = op.input(0, "x"), op.inputs(1, "indices"), op.flag("accumulate")
     value = arith.cast(op.input(2, "value"), x.dtype)
     if len(given) == 1 and given[0].dtype == BOOL and value.size == 1:
-        mask, value = nn.unsqueeze(given[0], axes=range(given[0].rank, x.rank)), nn.reshape(value, shape=())
+        mask = nn.unsqueeze(given[0], axes=range(given[0].rank, x.rank))
+        value = idioms.as_scalar(value)
         return arith.where(tensor.broadcast_to(mask, x.shape), x + value if accumulates else value, x)
     columns: list[Value] = []
     for index in given:
-        is_mask = index.dtype == BOOL
-        columns += (
-            nn.unstack(nn.nonzero(index), axis=1, count=index.rank) if is_mask else [arith.cast(index, I64)]
-        )
+        if index.dtype == BOOL:
+            columns += nn.unstack(nn.nonzero(index), axis=1, count=index.rank)
+        else:
+            columns.append(arith.cast(index, I64))
     places = nn.stack(*broadcast_together(columns), axis=-1)
     updates = tensor.broadcast_to(value, (*places.shape[:-1], *x.shape[len(columns) :]))
     return nn.scatter_nd(x, places, updates, combine="add" if accumulates else "replace")
@@ -142,3 +144,16 @@ def searchsorted(op: PaddleOp) -> Value:
 def segment_pool(op: PaddleOp) -> Value:
     combine = op.choice("pooltype", {"SUM": "add", "MEAN": "mean", "MAX": "max", "MIN": "min"}, "SUM")
     return nn.segment_reduce(op.x, idioms.flattened(op.input(1, "SegmentIds")), combine=combine)
+
+
+@converts("bincount")
+def bincount(op: PaddleOp) -> Value:
+    bins, weights = arith.cast(op.x, I64), op.optional(1, "Weights")
+    nn.require_all(bins >= 0, "a bin is negative")
+    if weights is None:
+        weights = nn.full_like(bins, 1)
+    elif weights.dtype != F32:
+        weights = arith.cast(weights, F64)
+    needed = tensor.to_dim(nn.reduce(bins + 1, combine="max"))
+    count = dims.maximum(needed, op.size(2, "minlength", default=0))
+    return nn.unsorted_segment_reduce(weights, bins, combine="add", count=count)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from stepwell.dialects import arith, nn, tensor
-from stepwell.dialects.define import check, normalize_axis
+from stepwell.dialects.define import normalize_axis
+from stepwell.errors import ModelError
 from stepwell.frontends.paddle.op import PaddleOp, converts
 from stepwell.frontends.paddle.tensor_list import EmptyList, TensorList
 from stepwell.ir import Value, dims
@@ -16,8 +17,8 @@ converts("slice_array_dense")(lambda op: _list(op).read(op.size(1)))
 
 def _list(op: PaddleOp) -> TensorList:
     found = op.item(0, "X", "Input")
-    check(isinstance(found, TensorList), "it needs a list that holds tensors")
-    assert isinstance(found, TensorList)
+    if not isinstance(found, TensorList):
+        raise ModelError("it needs a list that holds tensors")
     return found
 
 
@@ -29,11 +30,20 @@ def array_length(op: PaddleOp) -> Value:
 
 @converts("array_write", "write_to_array")
 def array_write(op: PaddleOp) -> None:
-    x, held = op.input(1, "X"), op.read(op.results[0] or "") if op.is_legacy else op.item(0)
-    held = TensorList.empty(x.dtype, x.shape) if isinstance(held, EmptyList) else held
-    check(isinstance(held, TensorList), "it needs a list to write to")
-    assert isinstance(held, TensorList)
+    x = op.input(1, "X")
+    held = op.read(op.results[0] or "") if op.is_legacy else op.item(0)
+    if isinstance(held, EmptyList):
+        held = TensorList.empty(x.dtype, x.shape)
+    if not isinstance(held, TensorList):
+        raise ModelError("it needs a list to write to")
     op.assign(held.written(op.size(2, "I"), x))
+
+
+@converts("array_pop")
+def array_pop(op: PaddleOp) -> None:
+    held, position = _list(op), op.integer("index", default=-1)
+    popped = held.read(position)
+    op.assign(held.without(position), popped)
 
 
 @converts("slice_array")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from stepwell.dialects import nn, tensor
 from stepwell.dialects.define import check, normalize_axis
@@ -11,12 +11,22 @@ from stepwell.frontends.paddle.op import PaddleOp, converts
 from stepwell.ir import Dim, Value, dims
 from stepwell.ir.polynomial import symbols_of
 
+_PADDING_MODES = {
+    "constant": "constant",
+    "reflect": "reflect",
+    "replicate": "edge",
+    "edge": "edge",
+    "circular": "wrap",
+}
+
 converts("transpose", "transpose2")(lambda op: nn.transpose(op.x, order=op.integers("perm", "axis")))
 converts("flip", "reverse")(lambda op: nn.flip(op.x, axes=op.integers(1, "axis")))
 converts("stack")(lambda op: nn.stack(*op.inputs(0, "X"), axis=op.integer("axis", default=0)))
-converts("tile")(
-    lambda op: nn.tile(op.x, repeats=op.sizes(1, "RepeatTimes", "repeat_times_tensor", "repeat_times"))
-)
+
+
+@converts("tile")
+def tile(op: PaddleOp) -> Value:
+    return nn.tile(op.x, repeats=op.sizes(1, "RepeatTimes", "repeat_times_tensor", "repeat_times"))
 
 
 @converts("assign", "assign_out", "assign_array", "share_data", "memcpy", "memcpy_d2h", "memcpy_h2d", "print")
@@ -33,8 +43,10 @@ def _or_existing(size: Dim, mark: int, existing: Dim) -> Dim:
 @converts("reshape", "reshape2", "view_shape")
 def reshape(op: PaddleOp) -> Value:
     x, shape = op.x, op.sizes(1, "ShapeTensor", "Shape", "dims", "shape")
-    shape[: x.rank] = (_or_existing(size, 0, held) for size, held in zip(shape, x.shape, strict=False))
-    return nn.reshape(x, shape=shape)
+    kept = [_or_existing(size, 0, held) for size, held in zip(shape, x.shape, strict=False)]
+    kept += shape[x.rank :]
+    # A 0 keeps an axis, unless an empty tensor needs it to stay empty.
+    return nn.reshape(x, shape=shape if x.size == 0 and 0 not in kept else kept)
 
 
 @converts("flatten", "flatten2", "flatten_contiguous_range")
@@ -42,13 +54,11 @@ def flatten(op: PaddleOp) -> Value:
     x = op.x
     if op.is_legacy and op.kind != "flatten_contiguous_range":
         return idioms.as_matrix(x, op.integer("axis", default=1))
-    first, last = (
-        normalize_axis(op.integer(key, default=1), x.rank or 1) for key in ("start_axis", "stop_axis")
-    )
+    first = normalize_axis(op.integer("start_axis", default=1), x.rank or 1)
+    last = normalize_axis(op.integer("stop_axis", default=1), x.rank or 1)
     check(first <= last, f"axis {first} comes after axis {last}")
-    return nn.reshape(
-        x, shape=(*x.shape[:first], dims.product(x.shape[first : last + 1]), *x.shape[last + 1 :])
-    )
+    merged = dims.product(x.shape[first : last + 1])
+    return nn.reshape(x, shape=(*x.shape[:first], merged, *x.shape[last + 1 :]))
 
 
 @converts("squeeze", "squeeze2")
@@ -74,7 +84,7 @@ def unsqueeze(op: PaddleOp) -> Value:
 @converts("expand", "expand_v2")
 def expand(op: PaddleOp) -> Value:
     x = op.x
-    if op.is_legacy and op.kind == "expand":
+    if op.is_first_version:
         return nn.tile(x, repeats=op.sizes("ExpandTimes", "expand_times_tensor", "expand_times"))
     shape = op.sizes(1, "Shape", "expand_shapes_tensor", "shape")
     check(len(shape) >= x.rank, f"{x.type} cannot be expanded to {len(shape)} axes")
@@ -141,21 +151,21 @@ def pad(op: PaddleOp) -> Value:
 @converts("pad2d", "pad3d")
 def pad_spatial(op: PaddleOp) -> Value:
     amounts = op.sizes(1, "Paddings", "paddings")
-    order = 1 if op.kind == "pad2d" else -1
-    low, high = (
-        [0, *side, 0] if op.channels_last else [0, 0, *side]
-        for side in (amounts[0::2][::order], amounts[1::2][::order])
-    )
-    modes = {
-        "constant": "constant",
-        "reflect": "reflect",
-        "replicate": "edge",
-        "edge": "edge",
-        "circular": "wrap",
-    }
-    if (mode := op.choice("mode", modes, "constant")) != "constant":
-        return nn.pad(op.x, low=low, high=high, mode=mode)
-    return idioms.padded_with(op.x, low, high, op.scalar(op.x.dtype, "pad_value", "value", default=0))
+    low: list[Dim] = [0] * op.x.rank
+    high = low.copy()
+    axes = op.spatial_axes if op.kind == "pad2d" else reversed(op.spatial_axes)
+    for axis, before, after in zip(axes, amounts[0::2], amounts[1::2], strict=True):
+        low[axis], high[axis] = before, after
+    mode = op.choice("mode", _PADDING_MODES, "constant")
+    if mode == "constant":
+        return idioms.padded_with(op.x, low, high, op.scalar(op.x.dtype, "pad_value", "value", default=0))
+
+    def limited(limit: Callable[[Dim, Dim], Dim], side: Sequence[Dim]) -> list[Dim]:
+        return [limit(amount, 0) for amount in side]
+
+    # What a negative amount crops is still there to be repeated on the other side.
+    padded = nn.pad(op.x, low=limited(dims.maximum, low), high=limited(dims.maximum, high), mode=mode)
+    return nn.pad(padded, low=limited(dims.minimum, low), high=limited(dims.minimum, high))
 
 
 @converts("tril", "triu", "tril_triu")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from stepwell.dialects import arith, nn
-from stepwell.dialects.define import normalize_axis
+from stepwell.dialects.define import check, normalize_axis
+from stepwell.frontends import idioms
 from stepwell.frontends.paddle.op import PaddleOp, converts
 from stepwell.ir import Value
 
@@ -22,33 +23,52 @@ def softmax(op: PaddleOp) -> Value:
 
 @converts("batch_norm", "sync_batch_norm")
 def batch_norm(op: PaddleOp) -> Value:
-    statistics = op.input(1, "Mean"), op.input(2, "Variance")
+    x, mean, variance = op.x, op.input(1, "Mean"), op.input(2, "Variance")
+    axis = x.rank - 1 if op.channels_last else 1
+    # A layer made with `use_global_stats=False` takes the batch's own statistics, even at inference.
+    if op.flag("trainable_statistics") and not op.flag("use_global_stats"):
+        others = [other for other in range(x.rank) if other != axis]
+        mean, variance = nn.mean(x, axes=others), nn.var(x, axes=others)
     scale, bias = op.optional(3, "Scale"), op.optional(4, "Bias")
-    return nn.batch_norm(
-        op.x, *statistics, scale, bias, axis=-1 if op.channels_last else 1, epsilon=_epsilon(op)
-    )
+    return nn.batch_norm(x, mean, variance, scale, bias, axis=axis, epsilon=_epsilon(op))
 
 
 @converts("layer_norm")
 def layer_norm(op: PaddleOp) -> Value:
     x = op.x
     axis = normalize_axis(op.integer("begin_norm_axis", default=1), x.rank)
-    scale, bias = (
-        vector
-        if vector is None or vector.shape == x.shape[axis:]
-        else nn.reshape(vector, shape=x.shape[axis:])
-        for vector in (op.optional(1, "Scale"), op.optional(2, "Bias"))
-    )
+
+    def unflattened(vector: Value | None) -> Value | None:
+        if vector is None or vector.shape == x.shape[axis:]:
+            return vector
+        return nn.reshape(vector, shape=x.shape[axis:])
+
+    scale, bias = unflattened(op.optional(1, "Scale")), unflattened(op.optional(2, "Bias"))
     return nn.layer_norm(x, scale, bias, axis=axis, epsilon=_epsilon(op))
 
 
 @converts("group_norm", "instance_norm")
 def group_norm(op: PaddleOp) -> Value:
-    groups = op.integer("groups") if op.kind == "group_norm" else op.x.shape[1]
-    scale, bias = op.optional(1, "Scale"), op.optional(2, "Bias")
-    return nn.group_norm(
-        op.x, scale, bias, groups=groups, epsilon=_epsilon(op), channels_last=op.channels_last
-    )
+    x, scale, bias = op.x, op.optional(1, "Scale"), op.optional(2, "Bias")
+    groups = op.integer("groups") if op.kind == "group_norm" else x.shape[1]
+    return nn.group_norm(x, scale, bias, groups=groups, epsilon=_epsilon(op), channels_last=op.channels_last)
+
+
+@converts("spectral_norm")
+def spectral_norm(op: PaddleOp) -> Value:
+    """Weights over their largest singular value, which power iteration estimates from stored vectors."""
+    weights, left, right = op.input(0, "Weight"), op.input(1, "U"), op.input(2, "V")
+    matrix = idioms.as_matrix(nn.move_axis(weights, op.integer("dim", default=0), 0), 1)
+    steps = op.integer("power_iters", default=1)
+    check(steps <= 1000, f"{steps} steps of power iteration are too many")
+
+    def unit(vector: Value) -> Value:
+        return vector / (nn.p_norm(vector) + op.number("eps", default=1e-12))
+
+    for _ in range(steps):
+        right = unit(nn.matmul(left, matrix))
+        left = unit(nn.matmul(matrix, right))
+    return weights / nn.matmul(left, nn.matmul(matrix, right))
 
 
 @converts("norm")

@@ -2,23 +2,100 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from stepwell.dialects import arith, flow, nn
-from stepwell.dialects.nn.windows import explicit_padding
+from stepwell.dialects.nn.windows import explicit_padding, spans
 from stepwell.frontends.paddle.op import PaddleOp, converts
-from stepwell.frontends.paddle.ops.convolution import padding, spatial_sizes
+from stepwell.frontends.paddle.ops.convolution import padding
 from stepwell.ir import Dim, Value, dims
 from stepwell.ir.types import F32, I32
+
+_NO_MAXIMUM = float(np.finfo(F32).min)
+
+
+class _Sweep(NamedTuple):
+    """How windows move along one spatial axis."""
+
+    axis: int
+    size: Dim
+    extent: Dim
+    stride: int
+    before: Dim
+    after: Dim
+
+    @property
+    def padded(self) -> Dim:
+        return self.before + self.size + self.after
+
+    def fitted_extent(self) -> Dim:
+        """Paddle cuts down a window that overhangs by less than a stride. A dynamic axis must hold it."""
+        if not isinstance(self.padded, int):
+            message = "a window of {} does not fit an axis of {}; fix the input's shape"
+            flow.require(self.extent <= self.padded, message, self.extent, self.padded)
+        elif dims.proven(self.extent - self.padded < self.stride):
+            return dims.minimum(self.extent, self.padded)
+        return self.extent
+
+
+def _kernel(op: PaddleOp) -> list[Dim]:
+    return op.sizes(1, "kernel_size", "ksize")
+
+
+def _sweeps(op: PaddleOp, extents: Sequence[Dim]) -> list[_Sweep]:
+    strides = op.integers("strides", default=[1] * len(extents))
+    amounts = explicit_padding(padding(op), op.spatial_sizes, extents, strides)
+    rows = zip(op.spatial_axes, op.spatial_sizes, extents, strides, amounts, strict=True)
+    return [_Sweep(axis, size, extent, stride, *sides) for axis, size, extent, stride, sides in rows]
 
 
 def _bin_counts(op: PaddleOp) -> Sequence[Dim] | None:
     """The result's spatial sizes, if the op gives those rather than a window."""
     if op.flag("global_pooling"):
-        return [1] * len(spatial_sizes(op))
-    return op.sizes(1, "kernel_size", "ksize") if op.flag("adaptive") else None
+        return [1] * len(op.spatial_axes)
+    return _kernel(op) if op.flag("adaptive") else None
+
+
+def _with_late_windows(op: PaddleOp, pooled: Value, sweeps: Sequence[_Sweep], fill: float) -> Value:
+    """Unlike other frameworks, Paddle's `ceil_mode` keeps a last window that starts beyond the input."""
+    if not op.flag("ceil_mode") or all(dims.proven(s.extent >= s.stride + s.after) for s in sweeps):
+        return pooled
+    extra: list[Dim] = [0] * pooled.rank
+    for s in sweeps:
+        extra[s.axis] = dims.ceildiv(s.padded - s.extent, s.stride) + 1 - pooled.shape[s.axis]
+    return nn.pad(pooled, low=[0] * pooled.rank, high=extra, fill=fill)
+
+
+def _lopsided_means(sums: Value, sweeps: Sequence[_Sweep]) -> Value:
+    """When Paddle counts padding, it counts as much after an axis as there is before it."""
+    for s in sweeps:
+        starts = nn.positions([sums.shape[s.axis]], 0) * s.stride
+        lengths = arith.minimum(s.size + 2 * s.before - starts, s.extent)
+        sums = sums / nn.along_axis(arith.cast(lengths, sums.dtype), sums, s.axis)
+    return sums
+
+
+def _over_windows(op: PaddleOp, x: Value, combine: str) -> Value:
+    sweeps, ceil_mode = _sweeps(op, _kernel(op)), op.flag("ceil_mode")
+    counts_padding = combine == "mean" and not op.flag("exclusive", default=True)
+    is_lopsided = counts_padding and any(s.before != s.after for s in sweeps)
+    pooled = nn.pool(
+        x,
+        combine="add" if is_lopsided else combine,
+        kernel=[s.extent if ceil_mode else s.fitted_extent() for s in sweeps],
+        strides=[s.stride for s in sweeps],
+        padding=padding(op),
+        ceil_mode=ceil_mode,
+        count_padding=counts_padding,
+        channels_last=op.channels_last,
+    )
+    if is_lopsided:
+        pooled = _lopsided_means(pooled, sweeps)
+    return _with_late_windows(op, pooled, sweeps, _NO_MAXIMUM if combine == "max" else 0)
 
 
 @converts("pool2d", "pool3d")
@@ -26,59 +103,37 @@ def pool(op: PaddleOp) -> Value:
     combine = op.choice("pooling_type", {"max": "max", "avg": "mean"})
     if (counts := _bin_counts(op)) is not None:
         return nn.adaptive_pool(op.x, combine=combine, size=counts, channels_last=op.channels_last)
-    sizes, kernel, ceil_mode = spatial_sizes(op), op.sizes(1, "kernel_size", "ksize"), op.flag("ceil_mode")
-    strides = op.integers("strides", default=[1] * len(sizes))
-    amounts = explicit_padding(padding(op), sizes, kernel, strides)
-    padded = [before + size + after for size, (before, after) in zip(sizes, amounts, strict=True)]
-    if not ceil_mode:
-        kernel = list(map(_fitted, kernel, padded))
-    result = nn.pool(
-        op.x,
-        combine=combine,
-        kernel=kernel,
-        strides=strides,
-        padding=amounts if padding(op) != "same_upper" else "same_upper",
-        ceil_mode=ceil_mode,
-        count_padding=not op.flag("exclusive", default=True),
-        channels_last=op.channels_last,
-    )
-    if not ceil_mode or all(
-        dims.proven(k >= s + a) for k, s, (_, a) in zip(kernel, strides, amounts, strict=True)
-    ):
-        return result
-    # Unlike other frameworks, Paddle keeps a last window that starts beyond the input.
-    first = 1 if op.channels_last else 2
-    extra: list[Dim] = [0] * result.rank
-    for axis, (size, extent, stride) in enumerate(zip(padded, kernel, strides, strict=True), first):
-        extra[axis] = dims.ceildiv(size - extent, stride) + 1 - result.shape[axis]
-    fill = float(np.finfo(F32).min) if combine == "max" else 0
-    return nn.pad(result, low=[0] * result.rank, high=extra, fill=fill)
+    return _over_windows(op, op.x, combine)
 
 
-def _fitted(extent: Dim, size: Dim) -> Dim:
-    """A window cut down to an axis that is shorter, as Paddle does. A dynamic axis must be long enough."""
-    if isinstance(size, int):
-        return dims.minimum(extent, size)
-    flow.require(
-        extent <= size, "a window of {} does not fit an axis of {}; fix the input's shape", extent, size
-    )
-    return extent
+@converts("lp_pool2d")
+def lp_pool(op: PaddleOp) -> Value:
+    power = op.number("norm_type")
+    if power == math.inf:
+        return _over_windows(op, op.x, "max")
+    return arith.pow_(_over_windows(op, arith.pow_(op.x, power), "add"), 1 / power)
 
 
 @converts("max_pool2d_with_index", "max_pool3d_with_index", results=("Out", "Mask"))
 def max_pool_with_index(op: PaddleOp) -> list[Value]:
     if (counts := _bin_counts(op)) is not None:
         values, indices = nn.adaptive_max_pool_with_indices(op.x, size=counts)
-    else:
-        values, indices = nn.max_pool_with_indices(
-            op.x,
-            kernel=op.sizes("kernel_size", "ksize"),
-            strides=op.integers("strides"),
-            dilations=op.integers("dilations", default=()) or None,
-            padding=padding(op),
-            ceil_mode=op.flag("ceil_mode"),
-        )
-    return [values, arith.cast(indices, I32)]
+        return [values, arith.cast(indices, I32)]
+    kernel = _kernel(op)
+    dilations = op.integers("dilations", default=()) or [1] * len(kernel)
+    sweeps = _sweeps(op, spans(kernel, dilations))
+    if not op.flag("ceil_mode") and max(dilations) == 1:
+        kernel = [s.fitted_extent() for s in sweeps]
+    values, indices = nn.max_pool_with_indices(
+        op.x,
+        kernel=kernel,
+        strides=[s.stride for s in sweeps],
+        dilations=dilations,
+        padding=padding(op),
+        ceil_mode=op.flag("ceil_mode"),
+    )
+    indices = _with_late_windows(op, arith.cast(indices, I32), sweeps, -1)
+    return [_with_late_windows(op, values, sweeps, _NO_MAXIMUM), indices]
 
 
 @converts("unpool", "unpool3d")
@@ -88,6 +143,5 @@ def unpool(op: PaddleOp) -> Value:
     flat = (*x.shape[:2], dims.product(x.shape[2:]))
     zeros = nn.full(arith.scalar(0, x.dtype), shape=(*x.shape[:2], dims.product(sizes)))
     indices, values = nn.reshape(op.input(1, "Indices"), shape=flat), nn.reshape(x, shape=flat)
-    return nn.reshape(
-        nn.put_along_axis(zeros, indices, values, axis=2, wrap=False), shape=(*x.shape[:2], *sizes)
-    )
+    placed = nn.put_along_axis(zeros, indices, values, axis=2, wrap=False)
+    return nn.reshape(placed, shape=(*x.shape[:2], *sizes))

@@ -1,4 +1,4 @@
-"""Reductions, norms, running totals and sorting."""
+"""Reductions, norms and running totals."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from stepwell.dialects.define import normalize_axes, normalize_axis
 from stepwell.frontends import idioms
 from stepwell.frontends.paddle.op import PaddleOp, Results, converts
 from stepwell.frontends.paddle.ops.elementwise import add_n
-from stepwell.ir import Dim, Value, dims
+from stepwell.ir import Value, dims
 from stepwell.ir.types import BOOL, I32, I64
 
 _COMBINERS = {
@@ -23,13 +23,13 @@ _COMBINERS = {
 }
 
 
-def _axes(op: PaddleOp) -> Sequence[int] | None:
+def reduced_axes(op: PaddleOp) -> Sequence[int] | None:
     if op.flag("reduce_all") or op.x.rank == 0:
         return None
     return op.integers(1, "dim", "axis", default=()) or None
 
 
-def _keeps(op: PaddleOp) -> bool:
+def keeps_dims(op: PaddleOp) -> bool:
     return op.flag("keepdim", "keep_dim", "keepdims")
 
 
@@ -37,7 +37,7 @@ def _keeps(op: PaddleOp) -> bool:
 def reduce(op: PaddleOp) -> Value:
     kind = op.kind.removeprefix("reduce_")
     x = arith.cast(op.x, BOOL) if kind in ("any", "all") else op.x
-    return nn.reduce(x, combine=_COMBINERS[kind], axes=_axes(op), keep_dims=_keeps(op))
+    return nn.reduce(x, combine=_COMBINERS[kind], axes=reduced_axes(op), keep_dims=keeps_dims(op))
 
 
 @converts("sum", "reduce_sum")
@@ -45,38 +45,38 @@ def sum_(op: PaddleOp) -> Results:
     if op.is_legacy and op.kind == "sum":
         return add_n(op)
     dtype = op.dtype("out_dtype", "dtype", default=I64 if op.x.dtype in (BOOL, I32) else op.x.dtype)
-    x = arith.cast(arith.cast(op.x, dtype), I64) if dtype == BOOL else arith.cast(op.x, dtype)
-    return arith.cast(nn.reduce(x, combine="add", axes=_axes(op), keep_dims=_keeps(op)), dtype)
+    x, combine = arith.cast(op.x, dtype), "max" if dtype == BOOL else "add"
+    return nn.reduce(x, combine=combine, axes=reduced_axes(op), keep_dims=keeps_dims(op))
 
 
 @converts("mean", "mean_all", "reduce_mean")
 def mean(op: PaddleOp) -> Value:
-    return nn.mean(op.x, axes=_axes(op), keep_dims=_keeps(op))
+    return nn.mean(op.x, axes=reduced_axes(op), keep_dims=keeps_dims(op))
 
 
 @converts("var", "std")
 def variance(op: PaddleOp) -> Value:
-    x, axes = op.x, _axes(op)
+    x, axes = op.x, reduced_axes(op)
     count = arith.scalar(dims.product(x.shape[axis] for axis in normalize_axes(axes, x.rank)), x.dtype)
     correction = op.number("correction", default=1) if op.flag("unbiased", default=True) else 0
-    result = nn.var(x, axes=axes, keep_dims=_keeps(op)) * (count / arith.maximum(count - correction, 0))
+    result = nn.var(x, axes=axes, keep_dims=keeps_dims(op)) * (count / arith.maximum(count - correction, 0))
     return result if op.kind == "var" else arith.sqrt(result)
 
 
 @converts("logsumexp")
 def logsumexp(op: PaddleOp) -> Value:
-    return nn.log_sum_exp(op.x, axes=_axes(op), keep_dims=_keeps(op))
+    return nn.log_sum_exp(op.x, axes=reduced_axes(op), keep_dims=keeps_dims(op))
 
 
 @converts("p_norm")
 def p_norm(op: PaddleOp) -> Value:
-    axes = None if op.flag("asvector") else _axes(op)
-    return nn.p_norm(op.x, p=op.number("porder", default=2), axes=axes, keep_dims=_keeps(op))
+    axes = None if op.flag("asvector") else reduced_axes(op)
+    return nn.p_norm(op.x, p=op.number("porder", default=2), axes=axes, keep_dims=keeps_dims(op))
 
 
 @converts("frobenius_norm")
 def frobenius_norm(op: PaddleOp) -> Value:
-    return nn.p_norm(op.x, p=2.0, axes=_axes(op), keep_dims=_keeps(op))
+    return nn.p_norm(op.x, p=2.0, axes=reduced_axes(op), keep_dims=keeps_dims(op))
 
 
 @converts("dist")
@@ -84,7 +84,7 @@ def dist(op: PaddleOp) -> Value:
     return nn.p_norm(op.x - op.y, p=op.number("p", default=2))
 
 
-def _along_axis(op: PaddleOp, *keys: int | str) -> tuple[Value, int]:
+def along_axis(op: PaddleOp, *keys: int | str) -> tuple[Value, int]:
     """The input and the one axis that an op works along. A scalar counts as a vector."""
     if op.flag("flatten") or op.x.rank == 0:
         return idioms.flattened(op.x), 0
@@ -93,59 +93,26 @@ def _along_axis(op: PaddleOp, *keys: int | str) -> tuple[Value, int]:
 
 @converts("argmax", "argmin", "arg_max", "arg_min")
 def arg_reduce(op: PaddleOp) -> Value:
-    x, axis = _along_axis(op, 1, "axis")
-    found = nn.arg_reduce(x, combine=op.kind[-3:], axis=axis, keep_dims=_keeps(op))
+    x, axis = along_axis(op, 1, "axis")
+    found = nn.arg_reduce(x, combine=op.kind[-3:], axis=axis, keep_dims=keeps_dims(op))
     if x is not op.x:
-        found = nn.reshape(found, shape=[1] * op.x.rank * _keeps(op))
+        found = nn.reshape(found, shape=[1] * op.x.rank * keeps_dims(op))
     return arith.cast(found, op.dtype("dtype", default=I64))
 
 
 @converts("cumsum", "cumprod")
 def cumulate(op: PaddleOp) -> Value:
-    x, axis = _along_axis(op, 1, "dim", "axis")
+    x, axis = along_axis(op, 1, "dim", "axis")
     combine = "add" if op.kind == "cumsum" else "mul"
-    result = nn.cumulate(
-        x, combine=combine, axis=axis, exclusive=op.flag("exclusive"), reverse=op.flag("reverse")
-    )
-    return result if op.x.rank or op.flag("flatten") else nn.reshape(result, shape=())
+    exclusive, reverse = op.flag("exclusive"), op.flag("reverse")
+    result = nn.cumulate(x, combine=combine, axis=axis, exclusive=exclusive, reverse=reverse)
+    return result if op.x.rank or op.flag("flatten") else idioms.as_scalar(result)
 
 
 @converts("cummax", "cummin", results=("out", "indices"))
 def running_extreme(op: PaddleOp) -> list[Value]:
-    x, axis = op.input(0, "x"), op.integer("axis", default=-1)
+    x, axis = along_axis(op, "axis")
     best = nn.cumulate(x, combine=op.kind[-3:], axis=axis)
     places = arith.where(arith.equal(x, best) | nn.is_nan(x), nn.positions(x.shape, axis), 0)
-    return [best, arith.cast(nn.cumulate(places, combine="max", axis=axis), op.dtype("dtype", default=I64))]
-
-
-def _sorted(op: PaddleOp, k: Dim | None, largest: bool) -> list[Value]:
-    x, axis = _along_axis(op, "axis")
-    found = nn.top_k(x, k=x.shape[axis] if k is None else k, axis=axis, largest=largest)
-    return [value if op.x.rank else nn.reshape(value, shape=()) for value in found]
-
-
-@converts("topk", "top_k", "top_k_v2", results=("Out", "Indices"))
-def topk(op: PaddleOp) -> list[Value]:
-    return _sorted(op, op.size(1, "K", "k", default=1), op.flag("largest", default=True))
-
-
-@converts("argsort", results=("Out", "Indices"))
-def argsort(op: PaddleOp) -> list[Value]:
-    return _sorted(op, None, op.flag("descending"))
-
-
-@converts("kthvalue", results=("Out", "Indices"))
-def kthvalue(op: PaddleOp) -> list[Value]:
-    k, axis = op.integer("k", default=1), op.integer("axis", default=-1)
-    last = [nn.split(value, axis=axis, sizes=[k - 1, 1])[1] for value in _sorted(op, k, False)]
-    return last if _keeps(op) else [nn.squeeze(value, axes=[axis]) for value in last]
-
-
-@converts("unique", results=("Out", "Indices", "Index", "Counts"))
-def unique(op: PaddleOp) -> list[Value]:
-    axes = op.integers("axis", default=())
-    ascending = op.flag("is_sorted", default=True) or not op.is_legacy
-    values, *positions = nn.unique(
-        op.x if axes else idioms.flattened(op.x), axis=sum(axes), ascending=ascending
-    )
-    return [values, *(arith.cast(value, op.dtype("dtype", default=I64)) for value in positions)]
+    places = arith.cast(nn.cumulate(places, combine="max", axis=axis), op.dtype("dtype", default=I64))
+    return [value if op.x.rank else idioms.as_scalar(value) for value in (best, places)]

@@ -34,16 +34,18 @@ def _ranges(op: PaddleOp, first_operand: int) -> list[_Range]:
     bounds = zip(axes, starts, stops, steps, strict=True)
     ranges = [_Range(axis, start, stop, step, axis in dropped) for axis, start, stop, step in bounds]
     if op.is_legacy and (op.program.legacy_version or 0) < _FIRST_LIKE_PYTHON:
-        return [r._replace(stop=_old_stop(op, r)) for r in ranges]
+        return [_as_in_paddle_2(op, r) for r in ranges]
     return ranges
 
 
-def _old_stop(op: PaddleOp, r: _Range) -> Dim:
-    """Going backwards, -1 lay before the first element, and `strided_slice` stopped short of it otherwise."""
-    stop = r.stop
+def _as_in_paddle_2(op: PaddleOp, r: _Range) -> _Range:
+    """Going backwards, -1 lay before the first element, and `strided_slice` moved lower bounds up to it."""
+    start, stop, first = r.start, r.stop, -op.x.shape[r.axis]
     if op.kind == "strided_slice" and dims.proven(r.step < 0):
-        stop = dims.select(stop < -op.x.shape[r.axis], 0, stop)
-    return dims.select(dims.all_of(r.step < 0, dims.equal(r.stop, -1)), -dims.MAX_SIZE, stop)
+        start = start if r.is_dropped else dims.maximum(start, first)
+        stop = dims.select(stop < first, 0, stop)
+    runs_to_first = dims.all_of(r.step < 0, dims.equal(r.stop, -1))
+    return r._replace(start=start, stop=dims.select(runs_to_first, -dims.MAX_SIZE, stop))
 
 
 def _sliced(x: Value, ranges: Sequence[_Range]) -> Value:
