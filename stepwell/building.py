@@ -12,7 +12,7 @@ import numpy as np
 
 from stepwell.dialects import graph
 from stepwell.errors import OptionError
-from stepwell.ir import Location, Module, Op, Value
+from stepwell.ir import DType, Location, Module, Op, Value
 
 
 class Graph:
@@ -31,7 +31,7 @@ class Graph:
     def input(self, name: str, dtype: Any, shape: Sequence[int | str | None]) -> Value:
         """Add an input. A size is an int, a name that equal sizes share, or None for any."""
         graph.check_sizes(name, shape, None, OptionError)
-        return self._builder.input(name, np.dtype(dtype), shape)
+        return self._builder.input(name, _as_dtype(dtype), shape)
 
     def output(self, name: str, value: Value) -> None:
         """Add an output."""
@@ -45,6 +45,14 @@ class Graph:
         if not self._builder.module.body.ops:
             raise OptionError("a graph has no module until its `with` block has ended")
         return self._builder.module
+
+
+def _as_dtype(given: Any) -> DType:
+    try:
+        dtype: DType = np.dtype(given)
+    except TypeError as error:
+        raise OptionError(str(error)) from None
+    return dtype
 
 
 class _LocatingBuilder(graph.Graph):

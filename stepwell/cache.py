@@ -26,8 +26,9 @@ import xxhash
 from stepwell import provenance
 from stepwell.errors import StepwellError
 from stepwell.request import Request
-from stepwell.runtime.files import digest_of_rest, read_program, replacing, write_program
+from stepwell.runtime.files import digest_of_rest, read_program, write_program
 from stepwell.runtime.program import Program
+from stepwell.saving import replacing
 from stepwell.target import target_named
 
 MOST_BYTES = 4 << 30
@@ -123,9 +124,10 @@ class _Lookup:
         # What changed while it was being compiled may have been read in either form.
         if size < MOST_BYTES and record.is_current() and _compiler() == _compiler_at_start():
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
-            with replacing(entry) as file:
+            # An entry that a crash leaves damaged fails its checksum, so none waits for the disk.
+            with replacing(entry, is_durable=False) as file:
                 write_program(program, file)
-            with replacing(self.listing) as file:
+            with replacing(self.listing, is_durable=False) as file:
                 file.write(json.dumps(names).encode())
             _trim(self.folder)
 

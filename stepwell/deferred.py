@@ -13,14 +13,13 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from stepwell.cache import program_for
 from stepwell.errors import OptionError, UnsupportedError
-from stepwell.request import NeedsInputs, Request
+from stepwell.request import Needs, NeedsInputs, Request
 from stepwell.runtime.arrays import ordered_inputs
 from stepwell.runtime.executable import Array
 from stepwell.runtime.model import Model
@@ -34,8 +33,8 @@ _all_variants: weakref.WeakSet[_Variants] = weakref.WeakSet()
 def compiled(request: Request, threads: int | None) -> Model:
     try:
         program = program_for(request)
-    except NeedsInputs as needs:
-        return _Deferred(_anchored(request), threads, needs)
+    except NeedsInputs as error:
+        return _Deferred(_anchored(request), threads, error.needs)
     # In IR, a default is a constant like any other, and can no longer be replaced.
     if program.defaults and request.framework_path is not None:
         return _WithDefaults(program, threads, _anchored(request))
@@ -94,8 +93,8 @@ class _WithDefaults(Model):
     def run(self, inputs: Mapping[str, Any]) -> list[Array]:
         if not isinstance(inputs, Mapping) or self._defaults.isdisjoint(inputs):
             return super().run(inputs)
-        overridden = self._request.options.overridden | self._defaults.intersection(inputs)
-        return self._variants.get(overridden, self._request.with_options(overridden=overridden)).run(inputs)
+        replaced = self._defaults.intersection(inputs)
+        return self._variants.get(replaced, self._request.overriding(replaced)).run(inputs)
 
     def reset(self) -> None:
         super().reset()
@@ -103,20 +102,14 @@ class _WithDefaults(Model):
 
 
 class _Deferred(Model):
-    def __init__(self, request: Request, threads: int | None, needs: NeedsInputs) -> None:
-        options = request.options
-        if not {*needs.ranks, *needs.values} and all(
-            _is_fixed(options.shapes.get(name)) for name in needs.shapes
-        ):
+    def __init__(self, request: Request, threads: int | None, needs: Needs) -> None:
+        has_open_shape = not all(_is_fixed(request.options.shapes.get(name)) for name in needs.shapes)
+        if not (needs.ranks or needs.values or has_open_shape):
             raise UnsupportedError(str(needs))
-        self._request, self._variants = request, _Variants(threads)
-        # Not the error itself: its traceback and context hold the imported model, and Dask pickles those.
-        self._needs = SimpleNamespace(**vars(needs), message=str(needs))
+        self._request, self._needs, self._variants = request, needs, _Variants(threads)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        raise OptionError(
-            f"a model that is compiled at its first call cannot be saved: {self._needs.message}"
-        )
+        raise OptionError(f"a model that is compiled at its first call cannot be saved: {self._needs}")
 
     @property
     def inputs(self) -> list[TensorSpec]:
@@ -124,34 +117,20 @@ class _Deferred(Model):
 
     @property
     def outputs(self) -> list[TensorSpec]:
-        return [TensorSpec(name, None, None) for name in self._needs.output_names]
+        return list(self._needs.outputs)
 
     def run(self, inputs: Mapping[str, Any]) -> list[Array]:
-        needs, options = self._needs, self._request.options
-        replaced = {
-            name: inputs[name] for name in needs.defaults if isinstance(inputs, Mapping) and name in inputs
-        }
-        given = (
-            {name: value for name, value in inputs.items() if name not in replaced} if replaced else inputs
-        )
-        ordered = ordered_inputs(needs.inputs, given, needs.aliases)
+        needs, replaced = self._needs, {}
+        if isinstance(inputs, Mapping):
+            replaced = {name: value for name, value in inputs.items() if name in needs.defaults}
+            inputs = {name: value for name, value in inputs.items() if name not in replaced}
+        ordered = ordered_inputs(needs.inputs, inputs, needs.aliases)
         arrays = {spec.name: array for spec, array in zip(needs.inputs, ordered, strict=True)}
-        shapes: dict[str, tuple[int | None, ...]] = {
-            name: (None,) * arrays[name].ndim for name in needs.ranks
-        }
-        shapes |= {name: arrays[name].shape for name in needs.shapes}
-        values = {name: arrays.pop(name) for name in needs.values}
-        key: tuple[object, ...] = (
-            *shapes.values(),
-            *((x.shape, x.tobytes()) for x in values.values()),
-            frozenset(replaced),
-        )
-        request = self._request.with_options(
-            shapes={**options.shapes, **shapes},
-            constants={**options.constants, **values},
-            overridden=options.overridden.union(replaced),
-        )
-        return self._variants.get(key, request).run(arrays | replaced)
+        found = needs.met_by(arrays)
+        values = [(array.shape, array.tobytes()) for array in found.constants.values()]
+        key: tuple[object, ...] = (*found.shapes.values(), *values, frozenset(replaced))
+        variant = self._variants.get(key, self._request.knowing(found).overriding(replaced))
+        return variant.run({name: x for name, x in arrays.items() if name not in found.constants} | replaced)
 
     def reset(self) -> None:
         self._variants.reset()

@@ -14,9 +14,10 @@ from stepwell.frontends import import_file
 from stepwell.frontends.ir import apply_options
 from stepwell.ir import Module
 from stepwell.ir.files import load_module
+from stepwell.ir.levels import is_loops
 from stepwell.ir.passes import Observer
 from stepwell.ir.verifier import verify
-from stepwell.lowering.pipeline import Pipeline
+from stepwell.lowering.pipeline import Pipeline, lower, remaining_passes
 from stepwell.lowering.preconditions import check_preconditions
 from stepwell.request import Request
 from stepwell.runtime.files import SUFFIX
@@ -67,13 +68,12 @@ class Job(Request):
 
     def translated(self, module: Module, *, prefix: str = "stepwell", profile: bool = False) -> Translation:
         """Lower a module in place, and translate it to LLVM."""
-        if isinstance(self.source, Module) or Path(self.source).suffix.lower() == ".ir":
+        if self.framework_path is None:
             check_preconditions(module)
-        self.pipeline.run_in_place(module, self.target, self.observers)
-        if "input_types" not in module.main.attributes:
-            raise OptionError(
-                f"the pipeline ends at {quoted(module.last_pass)}, before the model has become loops"
-            )
+        lower(module, remaining_passes(self.pipeline, module), self.target, self.observers)
+        if not is_loops(module):
+            last = quoted(module.last_pass)
+            raise OptionError(f"the pipeline ends at {last}, before the model has become loops")
         translation = translate(module, target_named(module.target), prefix=prefix, profile=profile)
         for observer in self.observers:
             observer.translated(module, translation)

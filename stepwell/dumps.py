@@ -7,16 +7,15 @@ import os
 import re
 import sys
 from collections.abc import Collection, Sequence
-from pathlib import Path
 
 from stepwell.codegen.machine import assembly
 from stepwell.codegen.translation import Translation
 from stepwell.driver import CompileObserver
-from stepwell.errors import OptionError, quoted
 from stepwell.ir import Module, Value
 from stepwell.ir.files import save_module
 from stepwell.ir.passes import Pass
 from stepwell.ir.printer import Printer
+from stepwell.saving import as_path, make_folder, write_text
 
 
 class Dumper(CompileObserver):
@@ -25,16 +24,11 @@ class Dumper(CompileObserver):
     verifies = True
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.folder = Path(folder)
+        self.folder = as_path(folder)
         self.rows: list[str] = []
 
     def begin(self, module: Module, passes: Sequence[Pass]) -> None:
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise OptionError(
-                f"cannot make the folder {quoted(str(self.folder))}: {error.strerror}"
-            ) from None
+        make_folder(self.folder)
         self.rows = []
         self.save("import", module, "")
 
@@ -60,10 +54,7 @@ class Dumper(CompileObserver):
         return name
 
     def write(self, name: str, text: str) -> None:
-        try:
-            (self.folder / name).write_text(text, encoding="utf-8")
-        except OSError as error:
-            raise OptionError(f"cannot write {quoted(str(self.folder / name))}: {error.strerror}") from None
+        write_text(self.folder / name, text)
 
 
 def _row(name: str, milliseconds: str, ops: str) -> str:

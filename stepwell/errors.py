@@ -39,3 +39,8 @@ def fill_in(message: str, values: Iterable[object]) -> str:
     """Show a value for each `{}`. The message may hold other braces, from a model's names."""
     first, *rest = message.split("{}")
     return first + "".join(f"{value}{text}" for text, value in zip(rest, values, strict=False))
+
+
+def reason(error: Exception) -> str:
+    """Why reading or writing a file failed, without the number and the path that an OSError adds."""
+    return getattr(error, "strerror", None) or str(error)

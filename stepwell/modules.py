@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stepwell.dialects.evaluator import Evaluator
-from stepwell.dialects.graph import signature
+from stepwell.dialects.signature import first_arguments
 from stepwell.driver import Job
 from stepwell.errors import OptionError
 from stepwell.frontends.ir import apply_options
@@ -15,7 +15,6 @@ from stepwell.ir import Array, Module
 from stepwell.ir.parser import parse_module
 from stepwell.ir.verifier import verify
 from stepwell.request import ImportOptions, Size, checked_options
-from stepwell.runtime.arrays import ordered_inputs
 
 
 def import_model(
@@ -32,6 +31,8 @@ def import_model(
 
 def parse(text: str) -> Module:
     """Read IR from text."""
+    if not isinstance(text, str):
+        raise OptionError(f"parse takes text, not {type(text).__name__}; import_model takes a path")
     module = parse_module(text)
     verify(module)
     return module
@@ -39,11 +40,8 @@ def parse(text: str) -> Module:
 
 def evaluate(module: Module, inputs: Mapping[str, Any]) -> list[Array]:
     """Run a module in NumPy."""
-    if "input_types" in module.main.attributes:
-        raise OptionError("a module of loops cannot be evaluated; compile it")
+    if not isinstance(module, Module):
+        raise OptionError(f"evaluate takes a Module, as import_model gives, not {type(module).__name__}")
     module = apply_options(module.copy(), ImportOptions())
-    specs, outputs = signature(module)
-    main = module.main
-    arrays = ordered_inputs(specs, inputs, dict(main.attributes.get("aliases", ())))
-    state = [blob.array for blob in main.attributes.get("state", ())]
-    return [array.copy() for array in Evaluator().run_region(main.regions[0], arrays + state)[: len(outputs)]]
+    results = Evaluator().run_region(module.main.regions[0], first_arguments(module, inputs))
+    return [array.copy() for array in results[: len(module.main["outputs"])]]

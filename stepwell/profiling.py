@@ -11,7 +11,7 @@ import numpy as np
 from stepwell.codegen.machine import build_program
 from stepwell.codegen.translate import translate
 from stepwell.dialects import arith, flow, loop
-from stepwell.dialects.graph import signature
+from stepwell.dialects.signature import inputs_of
 from stepwell.driver import Job
 from stepwell.ir import Array, Dim, Location, Module, Op, Region, Value, dims
 from stepwell.ir.parser import parse_dim
@@ -61,21 +61,19 @@ def profile(job: Job, inputs: Mapping[str, Array], threads: int, seconds: float)
 
     timings(sample, seconds)
     sizes: dict[Symbol, Dim] = {}
-    for spec in signature(module)[0]:
-        pairs = zip(spec.shape or (), np.shape(inputs.get(spec.name, ())), strict=False)
-        sizes |= {
-            s: n for name, n in pairs if isinstance(name, str) and (s := dims.as_symbol(dims.symbol(name)))
-        }
+    for spec in inputs_of(module):
+        for name, size in zip(spec.shape or (), np.shape(inputs.get(spec.name, ())), strict=False):
+            if isinstance(name, str):
+                sizes |= dims.bind([dims.symbol(name)], [size])
 
     def amount(call: Op, key: str) -> int | None:
         value = dims.substitute(parse_dim(call[key]), sizes)
         return value if isinstance(value, int) else None
 
+    medians = np.median(samples, axis=0) * 1e-9
     return [
-        KernelTime(
-            call["callee"], call.location, float(time) * 1e-9, amount(call, "flops"), amount(call, "bytes")
-        )
-        for call, time in zip(translation.calls, np.median(samples, axis=0), strict=False)
+        KernelTime(call["callee"], call.location, float(time), amount(call, "flops"), amount(call, "bytes"))
+        for call, time in zip(translation.calls, medians, strict=False)
     ]
 
 
@@ -115,6 +113,5 @@ def _multiply_add_loop(target: Target, tasks: int, steps: int, sums: int) -> Mod
         flow.call(loop.reserve(main.index(4 * tasks * sums * lanes), slot=0, dtype=F32), callee="peak")
         flow.yield_()
     nothing = dict.fromkeys(["inputs", "outputs", "input_types", "output_types"], ())
-    return Module(
-        Region([], [function("peak", kernel), function("main", main.region, **nothing)]), target.name
-    )
+    functions = [function("peak", kernel), function("main", main.region, **nothing)]
+    return Module(Region([], functions), target.name)

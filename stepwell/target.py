@@ -101,6 +101,6 @@ def target_named(name: str | None) -> Target:
         if not runnable:
             raise OptionError(f"this CPU runs none of the targets: {', '.join(TARGETS)}")
         return runnable[-1]
-    if name not in TARGETS:
+    if not isinstance(name, str) or name not in TARGETS:
         raise OptionError(f"there is no target {quoted(str(name))}; choose from {', '.join(TARGETS)}")
     return TARGETS[name]

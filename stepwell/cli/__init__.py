@@ -8,6 +8,7 @@ import warnings
 import typer
 
 from stepwell.cli import bench, check, compile, explain, export, extensions, inspect, opt, run
+from stepwell.cli.options import with_group_spread
 from stepwell.errors import StepwellError
 
 app = typer.Typer(
@@ -16,14 +17,17 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(run.run)
-app.command()(compile.compile)
-app.command()(export.export)
-app.command()(inspect.inspect)
-app.command()(opt.opt)
-app.command()(check.check)
-app.command()(bench.bench)
-app.command()(explain.explain)
+for command in (
+    run.run,
+    compile.compile,
+    export.export,
+    inspect.inspect,
+    opt.opt,
+    check.check,
+    bench.bench,
+    explain.explain,
+):
+    app.command()(with_group_spread(command))
 app.callback()(extensions.load)
 
 

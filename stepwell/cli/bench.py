@@ -9,43 +9,33 @@ from typing import Annotated, Any
 
 import numpy as np
 import typer
+from typer import Option
 
 from stepwell import profiling
-from stepwell.cli import options
 from stepwell.cli.loading import is_saved, ready_to_run
+from stepwell.cli.options import Compiling, Json
 from stepwell.cli.reports import print_json, print_table
 from stepwell.errors import OptionError
 from stepwell.runtime.threads import thread_count
 
 
 def bench(
-    model: options.ModelPath,
-    profile: Annotated[bool, typer.Option("--profile", help="Also time each kernel.")] = False,
-    seconds: Annotated[float, typer.Option(min=0, help="How long to measure for.")] = 2.0,
-    inputs: options.Inputs = None,
-    shape: options.Shapes = None,
-    outputs: options.Outputs = None,
-    signature: options.Signature = None,
-    threads: options.Threads = None,
-    target: options.TargetName = None,
-    without: options.Without = None,
-    dump: options.Dump = None,
-    as_json: options.Json = False,
+    options: Compiling,
+    profile: Annotated[bool, Option("--profile", help="Also time each kernel.")] = False,
+    seconds: Annotated[float, Option(min=0, help="How long to measure for.")] = 2.0,
+    as_json: Json = False,
 ) -> None:
     """Measure a model's latency."""
-    if profile and is_saved(model):
-        raise OptionError(
-            "--profile compiles timers into a model, so it needs the original, not a .swell file"
-        )
-    job = options.make_job(model, shape, outputs, signature, target, without, dump)
-    start, threads = time.perf_counter(), thread_count(threads)
-    job, compiled, arrays = ready_to_run(job, inputs, threads)
+    if profile and is_saved(options.model):
+        raise OptionError("--profile compiles timers in, so it needs the original model, not a .swell file")
+    start, threads = time.perf_counter(), thread_count(options.threads)
+    job, compiled, arrays = ready_to_run(options)
     report: dict[str, Any] = {"threads": threads, "compile_seconds": time.perf_counter() - start}
     durations = profiling.timings(lambda: compiled.run(arrays), seconds)
     least, median, slow = (1e3 * float(x) for x in np.percentile(durations, [0, 50, 90]))
     report |= {"runs": len(durations), "min_ms": least, "median_ms": median, "p90_ms": slow}
     if profile:
-        peak = profiling.peak_flops(threads, target)
+        peak = profiling.peak_flops(threads, options.target)
         kernels = profiling.profile(dataclasses.replace(job, observers=()), arrays, threads, seconds)
         report |= {"peak_gflops": peak / 1e9, "kernels": _kernel_rows(kernels, peak)}
     if as_json:

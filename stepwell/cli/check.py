@@ -4,64 +4,54 @@ from __future__ import annotations
 
 import math
 import shlex
-import zipfile
-import zlib
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 import typer
+from typer import Option
 
-from stepwell.cli import options
-from stepwell.cli.loading import showing_progress
+from stepwell.cli.loading import remaining_inputs, settled, showing_progress
+from stepwell.cli.options import Compiling, Json
 from stepwell.cli.reports import print_json, print_table
 from stepwell.cli.samples import completed
 from stepwell.debug.check import Report, check_model, describe
-from stepwell.dialects.graph import signature as signature_of
+from stepwell.dialects.signature import aliases_of, inputs_of
 from stepwell.errors import InputError, quoted
 from stepwell.ir import Array, Location
+from stepwell.ir.files import FAULTS_OF_AN_ARCHIVE
 from stepwell.runtime.threads import thread_count
+
+_FAULT_FOLDER = Path("stepwell-fault")
 
 
 def check(
-    model: options.ModelPath,
-    against: Annotated[
-        Path | None, typer.Option(metavar="FILE.npz", help="Tensors saved from the framework, by name.")
-    ] = None,
+    options: Compiling,
+    against: Annotated[Path | None, Option(metavar="FILE.npz", help="The framework's tensors.")] = None,
     out: Annotated[
-        Path, typer.Option("--out", "-o", metavar="DIR", help="Where to write a fault's reproducer.")
-    ] = Path("stepwell-fault"),
-    inputs: options.Inputs = None,
-    shape: options.Shapes = None,
-    outputs: options.Outputs = None,
-    signature: options.Signature = None,
-    threads: options.Threads = None,
-    target: options.TargetName = None,
-    without: options.Without = None,
-    dump: options.Dump = None,
-    as_json: options.Json = False,
+        Path, Option("--out", "-o", metavar="DIR", help="For a fault's reproducer.")
+    ] = _FAULT_FOLDER,
+    as_json: Json = False,
 ) -> None:
     """Find the first pass, kernel or converter at which a model's results go wrong."""
-    job = options.make_job(model, shape, outputs, signature, target, without, dump)
-    given, saved = options.read_inputs(inputs), {} if against is None else _read_tensors(against)
+    job = options.job()
+    given, saved = options.arrays(), {} if against is None else _read_tensors(against)
     with showing_progress(job):
-        job, module = options.settled(job, saved | given)
-        specs, aliases = signature_of(module)[0], dict(module.main.attributes.get("aliases", ()))
+        job, module = settled(job, saved | given)
+        specs, aliases = inputs_of(module), aliases_of(module)
         names = {*(spec.name for spec in specs), *aliases, *job.options.constants}
         given = {name: saved.pop(name) for name in saved.keys() & names} | given
-        arrays = options.remaining_inputs(job, module, given)
+        arrays = remaining_inputs(job, aliases, given)
         if against is not None and (missing := [spec.name for spec in specs if spec.name not in arrays]):
             raise InputError(f"--against needs input {quoted(missing[0])}: put it in the file, or give -i")
         if against is not None and not saved:
             raise InputError(f"{quoted(str(against))} holds no tensors other than inputs")
-        report = check_model(job, module, completed(specs, arrays), thread_count(threads), saved)
+        report = check_model(job, module, completed(specs, arrays), thread_count(options.threads), saved)
     command = None
     if report.fault is not None:
         verb = "run" if report.fault.stage == "import" else "check"
-        settings = [
-            *(["--target", target] if target else []),
-            *(f"--without={name}" for name in without or ()),
-        ]
+        settings = ["--target", options.target] if options.target else []
+        settings += [f"--without={name}" for name in options.without or ()]
         command = shlex.join(["stepwell", verb, *report.fault.reproducer.save(out), *settings])
     if as_json:
         print_json(_as_json(report, command))
@@ -74,7 +64,7 @@ def _read_tensors(path: Path) -> dict[str, Array]:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             tensors = {name: np.asarray(array) for name, array in archive.items()}
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except FAULTS_OF_AN_ARCHIVE as error:
         raise InputError(f"cannot read tensors from {quoted(str(path))}: {error}") from None
     if others := [name for name, array in tensors.items() if array.dtype.kind not in "biuf"]:
         raise InputError(f"{quoted(others[0])} in {quoted(str(path))} is not an array of real numbers")

@@ -6,49 +6,33 @@ import dataclasses
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Option
 
 from stepwell import profiling
-from stepwell.cli import options
-from stepwell.cli.loading import showing_progress
+from stepwell.cli.loading import remaining_inputs, settled, showing_progress
+from stepwell.cli.options import Compiling
 from stepwell.cli.samples import completed
 from stepwell.debug import page
-from stepwell.dialects.graph import signature as signature_of
-from stepwell.errors import OptionError, quoted
+from stepwell.dialects.signature import aliases_of, inputs_of
 from stepwell.runtime.threads import thread_count
+from stepwell.saving import write_text
 
 _PROFILE_SECONDS = 1.0
 
 
 def explain(
-    model: options.ModelPath,
-    out: Annotated[Path, typer.Option("--out", "-o", metavar="PAGE.html", help="The page to write.")],
-    profile: Annotated[
-        bool, typer.Option("--profile", help="Also run the model, and time each kernel.")
-    ] = False,
-    inputs: options.Inputs = None,
-    shape: options.Shapes = None,
-    outputs: options.Outputs = None,
-    signature: options.Signature = None,
-    threads: options.Threads = None,
-    target: options.TargetName = None,
-    without: options.Without = None,
-    dump: options.Dump = None,
+    options: Compiling,
+    out: Annotated[Path, Option("--out", "-o", metavar="PAGE.html", help="The page to write.")],
+    profile: Annotated[bool, Option("--profile", help="Also run the model, and time each kernel.")] = False,
 ) -> None:
     """Write a page that follows each of a model's ops down through the levels, to assembly."""
-    job, given = (
-        options.make_job(model, shape, outputs, signature, target, without, dump),
-        options.read_inputs(inputs),
-    )
+    job, given = options.job(), options.arrays()
     times: list[profiling.KernelTime] = []
     with showing_progress(job):
-        job, module = options.settled(job, given)
+        job, module = settled(job, given)
         if profile:
-            arrays = completed(signature_of(module)[0], options.remaining_inputs(job, module, given))
+            arrays = completed(inputs_of(module), remaining_inputs(job, aliases_of(module), given))
             unobserved = dataclasses.replace(job, observers=())
-            times = profiling.profile(unobserved, arrays, thread_count(threads), _PROFILE_SECONDS)
-        text = page.explain(job, module, model.resolve().name, times)
-    try:
-        out.write_text(text, encoding="utf-8", newline="")
-    except OSError as error:
-        raise OptionError(f"cannot write {quoted(str(out))}: {error.strerror}") from None
+            times = profiling.profile(unobserved, arrays, thread_count(options.threads), _PROFILE_SECONDS)
+        text = page.explain(job, module, options.model.resolve().name, times)
+    write_text(out, text)

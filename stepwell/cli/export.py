@@ -6,39 +6,29 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Option
 
 from stepwell import export as library
-from stepwell.cli import options
-from stepwell.cli.loading import showing_progress
+from stepwell.cli.loading import settled, showing_progress
+from stepwell.cli.options import Compiling
 from stepwell.errors import quoted
 
 
 def export(
-    model: options.ModelPath,
-    out: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="The folder to write to.")],
-    name: Annotated[
-        str | None, typer.Option(help="What its files and functions start with; by default the model's name.")
-    ] = None,
-    inputs: options.Inputs = None,
-    shape: options.Shapes = None,
-    outputs: options.Outputs = None,
-    signature: options.Signature = None,
-    threads: options.Threads = None,
-    target: options.TargetName = None,
-    without: options.Without = None,
-    dump: options.Dump = None,
+    options: Compiling,
+    out: Annotated[Path, Option("--out", "-o", metavar="DIR", help="The folder to write to.")],
+    name: Annotated[str | None, Option(help="The library's name; by default the model's.")] = None,
 ) -> None:
     """Write a model as a C library with no Python in it.
 
     The library serves any number of threads, whatever --threads says.
     """
-    name = library.library_name(model) if name is None else name
+    name = library.library_name(options.model) if name is None else name
     prefix = library.symbol_prefix(name)
-    job = options.make_job(model, shape, outputs, signature, target, without, dump)
+    job = options.job()
     with showing_progress(job):
-        job, module = options.settled(job, options.read_inputs(inputs))
+        job, module = settled(job, options.arrays())
         program = job.program(module, prefix=prefix)
     library.export(program, name, out)
-    typer.echo(
-        f"wrote {quoted(str(out))} for {program.target}; make there builds lib{name}.so and an example"
-    )
+    folder = quoted(str(out))
+    typer.echo(f"wrote {folder} for {program.target}; make there builds lib{name}.so and an example")

@@ -8,54 +8,49 @@ from typing import Any
 
 import typer
 
-from stepwell.cli import options
-from stepwell.cli.loading import saved_program
+from stepwell.cli.loading import saved_program, settled
+from stepwell.cli.options import Importing, Json
 from stepwell.cli.reports import print_json, print_table
-from stepwell.dialects.graph import NeedsInputs
-from stepwell.dialects.graph import signature as signature_of
+from stepwell.dialects.signature import inputs_of, outputs_of
 from stepwell.errors import quoted
 from stepwell.frontends.converters import UnsupportedOps
 from stepwell.ir import Module
-from stepwell.runtime.spec import TensorSpec
+from stepwell.request import NeedsInputs
+from stepwell.runtime.spec import TensorSpec, described
+from stepwell.runtime.spec import as_json as spec_as_json
 
 
 def inspect(
-    model: options.ModelPath,
-    inputs: options.Inputs = None,
-    shape: options.Shapes = None,
-    outputs: options.Outputs = None,
-    signature: options.Signature = None,
-    as_json: options.Json = False,
+    options: Importing,
+    as_json: Json = False,
 ) -> None:
     """Show a model's inputs, outputs, ops and parameters, and every op that is not supported."""
-    job = options.make_job(model, shape, outputs, signature)
+    job = options.job()
     if (program := saved_program(job)) is not None:
         sizes = {"code_bytes": len(program.code), "weight_bytes": program.weights.nbytes}
         _show(program.inputs, program.outputs, {"target": program.target, **sizes}, as_json)
         return
     try:
-        _, module = options.settled(job, options.read_inputs(inputs))
+        _, module = settled(job, options.arrays())
     except UnsupportedOps as error:
         if as_json:
             print_json({"unsupported": [{"node": node.name, "op": node.kind} for node in error.nodes]})
         raise
-    except NeedsInputs as needs:
-        unknown = [TensorSpec(name, None, None) for name in needs.output_names]
-        _show(needs.inputs, unknown, {"note": f"compiled at its first call: {needs}"}, as_json)
+    except NeedsInputs as error:
+        needs = error.needs
+        _show(needs.inputs, needs.outputs, {"note": f"compiled at its first call: {needs}"}, as_json)
     else:
-        _show(*signature_of(module), _contents(module), as_json)
+        _show(inputs_of(module), outputs_of(module), _contents(module), as_json)
 
 
 def _contents(module: Module) -> dict[str, Any]:
     ops = list(module.body.walk())
     nodes = {source for op in ops for source in op.location.sources if source.kind not in ("model", "input")}
-    blobs = {
-        op["value"] for op in ops if op.name in ("tensor.constant", "loop.weights") and op["value"].type.shape
-    }
+    counts = Counter(node.kind for node in nodes)
+    constants = {op["value"] for op in ops if op.name in ("tensor.constant", "loop.weights")}
+    blobs = [blob for blob in constants if blob.type.shape]
     return {
-        "ops": dict(
-            sorted(Counter(node.kind for node in nodes).items(), key=lambda item: (-item[1], item[0]))
-        ),
+        "ops": dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))),
         "parameters": sum(blob.array.size for blob in blobs),
         "parameter_bytes": sum(blob.array.nbytes for blob in blobs),
         "unsupported": [],
@@ -67,10 +62,10 @@ def _show(
 ) -> None:
     if as_json:
         specs = {"inputs": inputs, "outputs": outputs}
-        print_json({role: [spec.as_json() for spec in found] for role, found in specs.items()} | contents)
+        print_json({role: [spec_as_json(spec) for spec in found] for role, found in specs.items()} | contents)
         return
     roles = [*(("input", spec) for spec in inputs), *(("output", spec) for spec in outputs)]
-    print_table(["", "name", "type"], [(role, spec.name, spec.describe()) for role, spec in roles])
+    print_table(["", "name", "type"], [(role, spec.name, described(spec)) for role, spec in roles])
     if "ops" in contents:
         typer.echo()
         print_table(["op", "nodes>"], contents["ops"].items())

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 from stepwell.cache import program_for
-from stepwell.cli.options import read_inputs, settled
+from stepwell.cli.options import Compiling
 from stepwell.cli.progress import Progress
 from stepwell.cli.samples import completed
 from stepwell.driver import Job
 from stepwell.errors import OptionError
-from stepwell.ir import Array
+from stepwell.ir import Array, Module
 from stepwell.lowering.pipeline import PASSES
 from stepwell.request import ImportOptions, NeedsInputs
 from stepwell.runtime.files import SUFFIX, read_program
 from stepwell.runtime.model import Model
 from stepwell.runtime.program import Program
+
+T = TypeVar("T")
 
 
 @contextlib.contextmanager
@@ -49,24 +52,40 @@ def saved_program(job: Job) -> Program | None:
     return read_program(job.source)
 
 
+def _settling(job: Job, given: Mapping[str, Array], attempt: Callable[[Job], T]) -> tuple[Job, T]:
+    """Repeat an attempt, taking from the given inputs whatever the model's structure turns out to need."""
+    job = job.overriding(given)
+    while True:
+        try:
+            return job, attempt(job)
+        except NeedsInputs as error:
+            found = error.needs.met_by(given)
+            if not found.constants and found.shapes.items() <= job.options.shapes.items():
+                raise
+            job = job.knowing(found)
+
+
+def settled(job: Job, given: Mapping[str, Array]) -> tuple[Job, Module]:
+    """The job as specialised for the given inputs, and the module that it imports."""
+    return _settling(job, given, Job.imported)
+
+
 def settled_program(job: Job, given: Mapping[str, Array]) -> tuple[Job, Program]:
     """The job as specialised for the given inputs, and its program, from the cache if it is there."""
-    job = job.with_options(overridden=frozenset(given))
     with showing_progress(job):
-        try:
-            return job, program_for(job)
-        except NeedsInputs:
-            job, _ = settled(job, given)
-            return job, program_for(job)
+        return _settling(job, given, program_for)
 
 
-def ready_to_run(
-    job: Job, words: Sequence[str] | None, threads: int | None
-) -> tuple[Job, Model, dict[str, Array]]:
+def remaining_inputs(job: Job, aliases: Mapping[str, str], given: Mapping[str, Array]) -> dict[str, Array]:
+    """The given inputs under their own names, less those that have become constants."""
+    named = {aliases.get(name, name): array for name, array in given.items()}
+    return {name: array for name, array in named.items() if name not in job.options.constants}
+
+
+def ready_to_run(options: Compiling) -> tuple[Job, Model, dict[str, Array]]:
     """The job as specialised for the inputs, its model, and a value for each input that it still has."""
-    given = read_inputs(words)
+    job, given = options.job(), options.arrays()
     if (program := saved_program(job)) is None:
         job, program = settled_program(job, given)
-    named = {program.aliases.get(name, name): array for name, array in given.items()}
-    remaining = {name: array for name, array in named.items() if name not in job.options.constants}
-    return job, Model(program, threads), completed(program.inputs, remaining)
+    arrays = completed(program.inputs, remaining_inputs(job, program.aliases, given))
+    return job, Model(program, options.threads), arrays

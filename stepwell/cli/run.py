@@ -9,39 +9,24 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-import typer
+from typer import Option
 
-from stepwell.cli import options
 from stepwell.cli.loading import ready_to_run
+from stepwell.cli.options import Json, Tracing
 from stepwell.cli.reports import print_json, print_table
-from stepwell.errors import OptionError, quoted
 from stepwell.ir import Array
+from stepwell.ir.files import add_arrays
 from stepwell.ir.types import F32, F64, is_bfloat
+from stepwell.saving import replacing
 
 
 def run(
-    model: options.ModelPath,
-    inputs: options.Inputs = None,
-    out: Annotated[
-        Path | None, typer.Option("--out", "-o", metavar="OUT.npz", help="Save the outputs.")
-    ] = None,
-    shape: options.Shapes = None,
-    outputs: options.Outputs = None,
-    signature: options.Signature = None,
-    threads: options.Threads = None,
-    target: options.TargetName = None,
-    without: options.Without = None,
-    dump: options.Dump = None,
-    print_before: options.PrintBefore = None,
-    print_after: options.PrintAfter = None,
-    print_changed: options.PrintChanged = False,
-    print_diff: options.PrintDiff = False,
-    as_json: options.Json = False,
+    options: Tracing,
+    out: Annotated[Path | None, Option("--out", "-o", metavar="OUT.npz", help="Save the outputs.")] = None,
+    as_json: Json = False,
 ) -> None:
     """Compile a model, run it, and summarise its outputs. Inputs left out are seeded random data."""
-    job = options.make_job(model, shape, outputs, signature, target, without, dump)
-    job = options.traced(job, print_before, print_after, print_changed, print_diff)
-    _, compiled, arrays = ready_to_run(job, inputs, threads)
+    _, compiled, arrays = ready_to_run(options)
     named = list(zip((spec.name for spec in compiled.outputs), compiled.run(arrays), strict=True))
     if out is not None:
         _save(named, out)
@@ -49,16 +34,12 @@ def run(
     if as_json:
         print_json({"outputs": summaries})
         return
-    rows = [
-        [
-            s["name"],
-            f"{s['dtype']}{s['shape']}",
-            *("-" if s[k] is None else f"{s[k]:.6g}" for k in ("min", "mean", "max")),
-            s["not_finite"],
-        ]
-        for s in summaries
-    ]
-    print_table(["output", "type", "min>", "mean>", "max>", "not finite>"], rows)
+    print_table(["output", "type", "min>", "mean>", "max>", "not finite>"], map(_row, summaries))
+
+
+def _row(summary: dict[str, Any]) -> list[object]:
+    figures = ("-" if summary[key] is None else f"{summary[key]:.6g}" for key in ("min", "mean", "max"))
+    return [summary["name"], f"{summary['dtype']}{summary['shape']}", *figures, summary["not_finite"]]
 
 
 def _summary(name: str, array: Array) -> dict[str, Any]:
@@ -75,11 +56,6 @@ def _summary(name: str, array: Array) -> dict[str, Any]:
 
 
 def _save(named: Sequence[tuple[str, Array]], path: Path) -> None:
-    """`np.savez` would take an output called "file" for its own argument."""
-    try:
-        with zipfile.ZipFile(path, "w") as archive:
-            for name, array in dict(named).items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                    np.save(entry, array.astype(F32) if is_bfloat(array.dtype) else array)
-    except OSError as error:
-        raise OptionError(f"cannot write {quoted(str(path))}: {error.strerror}") from None
+    arrays = {name: array.astype(F32) if is_bfloat(array.dtype) else array for name, array in named}
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        add_arrays(archive, arrays)

@@ -21,11 +21,7 @@ def completed(specs: Sequence[TensorSpec], given: Mapping[str, Array]) -> dict[s
     sizes: dict[int | str, int] = {}
     for spec in specs:
         if spec.name in given:
-            sizes |= {
-                s: n
-                for s, n in zip(spec.shape or (), given[spec.name].shape, strict=False)
-                if isinstance(s, str)
-            }
+            sizes.update(zip(spec.shape or (), given[spec.name].shape, strict=False))
     inputs, random = dict(given), np.random.default_rng(0)
     for spec in specs:
         if spec.name not in given:

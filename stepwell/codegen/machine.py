@@ -9,7 +9,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from stepwell.codegen.translation import Translation
-from stepwell.dialects.graph import signature
+from stepwell.dialects.signature import aliases_of, inputs_of, outputs_of, state_of
 from stepwell.errors import CompilerError
 from stepwell.ir import Array, Module
 from stepwell.runtime.program import Program, aligned_bytes
@@ -55,8 +55,6 @@ def packed_weights(translation: Translation) -> Array:
 
 
 def build_program(module: Module, translation: Translation) -> Program:
-    inputs, outputs = signature(module)
-    attributes = module.main.attributes
     with ThreadPoolExecutor(1) as pool:  # both LLVM and NumPy's copies release the GIL
         weights = pool.submit(packed_weights, translation)
         code = object_code(translation)
@@ -65,10 +63,10 @@ def build_program(module: Module, translation: Translation) -> Program:
         weights=weights.result(),
         target=translation.target.name,
         prefix=translation.prefix,
-        inputs=tuple(inputs),
-        outputs=tuple(outputs),
-        aliases=dict(attributes.get("aliases", ())),
-        defaults=tuple(attributes.get("defaults", ())),
-        state=tuple(np.array(blob.array, order="C") for blob in attributes.get("state", ())),
+        inputs=tuple(inputs_of(module)),
+        outputs=tuple(outputs_of(module)),
+        aliases=aliases_of(module),
+        defaults=tuple(module.main.attributes.get("defaults", ())),
+        state=tuple(np.array(array, order="C") for array in state_of(module)),
         failures=tuple(translation.failures),
     )

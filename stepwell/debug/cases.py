@@ -11,14 +11,13 @@ from typing import Any
 import numpy as np
 
 from stepwell.dialects.evaluator import Evaluator
-from stepwell.dialects.graph import signature
-from stepwell.errors import OptionError, quoted
+from stepwell.dialects.signature import first_arguments, state_of
 from stepwell.ir import Array, Module, Op, Region, TensorType, Value, dims
 from stepwell.ir.core import clone_op
 from stepwell.ir.polynomial import Kind, symbols_of
 from stepwell.ir.rewriter import remove_dead_ops, rewrite
 from stepwell.ir.types import BOOL, F64, is_bfloat
-from stepwell.runtime.arrays import ordered_inputs
+from stepwell.saving import make_folder, replacing
 
 # What the passes after this one record on a group holds for the whole model only, so an excerpt drops it.
 _FUSING_PASS, _PLANNED = "fuse", ("storage", "schedule")
@@ -34,13 +33,9 @@ class Case:
     @staticmethod
     def of(module: Module, inputs: Mapping[str, Any]) -> Case:
         """A model's first call. Its state becomes ordinary inputs and outputs, so that it is compared too."""
-        main = module.main
-        if "input_types" in main.attributes:
-            raise OptionError("a module of loops cannot be evaluated; give an earlier dump")
-        arrays = ordered_inputs(signature(module)[0], inputs, dict(main.attributes.get("aliases", ())))
-        state = [blob.array for blob in main.attributes.get("state", ())]
-        outputs = [*main["outputs"], *(f"state{k}" for k in range(len(state)))]
-        return Case(with_body(module, module.copy().main.regions[0], outputs), [*arrays, *state])
+        arrays = first_arguments(module, inputs)
+        outputs = [*module.main["outputs"], *(f"state{k}" for k in range(len(state_of(module))))]
+        return Case(with_body(module, module.copy().main.regions[0], outputs), arrays)
 
     @property
     def body(self) -> Region:
@@ -60,13 +55,11 @@ class Case:
     def save(self, folder: Path) -> list[str]:
         """Write the module and its inputs, and give the arguments that hand them to a command."""
         arguments = [str(folder / "fault.ir")]
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            for name, array in self.inputs.items():
-                np.save(folder / f"{name}.npy", array.astype(F64) if is_bfloat(array.dtype) else array)
-                arguments += ["-i", f"{name}={folder / name}.npy"]
-        except OSError as error:
-            raise OptionError(f"cannot write to {quoted(str(folder))}: {error.strerror}") from None
+        make_folder(folder)
+        for name, array in self.inputs.items():
+            with replacing(folder / f"{name}.npy") as file:
+                np.save(file, array.astype(F64) if is_bfloat(array.dtype) else array)
+            arguments += ["-i", f"{name}={folder / name}.npy"]
         self.module.save(arguments[0])
         return arguments
 

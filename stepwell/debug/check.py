@@ -19,6 +19,7 @@ from stepwell.dialects.evaluator import Evaluator
 from stepwell.driver import CompileObserver, Job
 from stepwell.errors import CompilerError, quoted
 from stepwell.ir import Array, Location, Module, Op, rewriter
+from stepwell.ir.levels import is_loops
 from stepwell.ir.passes import Observer, Pass, run_passes
 from stepwell.ir.types import is_float
 from stepwell.runtime.executable import Executable
@@ -56,10 +57,10 @@ def check_model(
 
 def describe(fault: Fault) -> str:
     name = quoted(fault.name)
+    effect = "fails" if fault.difference.position is None else "changes the result"
     opening = {
         "import": f"the tensor {name} differs from the saved one",
-        "pass": f"the pass {name} "
-        + ("fails" if fault.difference.position is None else "changes the result"),
+        "pass": f"the pass {name} {effect}",
         "kernel": f"the kernel {name} disagrees with the evaluator",
         "model": "each kernel is right alone, but the compiled model disagrees with the evaluator",
     }[fault.stage]
@@ -110,7 +111,7 @@ class _Checker(CompileObserver):
         self.step = step
 
     def after(self, step: Pass, module: Module, seconds: float) -> None:
-        if "input_types" not in module.main.attributes:
+        if not is_loops(module):
             following = Case(module.copy(), self.case.arrays)
             trial = _Measured(lambda case: following.expected)
             if difference := disagreement(self.case, trial):
@@ -133,7 +134,7 @@ def _through(step: Pass) -> Trial:
         # A search holds rewrites back, so the pass may leave ops that it would otherwise remove.
         is_searching = rewriter.observer.get() is not None
         run_passes([Pass(step.name, step.run) if is_searching else step], module, [_Verifying()])
-        return (case if "input_types" in module.main.attributes else Case(module, case.arrays)).expected
+        return (case if is_loops(module) else Case(module, case.arrays)).expected
 
     return trial
 
@@ -175,13 +176,9 @@ class _Kernels(Evaluator):
 def _first_not_finite(case: Case, input_names: Sequence[str]) -> dict[str, Location]:
     """Only what one node hands to another counts: inside a node, both sides of a `where` are computed."""
     found: dict[str, Location] = {}
-    handed_on = {
-        value
-        for op in case.body.walk()
-        for value in op.operands
-        if value.op and value.op.location != op.location
-    }
-    handed_on.update(case.body.yielded)
+    handed_on = set(case.body.yielded)
+    for op in case.body.walk():
+        handed_on.update(value for value in op.operands if value.op and value.op.location != op.location)
 
     def look(array: Array, location: Location, *, is_constant: bool = False) -> None:
         if is_float(array.dtype) and not np.isfinite(array).all():

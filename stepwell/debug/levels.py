@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from stepwell.codegen.translation import Translation
 from stepwell.driver import CompileObserver
 from stepwell.ir import Module, Op
+from stepwell.ir.levels import dialects_in
 from stepwell.ir.passes import Pass
 
 _KERNEL_SYMBOL = re.compile(r"\bkernel\.(\w+?)(?:_tasks\d+)*\b")
@@ -29,11 +30,10 @@ class Levels(CompileObserver):
         self.keep(module)
 
     def keep(self, module: Module) -> None:
-        ops = list(module.body.walk())
-        dialects = {op.dialect for op in ops}
+        dialects = dialects_in(module)
         if "loop" in dialects:
             self.modules["loops"] = module
-        elif any(op.name == "kernel.group" for op in ops):
+        elif any(op.name == "kernel.group" for op in module.body.walk()):
             self.modules["kernels"] = module.copy()
         elif "kernel" not in dialects:
             self.modules["decomposed" if "nn" in dialects else "primitives"] = module.copy()

@@ -59,11 +59,8 @@ class _Contents:
 
     def __init__(self, levels: Levels) -> None:
         self.levels = levels
-        self.calls = (
-            kernel_calls(levels.modules["kernels"], levels.translation.calls)
-            if "kernels" in levels.modules
-            else {}
-        )
+        scheduled = levels.modules.get("kernels")
+        self.calls = {} if scheduled is None else kernel_calls(scheduled, levels.translation.calls)
         self.graph = picture.model_graph(levels.modules["imported"])
         self.nodes = {node: k for k, node in enumerate(self.graph)}
         self.tags: dict[tuple[tuple[int, ...], tuple[int, ...]], int] = {((), ()): 0}
@@ -104,7 +101,7 @@ class _Contents:
         }
 
     def ir_pane(self, title: str, about: str, module: Module) -> dict[str, Any]:
-        tags: dict[Op | None, int] = {None: 0}
+        tags = {op: self.tag(op.location.sources) for op in module.body.walk()}
         for function in module.body.ops:
             if function["name"] in self.function_tags:
                 tags.update(dict.fromkeys(function.walk(), self.function_tags[function["name"]]))
@@ -112,13 +109,11 @@ class _Contents:
             tags[group] = tags[call] = self.call_tags[k]
             tags.update((op, self.tag(op.location.sources, [k])) for op in group.regions[0].ops)
         lines = module_lines(module, locations=False)[1:]
-        tagged = [(text, tags[op] if op in tags else self.tag(op.location.sources)) for text, op in lines]  # type: ignore[union-attr]
-        return _pane(title, about, tagged)
+        return _pane(title, about, [(text, tags[op] if op else 0) for text, op in lines])
 
     def native_pane(self, title: str, about: str, text: str) -> dict[str, Any]:
-        return _pane(
-            title, about, [(line, self.function_tags.get(name or "", 0)) for line, name in native_lines(text)]
-        )
+        tagged = [(line, self.function_tags.get(name or "", 0)) for line, name in native_lines(text)]
+        return _pane(title, about, tagged)
 
     def picture(self, homes: dict[Source, int]) -> dict[str, Any]:
         boxes, edges = picture.lay_out(self.graph, homes)

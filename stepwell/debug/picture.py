@@ -50,18 +50,14 @@ def model_graph(module: Module) -> nx.DiGraph[Source]:
     def visit(op: Op) -> None:
         for region in op.regions:
             carried = op.operands[len(op.operands) - len(region.arguments) :]
-            origin.update(
-                (argument, origin[value]) for argument, value in zip(region.arguments, carried, strict=True)
-            )
+            for argument, value in zip(region.arguments, carried, strict=True):
+                origin[argument] = origin[value]
             for inner in region.ops:
                 visit(inner)
         if not fixed.issuperset(op.results):
             node = op.location.sources[-1]
-            add(
-                node,
-                [*op.operands, *(value for region in op.regions for value in region.yielded)],
-                op.results,
-            )
+            yielded = [value for region in op.regions for value in region.yielded]
+            add(node, [*op.operands, *yielded], op.results)
             origin.update((value, [node]) for value in op.results)
 
     for name, value in zip(names, body.arguments, strict=True):
@@ -123,9 +119,9 @@ def _boxes(graph: nx.DiGraph[Source], homes: Mapping[Source, int]) -> nx.DiGraph
     units: nx.DiGraph[Source | int] = nx.DiGraph()
     units.add_nodes_from(homes.get(node, node) for node in graph)
     units.add_edges_from((homes.get(a, a), homes.get(b, b)) for a, b in graph.edges)
-    box_of = {
-        unit: box for part in nx.strongly_connected_components(units) for box in [Box()] for unit in part
-    }
+    box_of: dict[Source | int, Box] = {}
+    for part in nx.strongly_connected_components(units):
+        box_of |= dict.fromkeys(part, Box())
     boxes: nx.DiGraph[Box] = nx.DiGraph()
     for node in graph:
         box = box_of[homes.get(node, node)]

@@ -170,11 +170,9 @@ class _Float64(Evaluator):
                 return [evaluate(operands[0].astype(op.operands[0].dtype), **found)]
             dtype = F64 if is_float(op.result.dtype) else op.result.dtype
             operands = [x.astype(F64, copy=False) if is_float(x.dtype) else x for x in operands]
-            return [
-                np.asarray(
-                    evaluate(*operands, **found | {"dtype": dtype} if "dtype" in found else found), dtype
-                )
-            ]
+            if "dtype" in found:
+                found["dtype"] = dtype
+            return [np.asarray(evaluate(*operands, **found), dtype)]
 
 
 class _Noisy(Evaluator):
@@ -191,9 +189,8 @@ class _Noisy(Evaluator):
         results = super().run_op(op)
         if self.tips_steps and op.name in _QUANTIZING and op.result not in self.fixed:
             steps = self.random.choice([-1, 0, 1], results[0].shape, p=[_TIPPED, 1 - 2 * _TIPPED, _TIPPED])
-            return [
-                np.clip(results[0] + self.sign * steps, *value_range(op.result.dtype)).astype(op.result.dtype)
-            ]
+            tipped = np.clip(results[0] + self.sign * steps, *value_range(op.result.dtype))
+            return [tipped.astype(op.result.dtype)]
         if op.definition.evaluate is None or op.result in self.fixed or not is_float(op.result.dtype):
             return results
         (result,), unit = results, self.sign * _epsilon(op.result.dtype)

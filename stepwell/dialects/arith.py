@@ -7,6 +7,7 @@ Python numbers and dims into scalars. No op fails: integers wrap, and dividing o
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ import numpy as np
 
 from stepwell.dialects import contents, tensor
 from stepwell.dialects.define import check, register
+from stepwell.errors import ModelError
 from stepwell.ir import builder, dims
 from stepwell.ir.core import Op, OpDef, Operand, Value
 from stepwell.ir.polynomial import Dim, Expr
@@ -49,6 +51,8 @@ def scalar(number: float | Expr, dtype: DType) -> Value:
 
 
 def _representable(number: float, dtype: DType) -> float:
+    if isinstance(number, np.ndarray) and number.ndim:
+        raise ModelError("an array cannot be an operand until `constant` has made a tensor of it")
     if is_float(dtype):
         return float(number)
     low, high = value_range(dtype)
@@ -67,7 +71,9 @@ def _as_value(operand: Operand, like: Value) -> Value:
 
 
 def _same_dtype(*operands: Operand) -> list[Value]:
-    like = next(operand for operand in operands if isinstance(operand, Value))
+    like = next((operand for operand in operands if isinstance(operand, Value)), None)
+    if like is None:
+        raise ModelError("an element op needs a tensor among its operands")
     return [_as_value(operand, like) for operand in operands]
 
 
@@ -84,7 +90,7 @@ def _result_type(op: Op, dtype: DType) -> list[Type]:
     for value in op.operands:
         other = value.type
         if type(other) is not type(widest) or (other.shape and widest.shape and other.shape != widest.shape):
-            check(False, f"{op.name} needs operands of one shape, not {widest} and {other}")
+            raise ModelError(f"{op.name} needs operands of one shape, not {widest} and {other}")
         widest = other if other.shape else widest
     check(isinstance(widest, TensorType | RegisterType), f"{op.name} cannot take {widest}")
     return [widest if widest.dtype == dtype else type(widest)(dtype, widest.shape)]
@@ -105,9 +111,9 @@ def _define(
     def infer(op: Op) -> list[Type]:
         dtype = op.operands[-1].dtype
         if len(op.operands) != arity or op.operands[0].dtype != dtype or op.attributes:
-            check(False, f"{name} cannot take {' and '.join(str(value.type) for value in op.operands)}")
+            raise ModelError(f"{name} cannot take {' and '.join(str(value.type) for value in op.operands)}")
         if dtype.kind not in kinds and not ("f" in kinds and is_float(dtype)):
-            check(False, f"{name} is not defined for {dtype}")
+            raise ModelError(f"{name} is not defined for {dtype}")
         return _result_type(op, dtype if gives is None else gives)
 
     def evaluate(*arrays: Array) -> Any:
@@ -115,11 +121,9 @@ def _define(
 
     def of_dims(op: Op) -> Array | None:
         is_bitwise = kinds == BITS and op.result.dtype != BOOL
-        return (
-            None
-            if on_dims is None or is_bitwise
-            else contents.each(on_dims, *map(contents.as_dims, op.operands))
-        )
+        if on_dims is None or is_bitwise:
+            return None
+        return contents.each(on_dims, *map(contents.as_dims, op.operands))
 
     build.__doc__ = doc
     register(OpDef(f"arith.{name}", build, infer, evaluate, contents.propagator(of_dims)))
@@ -134,7 +138,7 @@ def _divide_dims(a: Dim, b: Dim) -> Dim | None:
     return dims.floordiv(a, b) if dims.proven(dims.all_of(a >= 0, b >= 0)) else None
 
 
-def _remainder_of_dims(a: Dim, b: Dim) -> Dim | None:
+def _remainder_dims(a: Dim, b: Dim) -> Dim | None:
     return dims.mod(a, b) if dims.proven(dims.all_of(a >= 0, b >= 1)) else None
 
 
@@ -148,6 +152,10 @@ def _indicator(truth: dims.Truth) -> Dim:
     return dims.select(truth, 1, 0)
 
 
+def _comparison(name: str, function: np.ufunc, doc: str, on_dims: Callable[..., dims.Truth]) -> Binary:
+    return _define(name, 2, ANY, function, doc, lambda a, b: _indicator(on_dims(a, b)), BOOL)
+
+
 def _float_function(name: str, function: Callable[..., Any] | None = None) -> Unary:
     return _define(name, 1, FLOATS, function or getattr(np, name), f"The C library's `{name}`.")
 
@@ -156,20 +164,16 @@ add: Binary = _define("add", 2, NUMBERS, np.add, "a + b", lambda a, b: a + b)
 sub: Binary = _define("sub", 2, NUMBERS, np.subtract, "a - b", lambda a, b: a - b)
 mul: Binary = _define("mul", 2, NUMBERS, np.multiply, "a * b", lambda a, b: a * b)
 div: Binary = _define("div", 2, NUMBERS, _divide, "a / b. Integers round towards zero.", _divide_dims)
-rem: Binary = _define(
-    "rem", 2, NUMBERS, np.fmod, "The remainder of `div`, with a's sign.", _remainder_of_dims
-)
+rem: Binary = _define("rem", 2, NUMBERS, np.fmod, "The remainder of `div`, with a's sign.", _remainder_dims)
 pow_: Binary = _define("pow", 2, NUMBERS, _power, "a to the power b. Integers round towards zero.")
 maximum: Binary = _define("max", 2, ANY, np.maximum, "The larger; NaN if either is.", dims.maximum)
 minimum: Binary = _define("min", 2, ANY, np.minimum, "The smaller; NaN if either is.", dims.minimum)
 neg: Unary = _define("neg", 1, NUMBERS, np.negative, "-x", lambda x: -x)
 abs_: Unary = _define("abs", 1, NUMBERS, np.abs, "The magnitude.", dims.absolute)
 
-equal: Binary = _define("equal", 2, ANY, np.equal, "a == b", lambda a, b: _indicator(dims.equal(a, b)), BOOL)
-less: Binary = _define("less", 2, ANY, np.less, "a < b", lambda a, b: _indicator(a < b), BOOL)
-less_equal: Binary = _define(
-    "less_equal", 2, ANY, np.less_equal, "a <= b", lambda a, b: _indicator(a <= b), BOOL
-)
+equal = _comparison("equal", np.equal, "a == b", dims.equal)
+less = _comparison("less", np.less, "a < b", operator.lt)
+less_equal = _comparison("less_equal", np.less_equal, "a <= b", operator.le)
 
 and_: Binary = _define("and", 2, BITS, np.bitwise_and, "a & b", dims.minimum)
 or_: Binary = _define("or", 2, BITS, np.bitwise_or, "a | b", dims.maximum)
@@ -182,9 +186,8 @@ round_: Unary = _define("round", 1, FLOATS, np.rint, "The nearest integer; a tie
 floor, ceil, trunc = map(_float_function, ("floor", "ceil", "trunc"))
 sqrt, exp, expm1, log, log1p = map(_float_function, ("sqrt", "exp", "expm1", "log", "log1p"))
 sin, cos, tan, asin, acos, atan = map(_float_function, ("sin", "cos", "tan", "asin", "acos", "atan"))
-sinh, cosh, tanh, asinh, acosh, atanh = map(
-    _float_function, ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")
-)
+sinh, cosh, tanh = map(_float_function, ("sinh", "cosh", "tanh"))
+asinh, acosh, atanh = map(_float_function, ("asinh", "acosh", "atanh"))
 erf, erfc = (_float_function(name, np.vectorize(getattr(math, name), [F64])) for name in ("erf", "erfc"))
 atan2: Binary = _define("atan2", 2, FLOATS, np.atan2, "The C library's `atan2`.")
 
@@ -240,10 +243,12 @@ def _cast_dims(op: Op) -> Array:
     elements = contents.as_dims(op.operands[0])
     if op.result.dtype == BOOL:
         return contents.each(lambda dim: 1 - _indicator(dims.equal(dim, 0)), elements)
-    # A constant may wrap in 32 bits. A size is taken to fit, as the model's author took it.
-    return contents.each(
-        lambda dim: dim if isinstance(dim, Expr) else int(np.array(dim, I64).astype(op["dtype"])), elements
-    )
+
+    def converted(dim: Dim) -> Dim:
+        """A constant may wrap in 32 bits. A size is taken to fit, as the model's author took it."""
+        return dim if isinstance(dim, Expr) else int(np.array(dim, I64).astype(op["dtype"]))
+
+    return contents.each(converted, elements)
 
 
 register(OpDef("arith.where", where, _infer_where, np.where, contents.propagator(_chosen_dims)))

@@ -53,9 +53,8 @@ def as_dims(value: Value) -> Array:
 def tidied(elements: Array, dtype: DType) -> Array | None:
     """An object array as contents: numbers if it holds no dim or gap, and None if it holds only gaps."""
     if all(element is not None and not isinstance(element, Expr) for element in elements.flat):
-        return (
-            np.array([int(n) % 2**64 for n in elements.flat], np.uint64).astype(dtype).reshape(elements.shape)
-        )
+        wrapped = np.array([int(n) % 2**64 for n in elements.flat], np.uint64)
+        return wrapped.astype(dtype).reshape(elements.shape)
     return None if all(element is None for element in elements.flat) else elements
 
 
@@ -83,9 +82,8 @@ def propagator(on_dims: Callable[[Op], Any] | None = None) -> Callable[[Op], Non
         operands, result = op.operands, op.result
         if (operands and all(value.known is None for value in operands)) or not is_small(result):
             return
-        if all(value.constant is not None for value in operands) and not attributes.free_symbols(
-            op.attributes
-        ):
+        has_numbers = all(value.constant is not None for value in operands)
+        if has_numbers and not attributes.free_symbols(op.attributes):
             assert op.definition.evaluate is not None
             with np.errstate(all="ignore"):
                 array = op.definition.evaluate(*(value.known for value in operands), **op.attributes)

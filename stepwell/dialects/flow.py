@@ -13,6 +13,9 @@ from stepwell.ir.core import Op, OpDef, Region, Value
 from stepwell.ir.polynomial import Dim, Expr
 from stepwell.ir.types import BOOL, UNTYPED, TensorType, Type
 
+MAX_RESIZING_LOOPS = 6
+"""How deep loops may nest if their values change size. Each builds those inside it at least twice."""
+
 
 class NotStatic(UnsupportedError):
     """A value that decides a rank or an axis is not known. The model can be compiled once it is."""
@@ -35,27 +38,22 @@ def func(name: str, region: Region, **attributes: Any) -> None:
 def _infer_func(op: Op) -> list[Type]:
     (region,) = op.regions
     if op["name"] == "main" and "input_types" not in op.attributes:
-        state = op.attributes.get("state", ())
         for argument in region.arguments:
             within_limits(argument.type)
-        for key, values in (("inputs", region.arguments), ("outputs", region.yielded)):
-            check(
-                isinstance(op[key], tuple) and all(isinstance(n, str) for n in op[key]),
-                f"{key} must be names",
-            )
-            count = len(values) - len(state)
-            check(len(op[key]) == count, f"main names {len(op[key])} {key}, but has {count}")
-            check(
-                all(v.type is UNTYPED or isinstance(v.type, TensorType) for v in values),
-                f"{key} must be tensors",
-            )
-            for blob, value in zip(state, values[count:], strict=True):
-                check(
-                    isinstance(blob, Blob) and value.type in (blob.type, UNTYPED),
-                    "the state changes its type",
-                )
+        _check_interface(op, "inputs", region.arguments)
+        _check_interface(op, "outputs", region.yielded)
         check(len(set(op["inputs"])) == len(op["inputs"]), "two inputs have one name")
     return []
+
+
+def _check_interface(main: Op, role: str, values: Sequence[Value]) -> None:
+    names, state = main[role], main.attributes.get("state", ())
+    count = len(values) - len(state)
+    check(isinstance(names, tuple) and all(isinstance(name, str) for name in names), f"{role} must be names")
+    check(len(names) == count, f"main names {len(names)} {role}, but has {count}")
+    check(all(v.type is UNTYPED or isinstance(v.type, TensorType) for v in values), f"{role} must be tensors")
+    for blob, value in zip(state, values[count:], strict=True):
+        check(isinstance(blob, Blob) and value.type in (blob.type, UNTYPED), "the state changes its type")
 
 
 def call(*operands: Value, callee: str) -> None:
@@ -81,12 +79,9 @@ def require(holds: dims.Truth, message: str, *values: Dim) -> None:
 
 
 def _infer_require(op: Op) -> list[Type]:
-    check(
-        all(isinstance(dim, int | Expr) for dim in (op["not_negative"], *op["values"])), "a check takes dims"
-    )
-    check(
-        op["message"].count("{}") == len(op["values"]), "a check needs one value for each {} in its message"
-    )
+    message, values = op["message"], op["values"]
+    check(all(isinstance(dim, int | Expr) for dim in (op["not_negative"], *values)), "a check takes dims")
+    check(message.count("{}") == len(values), "a check needs one value for each {} in its message")
     return []
 
 
@@ -101,9 +96,8 @@ def if_(
 
 
 def _check_condition(condition: Value) -> None:
-    check(
-        condition.dtype == BOOL and condition.rank == 0, f"a condition must be one bool, not {condition.type}"
-    )
+    is_one_bool = condition.dtype == BOOL and condition.rank == 0
+    check(is_one_bool, f"a condition must be one bool, not {condition.type}")
 
 
 def _infer_if(op: Op) -> list[Type]:
@@ -123,9 +117,8 @@ def _infer_if(op: Op) -> list[Type]:
 def _covering(a: Type, b: Type) -> Type:
     """`a`, with a new symbol for each size in which `b` differs."""
     new_symbol = builder.current().new_symbol
-    return type(a)(
-        a.dtype, tuple(m if m == n else new_symbol() for m, n in zip(a.shape, b.shape, strict=True))
-    )
+    shape = tuple(m if m == n else new_symbol() for m, n in zip(a.shape, b.shape, strict=True))
+    return type(a)(a.dtype, shape)
 
 
 def while_(
@@ -147,7 +140,17 @@ def while_(
         ]
         if widened == types:
             return builder.emit("flow.while", [condition, *initial], {}, None, [region])
+        if _resizing_depth(region) >= MAX_RESIZING_LOOPS:
+            raise ModelError(f"loops whose values change size nest more than {MAX_RESIZING_LOOPS} deep")
         types = widened
+
+
+def _resizing_depth(region: Region) -> int:
+    def resizes(op: Op) -> bool:
+        pairs = zip(op.operands[1:], op.results, strict=False)
+        return op.name == "flow.while" and any(first.type != last.type for first, last in pairs)
+
+    return max((resizes(op) + _resizing_depth(inner) for op in region.ops for inner in op.regions), default=0)
 
 
 def _widen(start: Dim, argument: Dim, end: Dim) -> Dim:
@@ -169,9 +172,9 @@ def _infer_while(op: Op) -> list[Type]:
     for start, argument, end in zip(initial, region.arguments, region.yielded[1:], strict=True):
         for first, size, last in zip(start.shape, argument.shape, end.shape, strict=True):
             is_sound = not dims.refuted(dims.equal(size, last)) if size == first else dims.as_symbol(size)
-            check(
-                is_sound, f"a loop's value is declared {argument.type}, but is {start.type} then {end.type}"
-            )
+            if not is_sound:
+                found = f"{start.type} then {end.type}"
+                raise ModelError(f"a loop's value is declared {argument.type}, but is {found}")
     return [_covering(start.type, value.type) for start, value in zip(initial, region.arguments, strict=True)]
 
 

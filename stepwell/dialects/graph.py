@@ -18,11 +18,10 @@ from stepwell.ir.attributes import Blob
 from stepwell.ir.builder import Builder
 from stepwell.ir.core import Module, Op, Region, Value
 from stepwell.ir.location import Location
-from stepwell.ir.polynomial import Dim, Kind, Symbol, symbols_of
+from stepwell.ir.polynomial import Kind, Symbol, symbols_of
 from stepwell.ir.types import Array, TensorType, is_supported
 from stepwell.request import ImportOptions as ImportOptions
-from stepwell.request import NeedsInputs as NeedsInputs
-from stepwell.request import Size as Size
+from stepwell.request import Needs, NeedsInputs, Size
 from stepwell.runtime.arrays import as_dtype
 from stepwell.runtime.spec import TensorSpec
 
@@ -47,6 +46,7 @@ class Graph(Builder):
     def __init__(self, options: ImportOptions | None = None, *, output_names: Sequence[str] = ()) -> None:
         """`output_names` are shown for a model that turns out to need its first call to be compiled."""
         super().__init__(Module(), Region(), Location.of("main", "model"))
+        self.memo = self.memo.new_child()  # it starts inside the function
         self.options = options or ImportOptions()
         self.output_names = output_names
         self.specs: list[TensorSpec] = []
@@ -92,7 +92,7 @@ class Graph(Builder):
             self._inputs[values[-1]] = spec
         if rankless:
             self._check_option_names()
-            raise NeedsInputs(self, rankless, (), ())
+            raise self._needs(ranks=rankless)
         return values
 
     def _fixed_value(self, spec: Input) -> Array | None:
@@ -109,10 +109,8 @@ class Graph(Builder):
     def _given_shape(self, spec: Input, fixed: Array | None) -> Sequence[Size] | None:
         if fixed is not None and fixed is spec.default:
             return None
-        options = [
-            self.options.shapes[name] for name in (spec.name, *spec.aliases) if name in self.options.shapes
-        ]
-        given = fixed.shape if fixed is not None else options[0] if options else None
+        asked = [self.options.shapes.get(name) for name in (spec.name, *spec.aliases)]
+        given = fixed.shape if fixed is not None else next((s for s in asked if s is not None), None)
         if given is not None:
             check_sizes(spec.name, given, spec.shape, InputError if fixed is not None else OptionError)
         return given
@@ -165,9 +163,9 @@ class Graph(Builder):
             "defaults": self.defaults,
             "aliases": sorted(self.aliases.items()),
         }
-        found = {
+        found: dict[str, list[Any]] = {
             "inputs": [spec.name for spec in self._inputs.values()],
-            "outputs": [o[0] for o in self._outputs],
+            "outputs": [name for name, _, _ in self._outputs],
         }
         found |= {key: list(items) for key, items in optional.items() if any(i is not None for i in items)}
         body = self.region
@@ -195,7 +193,13 @@ class Graph(Builder):
         values = [spec.name for value, spec in self._inputs.items() if value in seen]
         shapes = [s.name for v, s in self._inputs.items() if v not in seen and symbols_of(*v.shape) & seen]
         if values or shapes:
-            raise NeedsInputs(self, (), shapes, values) from None
+            raise self._needs(shapes=shapes, values=values) from None
+
+    def _needs(
+        self, *, ranks: Sequence[str] = (), shapes: Sequence[str] = (), values: Sequence[str] = ()
+    ) -> NeedsInputs:
+        outputs = [TensorSpec(name, None, None) for name in self.output_names]
+        return NeedsInputs(Needs(ranks, shapes, values, self.specs, outputs, self.defaults, self.aliases))
 
 
 def _is_open(size: Size) -> bool:
@@ -208,58 +212,28 @@ def _is_name(size: Size) -> bool:
 
 def check_sizes(name: str, given: Any, declared: Sequence[Size] | None, error: type[Exception]) -> None:
     """Refuse a shape that is no list of sizes, or that contradicts what the model declares."""
-    if not isinstance(given, tuple | list) or not all(
-        s is None or isinstance(s, int | np.integer | str) for s in given
-    ):
+    if not isinstance(given, tuple | list) or not all(isinstance(s, Size | np.integer) for s in given):
         raise error(f"the shape of {quoted(name)} must be a tuple of ints and names, not {given!r}")
-    if declared is not None:
-        pairs = [(a, b) for a, b in zip(declared, given, strict=False) if not _is_open(a) and not _is_open(b)]
-        if len(declared) != len(given) or any(
-            a != b and not _is_name(a) for a, b in pairs if not _is_name(b)
-        ):
-            shown = ["?" if _is_open(size) else size for size in declared]
-            raise error(f"input {quoted(name)} has the shape {shown}, which {list(given)} does not fit")
+    if declared is not None and (len(declared) != len(given) or any(map(_contradict, declared, given))):
+        shown = ["?" if _is_open(size) else size for size in declared]
+        raise error(f"input {quoted(name)} has the shape {shown}, which {list(given)} does not fit")
+
+
+def _contradict(a: Size, b: Size) -> bool:
+    return a != b and not any(_is_open(size) or _is_name(size) for size in (a, b))
 
 
 def _merged_sizes(
     spec: Input, given: Sequence[Size] | None, renamed: Mapping[Size, Size]
 ) -> tuple[int | str, ...] | None:
-    declared = spec.shape if spec.shape is not None else None if given is None else [None] * len(given)
-    if declared is None:
+    known = spec.shape if spec.shape is not None else given
+    if known is None:
         return None
+    unknown = [None] * len(known)
     sizes: list[int | str] = []
-    for axis, (old, new) in enumerate(zip(declared, given or [None] * len(declared), strict=True)):
+    for axis, (old, new) in enumerate(zip(spec.shape or unknown, given or unknown, strict=True)):
         size = renamed.get(old, old) if _is_open(new) else new
         if size is None or _is_open(size):
             size = f"{spec.name}_dim{axis}"
         sizes.append(size if isinstance(size, str) else int(size))
     return tuple(sizes)
-
-
-def signature(module: Module) -> tuple[list[TensorSpec], list[TensorSpec]]:
-    """The inputs and outputs of a module."""
-
-    def spelled(size: Dim) -> int | str:
-        symbol = dims.as_symbol(size)
-        return (
-            size
-            if isinstance(size, int)
-            else symbol.name
-            if symbol and symbol.kind is Kind.NAMED
-            else str(size)
-        )
-
-    def specs(role: str, values: Sequence[Value]) -> list[TensorSpec]:
-        names = main[f"{role}s"]
-        # Once a module is loops, its tensors are only addresses, and attributes remember their types.
-        types = main.attributes.get(f"{role}_types")
-        if types is None:
-            types = [(value.dtype, tuple(map(spelled, value.shape))) for value in values]
-        quantization = main.attributes.get(f"{role}_quantization", [None] * len(names))
-        return [
-            TensorSpec(name, *type, *(pair or ()))
-            for name, type, pair in zip(names, types, quantization, strict=False)
-        ]
-
-    main = module.main
-    return specs("input", main.regions[0].arguments), specs("output", main.regions[0].yielded)

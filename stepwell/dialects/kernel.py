@@ -24,9 +24,8 @@ def group(operands: Sequence[Value], body: Region, **attributes: Any) -> Value:
 
 def _infer_group(op: Op) -> list[Type]:
     (body,) = op.regions
-    check(
-        [v.type for v in op.operands] == [v.type for v in body.arguments], "the operands and arguments differ"
-    )
+    given, taken = ([value.type for value in values] for values in (op.operands, body.arguments))
+    check(given == taken, "the operands and arguments differ")
     return [value.type for value in body.yielded]
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from stepwell.dialects.define import check, primitive, register, statement
+from stepwell.errors import ModelError
 from stepwell.ir import DType, Op, Region, Value, builder
 from stepwell.ir.attributes import Blob
 from stepwell.ir.core import OpDef
@@ -28,7 +29,7 @@ def lanes_of(value: Value) -> int:
 
 def _check_buffer(value: Value) -> None:
     if type(value.type) is not BufferType:
-        check(False, f"expected a buffer, found {value.type}")
+        raise ModelError(f"expected a buffer, found {value.type}")
 
 
 def _check_indices(*values: Value) -> None:
@@ -100,9 +101,8 @@ def load(buffer: Value, *, at: int, lanes: int, invariant: bool) -> Type:
 def store(buffer: Value, value: Value, *, at: int) -> None:
     """Write a scalar, or the lanes of a vector to neighbouring elements."""
     _check_buffer(buffer)
-    check(
-        type(value.type) is RegisterType and value.dtype == buffer.dtype, "the value does not fit the buffer"
-    )
+    fits = type(value.type) is RegisterType and value.dtype == buffer.dtype
+    check(fits, "the value does not fit the buffer")
 
 
 @statement("loop.prefetch")
@@ -146,9 +146,8 @@ def dot(sums: Value, group: Value, groups: Value) -> Type:
 
     Where the target has no exact dot product of bytes, two neighbouring products must add up within int16.
     """
-    check(
-        sums.dtype == I32 and lanes_of(groups) == lanes_of(sums) * lanes_of(group), "the lanes do not match"
-    )
+    check(sums.dtype == I32, "the sums must be i32")
+    check(lanes_of(groups) == lanes_of(sums) * lanes_of(group), "the lanes do not match")
     return sums.type
 
 
@@ -186,9 +185,7 @@ def _infer_for(op: Op) -> list[Type]:
     (count, *initial), (body,) = op.operands, op.regions
     types = [value.type for value in initial]
     _check_indices(count)
-    check(
-        [value.type for value in body.arguments] == [INDEX, *types], "the loop's arguments have wrong types"
-    )
+    check([value.type for value in body.arguments] == [INDEX, *types], "the loop takes wrong types")
     check([value.type for value in body.yielded] == types, "the loop yields wrong types")
     return types
 

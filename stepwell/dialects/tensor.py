@@ -13,7 +13,7 @@ import numpy as np
 
 from stepwell.dialects import contents, flow, tensor_numpy
 from stepwell.dialects.define import check, primitive, register, replaced
-from stepwell.errors import UnsupportedError
+from stepwell.errors import ModelError, UnsupportedError
 from stepwell.ir import builder, dims
 from stepwell.ir.attributes import Blob
 from stepwell.ir.core import Op, OpDef, Value
@@ -52,11 +52,11 @@ def _propagate_constant(op: Op) -> None:
     op.result.known = op["value"].array if op["value"].is_loaded else None
 
 
-register(
-    OpDef(
-        "tensor.constant", constant, lambda op: [op["value"].type], tensor_numpy.constant, _propagate_constant
-    )
-)
+def _infer_constant(op: Op) -> list[Type]:
+    return [op["value"].type]
+
+
+register(OpDef("tensor.constant", constant, _infer_constant, tensor_numpy.constant, _propagate_constant))
 
 
 def _checked_shape(shape: Sequence[Dim]) -> Shape:
@@ -70,13 +70,11 @@ def iota(*, size: Dim) -> Type:
     return TensorType(I64, _checked_shape([size]))
 
 
-def _dims_as_contents(op: Op) -> Any:
+def _held_dims(op: Op) -> Any:
     return np.array(op["values"], object).reshape(op["shape"])
 
 
-@primitive(
-    "tensor.from_dims", evaluate=tensor_numpy.from_dims, propagate=contents.propagator(_dims_as_contents)
-)
+@primitive("tensor.from_dims", evaluate=tensor_numpy.from_dims, propagate=contents.propagator(_held_dims))
 def from_dims(*, values: Sequence[Dim], shape: Sequence[int], dtype: DType = I64) -> Type:
     """A tensor of fixed shape that holds the values of dims."""
     check(len(_checked_shape(values)) == dims.product(shape), f"{len(values)} dims do not fill {list(shape)}")
@@ -116,9 +114,8 @@ def view(x: Value, *, shape: Sequence[Dim], index: Sequence[Dim]) -> Type:
 @primitive("tensor.reshape", evaluate=tensor_numpy.reshape, propagate=_moves_elements)
 def reshape(x: Value, *, shape: Sequence[Dim]) -> Type:
     """The same elements in the same row-major order, in a shape of the same size."""
-    is_same_size = dims.equal(dims.product(_checked_shape(shape)), x.size)
-    if dims.refuted(is_same_size):
-        check(False, f"{x.size} elements do not fit the shape {list(shape)}")
+    if dims.refuted(dims.equal(dims.product(_checked_shape(shape)), x.size)):
+        raise ModelError(f"{x.size} elements do not fit the shape {list(shape)}")
     return TensorType(x.dtype, tuple(shape))
 
 
@@ -126,9 +123,8 @@ def reshape(x: Value, *, shape: Sequence[Dim]) -> Type:
 def pad(x: Value, *, low: Sequence[Dim], high: Sequence[Dim], fill: float = 0) -> Type:
     """Surround x with `fill`: `low` elements before and `high` after on each axis, none of them negative."""
     check(len(low) == len(high) == x.rank, f"padding {x.type} needs {x.rank} amounts on each side")
-    check(
-        not any(dims.refuted(amount >= 0) for amount in _checked_shape([*low, *high])), "padding is negative"
-    )
+    amounts = _checked_shape([*low, *high])
+    check(not any(dims.refuted(amount >= 0) for amount in amounts), "padding is negative")
     least, most = value_range(x.dtype)
     check(not (fill < least or fill > most), f"{fill} is not a value of {x.dtype}")
     return TensorType(x.dtype, tuple(a + size + b for a, size, b in zip(low, x.shape, high, strict=True)))
@@ -140,29 +136,24 @@ def concat(*parts: Value, axis: int) -> Type:
     check(0 <= axis < parts[0].rank, f"axis {axis} does not exist")
     others = {(part.dtype, part.rank, replaced(part.shape, axis)) for part in parts}
     check(len(others) == 1, f"the parts differ in more than axis {axis}")
-    return TensorType(
-        parts[0].dtype, replaced(parts[0].shape, axis, dims.total(p.shape[axis] for p in parts))
-    )
+    size = dims.total(part.shape[axis] for part in parts)
+    return TensorType(parts[0].dtype, replaced(parts[0].shape, axis, size))
 
 
 def _check_indexing(x: Value, indices: Sequence[Value], axes: Sequence[int | None]) -> None:
     check(len(axes) == x.rank and 0 < len(indices) == axes.count(None), "each indexed axis needs its indices")
     check(all(is_integer(i.dtype) and i.shape == indices[0].shape for i in indices), "the indices differ")
-    followed = [(axis, size) for axis, size in zip(axes, x.shape, strict=True) if axis is not None]
-    check(
-        all(axis >= 0 and not dims.refuted(indices[0].shape[axis] <= size) for axis, size in followed),
-        "an axis is too long",
-    )
+    for axis, size in zip(axes, x.shape, strict=True):
+        if axis is not None:
+            check(axis >= 0 and not dims.refuted(indices[0].shape[axis] <= size), "an axis is too long")
 
 
 def _gathered_dims(op: Op) -> Any:
     x, *indices = op.operands
     arrays = [index.constant for index in indices if index.constant is not None]
-    return (
-        tensor_numpy.gather(contents.as_dims(x), *arrays, axes=op["axes"])
-        if len(arrays) == len(indices)
-        else None
-    )
+    if len(arrays) < len(indices):
+        return None
+    return tensor_numpy.gather(contents.as_dims(x), *arrays, axes=op["axes"])
 
 
 @primitive("tensor.gather", evaluate=tensor_numpy.gather, propagate=contents.propagator(_gathered_dims))
@@ -198,16 +189,16 @@ def _reduced_dims(op: Op) -> Any:
 
 
 def _check_combiner(x: Value, combine: str) -> None:
-    check(combine in COMBINERS[2 * (x.dtype == BOOL) :], f"{x.dtype} cannot be combined by {combine}")
+    possible = ("max", "min") if x.dtype == BOOL else COMBINERS
+    check(combine in possible, f"{x.dtype} cannot be combined by {combine}")
 
 
 @primitive("tensor.reduce", evaluate=tensor_numpy.reduce, propagate=contents.propagator(_reduced_dims))
 def reduce(x: Value, *, axes: Sequence[int], combine: str) -> Type:
     """Combine the elements along `axes`, which are dropped, by add, mul, max or min, in any order."""
     _check_combiner(x, combine)
-    check(
-        list(axes) == sorted(set(axes) & set(range(x.rank))), f"{list(axes)} are not sorted axes of {x.type}"
-    )
+    existing = sorted(set(axes) & set(range(x.rank)))
+    check(list(axes) == existing, f"{list(axes)} are not sorted axes of {x.type}")
     return TensorType(x.dtype, tuple(size for axis, size in enumerate(x.shape) if axis not in axes))
 
 
@@ -237,9 +228,8 @@ def contract(a: Value, b: Value, *, spec: str) -> Type:
     check(all(len(set(labels)) == len(labels) for labels in (left, right, out)), f"{spec} repeats a label")
     check(all(spec.count(label) > 1 for label in left + right + out), f"{spec} has a lone label")
     sizes = dict(zip(left, a.shape, strict=True))
-    check(
-        all(sizes.setdefault(c, n) == n for c, n in zip(right, b.shape, strict=True)), "shared sizes differ"
-    )
+    for label, size in zip(right, b.shape, strict=True):
+        check(sizes.setdefault(label, size) == size, "shared sizes differ")
     return TensorType(I32 if a.dtype.itemsize <= 2 else a.dtype, tuple(sizes[label] for label in out))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -49,9 +50,7 @@ def view(x: Array, *, shape: Sequence[int], index: Sequence[Dim]) -> Array:
             if start + sum(min(r, 0) for r in reach) < 0 or start + sum(max(r, 0) for r in reach) >= size:
                 raise ModelError(_OUTSIDE)
         corner = x[tuple(slice(start, None) for start in starts)].view(f"u{x.itemsize}")
-        strides = [
-            sum(row[k] * s for row, s in zip(slopes, x.strides, strict=True)) for k in range(len(shape))
-        ]
+        strides = [sum(map(operator.mul, column, x.strides)) for column in zip(*slopes, strict=True)]
         return np.lib.stride_tricks.as_strided(corner, shape, strides, writeable=False).view(x.dtype)
     grids = dict(zip((axis.atom for axis in axes), np.indices(shape, I64, sparse=True), strict=True))
     positions = [_on_grids(position, grids) for position in index]
@@ -137,9 +136,8 @@ def contract(a: Array, b: Array, *, spec: str) -> Array:
 
     product = matrices(a, left, batch, rows, summed) @ matrices(b, right, batch, summed, columns)
     order = batch + rows + columns
-    result: Array = product.reshape([sizes[label] for label in order]).transpose(
-        [order.index(c) for c in out]
-    )
+    shaped = product.reshape([sizes[label] for label in order])
+    result: Array = shaped.transpose([order.index(label) for label in out])
     return np.asarray(result.astype(I64), I32) if is_narrow else result
 
 

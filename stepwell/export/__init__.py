@@ -11,9 +11,9 @@ import numpy as np
 
 from stepwell.errors import OptionError, quoted
 from stepwell.ir.types import MAX_RANK
-from stepwell.runtime.files import replacing
 from stepwell.runtime.program import ALIGNMENT, Program
-from stepwell.runtime.spec import TensorSpec
+from stepwell.runtime.spec import TensorSpec, described
+from stepwell.saving import make_folder, replacing
 from stepwell.target import target_named
 
 # NAME_create, libNAME.so or NAME.h would hide a part of the system.
@@ -72,13 +72,10 @@ def export(program: Program, name: str, folder: Path) -> None:
     for template in resources.files(__package__).joinpath("templates").iterdir():
         text = re.sub(r"@(\w+)@", lambda match: str(values[match[1]]), template.read_text(encoding="utf-8"))
         files[template.name.replace("NAME", name)] = text.encode()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for file_name, content in files.items():
-            with replacing(folder / file_name) as file:
-                file.write(content)
-    except OSError as error:
-        raise OptionError(f"cannot write to {quoted(str(folder))}: {error.strerror or error}") from None
+    make_folder(folder)
+    for file_name, content in files.items():
+        with replacing(folder / file_name) as file:
+            file.write(content)
 
 
 def _weights_and_state(program: Program) -> tuple[bytearray, list[int]]:
@@ -104,13 +101,13 @@ def _rank(spec: TensorSpec) -> int:
 
 def _spec(spec: TensorSpec) -> str:
     sizes = ", ".join(str(size if isinstance(size, int) else -1) for size in spec.shape or [0])
-    dtype, (scale, zero_point) = np.dtype(spec.dtype).name.upper(), spec.quantization or (0, 0)
-    scale = scale if np.isfinite(scale) else 0
+    dtype, zero_point = np.dtype(spec.dtype).name.upper(), spec.zero_point or 0
+    scale = spec.scale if spec.scale is not None and np.isfinite(spec.scale) else 0
     return f"{{{_string(spec.name)}, STEPWELL_{dtype}, {_rank(spec)}, {{{sizes}}}, {scale}, {zero_point}}}"
 
 
 def _summary(role: str, specs: Sequence[TensorSpec]) -> list[str]:
-    return [f" *   {role} {k}: {_string(s.name)}, {_escaped(s.describe())}" for k, s in enumerate(specs)]
+    return [f" *   {role} {k}: {_string(s.name)}, {_escaped(described(s))}" for k, s in enumerate(specs)]
 
 
 def _items(items: Iterable[str]) -> str:

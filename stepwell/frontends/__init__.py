@@ -5,9 +5,9 @@ from __future__ import annotations
 import importlib
 from pathlib import Path
 
-from stepwell.dialects.graph import ImportOptions
 from stepwell.errors import ModelError, OptionError, quoted
 from stepwell.ir import Module
+from stepwell.request import ImportOptions
 
 _BY_SUFFIX = {
     ".onnx": "onnx",

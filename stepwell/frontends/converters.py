@@ -17,6 +17,17 @@ Node = TypeVar("Node")
 Key = TypeVar("Key", bound=Hashable)
 Converter = Callable[[Node], Value | Sequence[Value | None] | None]
 
+# A file can give a node any operands and attributes at all.
+_FAULTS_OF_A_NODE = (
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    MemoryError,
+    StopIteration,
+    TypeError,
+    ValueError,
+)
+
 
 class UnsupportedOps(UnsupportedError):
     """A model has ops that no converter handles. `nodes` lists every one."""
@@ -75,15 +86,7 @@ class ConverterTable(Generic[Node]):
                 yield
             except StepwellError:
                 raise
-            except (
-                ArithmeticError,
-                AttributeError,
-                LookupError,
-                MemoryError,
-                TypeError,
-                ValueError,
-            ) as error:
-                # A file can give a node any operands and attributes at all.
+            except _FAULTS_OF_A_NODE as error:
                 raise ModelError(f"its inputs or attributes are not valid ({error!r})") from error
 
 

@@ -56,7 +56,7 @@ class Builder:
 
     @contextlib.contextmanager
     def inside(self, region: Region) -> Iterator[None]:
-        if len(self.memo.maps) > MAX_NESTING:
+        if len(self.memo.maps) > MAX_NESTING + 1:  # the module and the function do not count
             raise ModelError(f"control flow nests more than {MAX_NESTING} deep")
         outer = self.region, self.memo
         self.region, self.memo = region, self.memo.new_child()

@@ -154,8 +154,7 @@ class Op:
         if not self.regions:
             return list(self.operands)
         ops = list(self.walk())
-        inner = {value for op in ops for region in op.regions for value in region.arguments}
-        inner.update(value for op in ops for value in op.results)
+        inner = {value for op in ops for value in defined_values(op)}
         return list(dict.fromkeys(value for op in ops for value in op.operands if value not in inner))
 
     def symbols(self) -> set[Symbol]:
@@ -216,6 +215,11 @@ class Module:
         from stepwell.ir.printer import print_module
 
         return print_module(self)
+
+
+def defined_values(op: Op) -> list[Value]:
+    """An op's results, and the arguments of its regions."""
+    return [*op.results, *(argument for region in op.regions for argument in region.arguments)]
 
 
 def clone_op(op: Op, mapping: dict[Value, Value]) -> Op:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import os
 import zipfile
 import zlib
@@ -11,29 +13,50 @@ from typing import Any
 
 import numpy as np
 
-from stepwell.errors import ModelError, OptionError, quoted
+from stepwell.errors import ModelError, quoted, reason
 from stepwell.ir.attributes import Blob
 from stepwell.ir.core import Module
 from stepwell.ir.parser import parse_module
 from stepwell.ir.printer import print_module
 from stepwell.ir.types import Array
+from stepwell.saving import as_path, replacing, reporting
+
+FAULTS_OF_AN_ARCHIVE = (
+    OSError,
+    ValueError,
+    EOFError,
+    MemoryError,
+    RuntimeError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+"""What reading an `.npz` file may raise."""
 
 
 def save_module(module: Module, path: str | os.PathLike[str], shared_weights: str | None = None) -> None:
     """Write a module. Modules in one folder may add to one file of `shared_weights`."""
-    path = Path(path)
+    path = as_path(path)
     blobs = {blob.name: blob for op in module.body.walk() for blob in _named_blobs(op.attributes)}
-    weights = path.with_name(shared_weights or path.stem + ".weights.npz")
-    arrays = {name: blob.array for name, blob in blobs.items()}  # fails before any file is touched
-    try:
-        if arrays:
-            with zipfile.ZipFile(weights, "a" if shared_weights else "w") as archive:
-                for name in sorted(blobs.keys() - {Path(entry).stem for entry in archive.namelist()}):
-                    with archive.open(name + ".npy", "w", force_zip64=True) as entry:
-                        np.save(entry, blobs[name].bytes)
-        path.write_text(print_module(module, weights=weights.name if blobs else None), encoding="utf-8")
-    except OSError as error:
-        raise OptionError(f"cannot write {quoted(str(path))}: {error.strerror}") from None
+    arrays = {name: blobs[name].bytes for name in sorted(blobs)}  # fails before any file is touched
+    # The text takes its place last, so that it never names weights which are not there.
+    with replacing(path) as text:
+        weights = path.with_name(shared_weights or path.stem + ".weights.npz")
+        text.write(print_module(module, weights=weights.name if arrays else None).encode())
+        if arrays and shared_weights:
+            with reporting(weights), zipfile.ZipFile(weights, "a") as archive:
+                add_arrays(archive, arrays)
+        elif arrays:
+            with replacing(weights) as file, zipfile.ZipFile(file, "w") as archive:
+                add_arrays(archive, arrays)
+
+
+def add_arrays(archive: zipfile.ZipFile, arrays: Mapping[str, Array]) -> None:
+    """Add those that an `.npz` archive lacks. `np.savez` cannot, and takes "file" for its own argument."""
+    present = set(archive.namelist())
+    for name, array in arrays.items():
+        if f"{name}.npy" not in present:
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                np.save(entry, array)
 
 
 def _named_blobs(attribute: Any) -> Iterator[Blob]:
@@ -47,17 +70,21 @@ def _named_blobs(attribute: Any) -> Iterator[Blob]:
 def load_module(path: Path) -> Module:
     try:
         text = path.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
-        raise ModelError(f"cannot read {quoted(str(path))} as UTF-8 text: {error}") from None
+    except (OSError, ValueError) as error:
+        raise ModelError(f"cannot read {quoted(str(path))} as UTF-8 text: {reason(error)}") from None
 
-    def read_weights(name: str) -> Mapping[str, Array]:
-        if Path(name).name != name:
-            raise ModelError(f"{path}: the weights file {quoted(name)} must lie beside the text")
+    archives = contextlib.ExitStack()
+    opened = functools.cache(lambda name: archives.enter_context(zipfile.ZipFile(path.parent / name)))
+
+    @functools.cache
+    def read_blob(file_name: str, name: str) -> Array:
+        if Path(file_name).name != file_name:
+            raise ModelError(f"{path}: the weights file {quoted(file_name)} must lie beside the text")
         try:
-            with zipfile.ZipFile(path.parent / name) as archive:
-                wanted = [entry for entry in archive.namelist() if Path(entry).stem in text]
-                return {Path(entry).stem: np.load(archive.open(entry)) for entry in wanted}
-        except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-            raise ModelError(f"{path}: cannot read the weights file {quoted(name)}: {error}") from None
+            with opened(file_name).open(f"{name}.npy") as entry:
+                return np.lib.format.read_array(entry)
+        except FAULTS_OF_AN_ARCHIVE as error:
+            raise ModelError(f"{path}: cannot read the weights file {quoted(file_name)}: {error}") from None
 
-    return parse_module(text, source=str(path), read_weights=read_weights)
+    with archives:
+        return parse_module(text, source=str(path), read_blob=read_blob)

@@ -10,11 +10,12 @@ Result types and locations may be left out of hand-written text. `//` starts a c
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 import re
 from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -51,13 +52,13 @@ _LITERALS = {"true": True, "false": False, "none": None, "inf": math.inf, "nan":
 _MAX_DEPTH = 100
 _MAX_DIM_TERMS = 1000
 
-WeightsReader = Callable[[str], Mapping[str, Array]]
-"""Gives the bytes of each blob, from the file name in the text's header."""
+BlobReader = Callable[[str, str], Array]
+"""Gives a blob's bytes, from the file name in the text's header and its own name. May raise KeyError."""
 
 
-def parse_module(text: str, *, source: str = "<text>", read_weights: WeightsReader | None = None) -> Module:
+def parse_module(text: str, *, source: str = "<text>", read_blob: BlobReader | None = None) -> Module:
     """Read a module's structure. `verifier.verify` checks its meaning."""
-    return _Parser(text.removeprefix("\ufeff"), source).module(read_weights)
+    return _Parser(text.removeprefix("\ufeff"), source).module(read_blob)
 
 
 def parse_dim(text: str) -> Dim:
@@ -72,7 +73,7 @@ class _Parser:
         self.line, self.line_counted_to = 1, 0
         self.depth = 0
         self.values: ChainMap[str, Value] = ChainMap()
-        self.weights: Mapping[str, Array] | None = None
+        self.read_blob: Callable[[str], Array] | None = None
         self.symbol_count = 0
         self.advance()
 
@@ -122,7 +123,7 @@ class _Parser:
         self.depth -= 1
         return result
 
-    def module(self, read_weights: WeightsReader | None) -> Module:
+    def module(self, read_blob: BlobReader | None) -> Module:
         self.expect("stepwell")
         at, header = self.start, self.dictionary()
         version, target, after = header.get("version"), header.get("target"), header.get("after", "import")
@@ -130,8 +131,8 @@ class _Parser:
             self.fail(f"this release reads IR up to version {FORMAT_VERSION}, not version {version}", at)
         if not all(isinstance(text, str) for text in (target or "", after, header.get("weights", ""))):
             self.fail("target, after and weights must be strings", at)
-        if read_weights is not None and "weights" in header:
-            self.weights = read_weights(header["weights"])
+        if read_blob is not None and "weights" in header:
+            self.read_blob = functools.partial(read_blob, header["weights"])
         body = Region()
         while self.token:
             body.ops.append(self.op())
@@ -269,9 +270,9 @@ class _Parser:
                         self.fail("a constant holds only numbers", at)
                     return Blob(type, np.array(elements, type.dtype).reshape(shape))
             name = self.string()
-            if self.weights is None:
+            if self.read_blob is None:
                 return Blob(type, None, name)
-            return Blob(type, self.weights[name].view(type.dtype).reshape(shape), name)
+            return Blob(type, self.read_blob(name).view(type.dtype).reshape(shape), name)
         except KeyError:
             self.fail("the weights file lacks this blob", at)
         except (ValueError, OverflowError, TypeError):

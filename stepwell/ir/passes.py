@@ -59,7 +59,7 @@ class PassList:
 
     def _position(self, name: str) -> int:
         if name not in self:
-            raise OptionError(f"there is no pass {quoted(name)}; the passes are {', '.join(self)}")
+            raise OptionError(f"there is no pass {quoted(str(name))}; the passes are {', '.join(self)}")
         return list(self).index(name)
 
     def without(self, *names: str) -> Self:
@@ -80,6 +80,8 @@ class PassList:
 
     def with_pass(self, step: Pass, *, after: str) -> Self:
         """The pipeline with one more pass."""
+        if not isinstance(step, Pass):
+            raise OptionError(f"a pass is given as Pass(name, function), not as {type(step).__name__}")
         position = self._position(after) + 1
         return type(self)([*self.passes[:position], step, *self.passes[position:]])
 

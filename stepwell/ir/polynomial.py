@@ -66,10 +66,8 @@ def intern_symbol(kind: Kind, name: str, limit: Dim | None, low: float, high: fl
     if (atom := _symbols.get(key)) is None:
         atom = Symbol()
         atom.kind, atom.name, atom.limit, atom.low, atom.high = kind, name, limit, low, high
-        is_plain = kind is not Kind.NAMED or (
-            name.isascii() and name.isidentifier() and name not in _RESERVED
-        )
-        atom.text = kind.value + name if is_plain else "@" + quoted(name)
+        is_word = name.isascii() and name.isidentifier() and name not in _RESERVED
+        atom.text = kind.value + name if is_word or kind is not Kind.NAMED else "@" + quoted(name)
         atom.symbols = frozenset([atom])
         atom = _symbols.setdefault(key, atom)
     return atom

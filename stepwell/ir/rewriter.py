@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from stepwell.errors import CompilerError, ModelError, StepwellError
 from stepwell.ir import attributes, builder, dims
 from stepwell.ir.builder import Builder
-from stepwell.ir.core import Module, Op, Region, Value, clone_op
+from stepwell.ir.core import Module, Op, Region, Value, clone_op, defined_values
 from stepwell.ir.polynomial import Dim, Symbol, symbols_of
 from stepwell.ir.types import UNTYPED, TensorType
 
@@ -211,7 +211,7 @@ def symbol_definers(module: Module) -> dict[Symbol, Op]:
     """The op that binds each symbol: the first whose arguments or results have it as a size."""
     definers: dict[Symbol, Op] = {}
     for op in module.body.walk():
-        for value in (*op.results, *(argument for region in op.regions for argument in region.arguments)):
+        for value in defined_values(op) if op.regions else op.results:
             for size in value.shape:
                 if type(size) is not int and (symbol := dims.as_symbol(size)):
                     definers.setdefault(symbol, op)

@@ -8,6 +8,7 @@ from stepwell.dialects.define import BUILDING_BLOCKS
 from stepwell.errors import OptionError, quoted
 from stepwell.ir import Module
 from stepwell.ir.core import DEFINITIONS
+from stepwell.ir.levels import has_kernels
 from stepwell.ir.passes import Observer, Pass, PassList, run_passes
 from stepwell.ir.rewriter import expand_composites, rewrite
 from stepwell.lowering.fusion import fuse
@@ -72,29 +73,31 @@ class Pipeline(PassList):
         """The standard passes, from an imported model down to loops."""
         return cls(PASSES)
 
-    def remaining(self, module: Module) -> Sequence[Pass]:
-        """The passes that a module still needs: those after the one that last ran on it."""
-        names, standard = list(self), [step.name for step in PASSES]
-        if module.last_pass in names:
-            return self.passes[names.index(module.last_pass) + 1 :]
-        done = standard[: standard.index(module.last_pass) + 1] if module.last_pass in standard else []
-        return self.passes[max((k + 1 for k, name in enumerate(names) if name in done), default=0) :]
-
-    def run(self, module: Module, *, target: str | None = None, observers: Sequence[Observer] = ()) -> Module:
+    def run(self, module: Module, *, target: str | None = None) -> Module:
         """A copy of the module, taken through the passes that it has not had yet."""
+        if not isinstance(module, Module):
+            raise OptionError(f"a pipeline runs on a Module, not {type(module).__name__}")
         module = module.copy()
-        self.run_in_place(module, target, observers)
+        lower(module, remaining_passes(self, module), target)
         return module
 
-    def run_in_place(self, module: Module, target: str | None, observers: Sequence[Observer]) -> None:
-        set_target(module, target)
-        run_passes(self.remaining(module), module, observers)
+
+def remaining_passes(pipeline: Pipeline, module: Module) -> Sequence[Pass]:
+    """The passes that a module still needs: those after the one that last ran on it."""
+    names, standard = list(pipeline), [step.name for step in PASSES]
+    if module.last_pass in names:
+        return pipeline.passes[names.index(module.last_pass) + 1 :]
+    done = standard[: standard.index(module.last_pass) + 1] if module.last_pass in standard else []
+    return pipeline.passes[max((k + 1 for k, name in enumerate(names) if name in done), default=0) :]
 
 
-def set_target(module: Module, target: str | None) -> None:
-    is_specialized = module.target is not None and any(
-        op.dialect in ("kernel", "loop") for op in module.body.walk()
-    )
-    if is_specialized and target not in (None, module.target):
-        raise OptionError(f"the module has already been lowered for {quoted(str(module.target))}")
-    module.target = target_named(module.target if is_specialized else target).name
+def lower(
+    module: Module, passes: Sequence[Pass], target: str | None, observers: Sequence[Observer] = ()
+) -> None:
+    """Run passes on a module in place, for a target."""
+    if module.target is not None and has_kernels(module):
+        if target not in (None, module.target):
+            raise OptionError(f"the module has already been lowered for {quoted(module.target)}")
+        target = module.target
+    module.target = target_named(target).name
+    run_passes(passes, module, observers)

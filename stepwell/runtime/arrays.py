@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepwell.errors import InputError, quoted
-from stepwell.runtime.spec import TensorSpec
+from stepwell.runtime.spec import TensorSpec, described
 
 
 def as_dtype(given: Any, dtype: np.dtype[Any], name: str) -> NDArray[Any]:
@@ -30,8 +30,11 @@ def as_dtype(given: Any, dtype: np.dtype[Any], name: str) -> NDArray[Any]:
         if not fits and not (is_plain_python and array.size == 0):
             detail = " with values that do not fit" if {dtype.kind, array.dtype.kind} <= {"i", "u"} else ""
             raise InputError(f"input {quoted(name)} must be {dtype.name}, but is {array.dtype.name}{detail}")
-    with np.errstate(over="ignore"):
-        return np.require(array, dtype, ["C", "A"])
+    try:
+        with np.errstate(over="ignore"):
+            return np.require(array, dtype, ["C", "A"])
+    except MemoryError:
+        raise InputError(f"input {quoted(name)} is too large to copy: {list(array.shape)}") from None
 
 
 def ordered_inputs(
@@ -48,7 +51,7 @@ def ordered_inputs(
     if len(named) < len(given):
         raise InputError("one input is given twice, under two of its names")
     if missing := [spec for spec in specs if spec.name not in named]:
-        raise InputError("missing input " + ", ".join(f"{quoted(s.name)} ({s.describe()})" for s in missing))
+        raise InputError("missing input " + ", ".join(f"{quoted(s.name)} ({described(s)})" for s in missing))
     arrays = [as_dtype(named[spec.name], np.dtype(spec.dtype), spec.name) for spec in specs]
     _check_shapes(specs, arrays)
     return arrays
@@ -61,14 +64,14 @@ def _check_shapes(specs: Sequence[TensorSpec], arrays: Sequence[NDArray[Any]]) -
             continue
         pairs = list(zip(spec.shape, array.shape, strict=False))
         if len(spec.shape) != array.ndim or any(isinstance(a, int) and a != b for a, b in pairs):
-            raise InputError(
-                f"input {quoted(spec.name)} must be {spec.describe()}, but has the shape {list(array.shape)}"
-            )
+            name, found = quoted(spec.name), list(array.shape)
+            raise InputError(f"input {name} must be {described(spec)}, but has the shape {found}")
         for size, actual in pairs:
             if isinstance(size, str):
                 earlier, source = first_seen.setdefault(size, (actual, spec.name))
                 if earlier != actual:
                     raise InputError(
                         f"the dim {quoted(size)} is {earlier} in input {quoted(source)}, "
-                        f"but {actual} in input {quoted(spec.name)}"
+                        f"but {actual} in input {quoted(spec.name)}; "
+                        "if they may differ, give them different names with shapes= or --shape"
                     )

@@ -34,11 +34,9 @@ class Executable:
         self._weights = program.weights.ctypes.data
         self._inputs = [(spec.name, np.dtype(spec.dtype)) for spec in program.inputs]
         self._output_dtypes = [np.dtype(x.dtype) for x in program.outputs] + [x.dtype for x in program.state]
-        input_ranks = [*(len(spec.shape or ()) for spec in program.inputs), *(x.ndim for x in program.state)]
-        output_ranks = [
-            *(len(spec.shape or ()) for spec in program.outputs),
-            *(x.ndim for x in program.state),
-        ]
+        state_ranks = [array.ndim for array in program.state]
+        input_ranks = [len(spec.shape or ()) for spec in program.inputs] + state_ranks
+        output_ranks = [len(spec.shape or ()) for spec in program.outputs] + state_ranks
         end = len(input_ranks) + sum(input_ranks)
         self._output_entries = []
         for rank in output_ranks:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
 import itertools
 import json
@@ -10,17 +9,16 @@ import math
 import mmap
 import os
 import struct
-from collections.abc import Iterator
 from io import BufferedIOBase
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xxhash
 
-from stepwell.errors import ModelError, OptionError, quoted
+from stepwell.errors import ModelError, quoted, reason
 from stepwell.runtime.program import ALIGNMENT, Failure, Program
-from stepwell.runtime.spec import TensorSpec
+from stepwell.runtime.spec import TensorSpec, as_json
+from stepwell.saving import as_path, replacing
 
 SUFFIX = ".swell"
 VERSION = 1
@@ -31,31 +29,8 @@ _HEADER_SIZE = struct.Struct("<Q")
 
 
 def save_program(program: Program, path: str | os.PathLike[str]) -> None:
-    path = _as_path(path)
-    try:
-        with replacing(path) as file:
-            write_program(program, file)
-            file.flush()
-            os.fsync(file.fileno())
-    except (OSError, ValueError) as error:
-        raise OptionError(f"cannot write {quoted(str(path))}: {_reason(error)}") from None
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[BufferedIOBase]:
-    """A file that takes this path once it is whole. Whoever has the old one open or mapped keeps that."""
-    path = Path(os.path.realpath(path))
-    if path.exists() and not path.is_file():
-        raise OSError("it is not an ordinary file")
-    partial = path.with_name(f"{path.name[:50]}.{os.urandom(8).hex()}.part")
-    try:
-        with partial.open("xb") as file:
-            if path.exists():
-                partial.chmod(path.stat().st_mode)
-            yield file
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(as_path(path)) as file:
+        write_program(program, file)
 
 
 def write_program(program: Program, file: BufferedIOBase) -> None:
@@ -63,8 +38,8 @@ def write_program(program: Program, file: BufferedIOBase) -> None:
         "target": program.target,
         "system": program.system,
         "prefix": program.prefix,
-        "inputs": [spec.as_json() for spec in program.inputs],
-        "outputs": [spec.as_json() for spec in program.outputs],
+        "inputs": [as_json(spec) for spec in program.inputs],
+        "outputs": [as_json(spec) for spec in program.outputs],
         "aliases": dict(program.aliases),
         "defaults": program.defaults,
         "state": [{"dtype": array.dtype.name, "shape": array.shape} for array in program.state],
@@ -89,13 +64,13 @@ def write_program(program: Program, file: BufferedIOBase) -> None:
 
 def read_program(path: str | os.PathLike[str]) -> Program:
     """The program in a file, checked from end to end. Its weights stay in the file, mapped into memory."""
-    path = _as_path(path)
+    path = as_path(path)
     try:
         with path.open("rb") as file:
             _check(file)
             return _parsed(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
     except (OSError, ValueError, LookupError, TypeError, struct.error) as error:
-        raise ModelError(f"cannot load {quoted(str(path))}: {_reason(error)}") from None
+        raise ModelError(f"cannot load {quoted(str(path))}: {reason(error)}") from None
 
 
 def _check(file: BufferedIOBase) -> None:
@@ -162,13 +137,3 @@ def _dtype_named(name: str) -> np.dtype[Any]:
 
 def _aligned(offset: int) -> int:
     return offset + -offset % ALIGNMENT
-
-
-def _as_path(path: object) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise OptionError(f"a saved model's place is a path, not {type(path).__name__}")
-    return Path(path)
-
-
-def _reason(error: Exception) -> str:
-    return getattr(error, "strerror", None) or str(error)

@@ -10,7 +10,7 @@ from stepwell.errors import InputError, quoted
 from stepwell.runtime.executable import Array, Executable
 from stepwell.runtime.files import save_program
 from stepwell.runtime.program import Program
-from stepwell.runtime.spec import TensorSpec
+from stepwell.runtime.spec import TensorSpec, described
 from stepwell.runtime.threads import thread_count
 
 
@@ -73,8 +73,7 @@ class Model:
             self._loaded().state = state
 
     def __repr__(self) -> str:
-        inputs, outputs = (
-            ", ".join(f"{quoted(s.name)}: {s.describe()}" for s in specs)
-            for specs in (self.inputs, self.outputs)
-        )
-        return f"<stepwell model ({inputs}) -> ({outputs})>"
+        def listed(specs: list[TensorSpec]) -> str:
+            return ", ".join(f"{quoted(spec.name)}: {described(spec)}" for spec in specs)
+
+        return f"<stepwell model ({listed(self.inputs)}) -> ({listed(self.outputs)})>"

@@ -32,9 +32,7 @@ class Library:
 
     def __init__(self, program: Program) -> None:
         if program.system != sys.platform:
-            raise OptionError(
-                f"the model was compiled on {quoted(program.system)}, and this is {sys.platform}"
-            )
+            raise OptionError(f"the model was compiled on {quoted(program.system)}, not on {sys.platform}")
         if missing := target_named(program.target).missing_features:
             raise OptionError(
                 f"the model was compiled for {program.target}, and this CPU lacks {', '.join(missing)}"

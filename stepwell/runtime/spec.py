@@ -20,14 +20,13 @@ class TensorSpec:
     """For a quantised tensor: real value = scale * (stored value - zero_point)."""
     zero_point: int | None = None
 
-    @property
-    def quantization(self) -> tuple[float, int] | None:
-        return None if self.scale is None else (self.scale, self.zero_point or 0)
 
-    def as_json(self) -> dict[str, Any]:
-        return {**vars(self), "dtype": None if self.dtype is None else self.dtype.name}
+def as_json(spec: TensorSpec) -> dict[str, Any]:
+    return {**vars(spec), "dtype": None if spec.dtype is None else spec.dtype.name}
 
-    def describe(self) -> str:
-        sizes = "..." if self.shape is None else ", ".join(map(str, self.shape))
-        text = f"{'unknown' if self.dtype is None else self.dtype.name}[{sizes}]"
-        return text if self.scale is None else f"{text} (scale {self.scale:g}, zero point {self.zero_point})"
+
+def described(spec: TensorSpec) -> str:
+    """Its type, for messages and reports."""
+    sizes = "..." if spec.shape is None else ", ".join(map(str, spec.shape))
+    text = f"{'unknown' if spec.dtype is None else spec.dtype.name}[{sizes}]"
+    return text if spec.scale is None else f"{text} (scale {spec.scale:g}, zero point {spec.zero_point})"

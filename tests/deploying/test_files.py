@@ -49,8 +49,9 @@ def test_version_1_still_loads():
     if sys.platform != "linux":
         pytest.skip("the file holds code for Linux")
     model = stepwell.load(Path(__file__).with_name("version1.swell"), threads=2)
-    assert [spec.describe() for spec in model.inputs] == ["float32[rows, 32]", "int64[1]", "int64[]"]
-    assert model.outputs[1].quantization == (0.5, 3)
+    assert [spec.dtype.name for spec in model.inputs] == ["float32", "int64", "int64"]
+    assert [spec.shape for spec in model.inputs] == [("rows", 32), (1,), ()]
+    assert (model.outputs[1].scale, model.outputs[1].zero_point) == (0.5, 3)
     for number, count in enumerate([3, 2000, 0, 3]):
         y, entry, power, calls = model(rows(count), [2], 1000)
         np.testing.assert_array_equal(y, rows(count) @ WEIGHTS)

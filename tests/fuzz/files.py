@@ -15,14 +15,16 @@ import onnx
 from google.protobuf import text_format
 
 import stepwell
-from stepwell.dialects.graph import ImportOptions, NeedsInputs, signature
+from stepwell.dialects.signature import inputs_of
 from stepwell.driver import Job
 from stepwell.frontends.paddle.schema import ProgramMessage
 from stepwell.frontends.tensorflow import containers
 from stepwell.frontends.tensorflow.protos import schema
 from stepwell.ir.printer import print_module
-from tests.fuzz.graphs import Sample, random_array
+from stepwell.request import ImportOptions, NeedsInputs
+from tests.fuzz.graphs import random_array
 from tests.fuzz.guards import GuardedModel
+from tests.fuzz.steps import random_sample
 
 CASES = Path(__file__).parents[1] / "cases"
 INTEGERS = (0, 0, 1, 1, 2, 3, 4, 5, 7, 9, -1, -1, -2, -5, 33, 255, 2**31 - 1, -(2**31), 2**40, 2**63 - 1)
@@ -160,7 +162,7 @@ def copied_case(random, pattern, folder):
 
 
 def written_ir(random, folder):
-    sample, path = Sample(random), folder / "model.ir"
+    sample, path = random_sample(random), folder / "model.ir"
     last = random.choice(["infer-types", "to-primitives", "simplify", "layout"])
     stepwell.Pipeline.default().until(last).run(sample.module).save(path)
     text = re.sub(r" loc\(.*\)(?= \^|$)", "", path.read_text(), flags=re.MULTILINE)
@@ -173,7 +175,7 @@ def written_ir(random, folder):
 
 @functools.cache
 def _saveable(seed):
-    sample = Sample(Random(seed))
+    sample = random_sample(Random(seed))
     return stepwell.compile(sample.module), sample.inputs[0]
 
 
@@ -209,17 +211,15 @@ FORMATS = {
 # Trials
 
 
+def fits(array, sizes):
+    return array.ndim == len(sizes) and all(n in (None, m) for n, m in zip(sizes, array.shape, strict=True))
+
+
 def fitting_inputs(specs, given):
     rng, inputs = np.random.default_rng(0), {}
     for spec in specs:
         array, sizes = given.get(spec.name), [n if isinstance(n, int) else None for n in spec.shape or ()]
-        if array is None or (
-            spec.shape is not None
-            and (
-                array.ndim != len(sizes)
-                or any(n not in (None, m) for n, m in zip(sizes, array.shape, strict=True))
-            )
-        ):
+        if array is None or (spec.shape is not None and not fits(array, sizes)):
             sizes = [2 if n is None else n for n in sizes]
             array = random_array(rng, spec.dtype, sizes if math.prod(n or 1 for n in sizes) < 10**6 else ())
         inputs[spec.name] = array.astype(spec.dtype)
@@ -236,13 +236,13 @@ def compile_and_run(path, outputs, given):
     job = Job(path, ImportOptions(outputs=outputs))
     try:
         module = job.imported()
-    except NeedsInputs as needs:
-        stepwell.compile(path, outputs=outputs).run(fitting_inputs(needs.inputs, given))
+    except NeedsInputs as error:
+        stepwell.compile(path, outputs=outputs).run(fitting_inputs(error.needs.inputs, given))
         return
     # Much damage, as to a name, leaves the very module that has already been run.
     if (key := hash(print_module(module, locations=False))) in _sound_modules:
         return
-    inputs = fitting_inputs(signature(module)[0], given)
+    inputs = fitting_inputs(inputs_of(module), given)
     model = GuardedModel(job, module)
     with contextlib.suppress(TimeoutError):  # a model may loop for ever, as long as it can be cancelled
         model.run(inputs, seconds=0.2)

@@ -7,7 +7,7 @@ from random import Random
 import numpy as np
 
 import stepwell
-from stepwell.dialects.graph import signature
+from stepwell.dialects.signature import inputs_of
 from stepwell.driver import Job
 from stepwell.ir.types import is_float, is_integer
 from stepwell.request import ImportOptions, NeedsInputs
@@ -49,7 +49,7 @@ def try_inputs(seed, folder):
         module = job.imported()
     except NeedsInputs:
         return False
-    specs, has_run = signature(module)[0], False
+    specs, has_run = inputs_of(module), False
     runs = [files.fitting_inputs(specs, inputs) for inputs in runs]
     model = GuardedModel(job, module)
     for call in range(CALLS):

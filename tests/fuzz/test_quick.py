@@ -13,7 +13,7 @@ import stepwell
 from stepwell.dialects import arith
 from stepwell.lowering.loops import functions
 from tests.fuzz import differential, files, inputs
-from tests.fuzz.graphs import Sample
+from tests.fuzz.steps import random_sample
 
 randoms = st.randoms(use_true_random=True)
 
@@ -21,13 +21,13 @@ randoms = st.randoms(use_true_random=True)
 @settings(max_examples=20)
 @given(randoms)
 def test_native_code_agrees_with_the_evaluator(random):
-    differential.check(Sample(random, graphs=3), *differential.choose_options(random))
+    differential.check(random_sample(random, graphs=3), *differential.choose_options(random))
 
 
 @settings(max_examples=10)
 @given(randoms)
 def test_every_level_reads_back_from_its_text(random):
-    module, pipeline = Sample(random).module, stepwell.Pipeline.default()
+    module, pipeline = random_sample(random).module, stepwell.Pipeline.default()
     differential.through_text(module)
     for name in pipeline:
         module = differential.through_text(pipeline.until(name).run(module))
@@ -52,7 +52,7 @@ def test_an_error_of_one_part_in_ten_thousand_is_noticed(monkeypatch):
         )
     with pytest.raises(AssertionError, match="is off by"):
         for seed in range(60):
-            differential.check(Sample(Random(seed), graphs=3), None, [], None)
+            differential.check(random_sample(Random(seed), graphs=3), None, [], None)
 
 
 @pytest.mark.parametrize(("at_end", "offset"), [(True, 10), (False, -1)])

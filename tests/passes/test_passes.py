@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import stepwell
-from stepwell.dialects.graph import signature
+from stepwell.dialects.signature import inputs_of
 from stepwell.ir.printer import print_module
 from tests.fuzz.graphs import random_array
 
@@ -30,7 +30,7 @@ def test_a_pass_prints_as_expected_and_keeps_the_meaning(source):
     rng = np.random.default_rng(0)
     inputs = {
         spec.name: random_array(rng, spec.dtype, [5 if isinstance(n, str) else n for n in spec.shape])
-        for spec in signature(before)[0]
+        for spec in inputs_of(before)
     }
     for a, b in zip(stepwell.evaluate(after, inputs), stepwell.evaluate(before, inputs), strict=True):
         np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-5, strict=True)

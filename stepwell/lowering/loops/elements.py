@@ -1,51 +1,23 @@
 """Emits the value of a formula at given points.
 
-A point gives each loop variable a dim. A vector is a point at which a dim holds a `lane` symbol, and
-whether a load is a broadcast, a vector load or one load per lane follows from its address.
+Whether a load is a broadcast, a vector load or one load per lane follows from its address.
 """
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stepwell.dialects import arith, flow, loop
-from stepwell.dialects.tensor_numpy import identity
 from stepwell.ir import Dim, DType, Expr, Value, builder, dims
-from stepwell.ir.polynomial import Symbol
 from stepwell.ir.types import F32, I64, is_half, is_integer
-from stepwell.lowering.formula import Apply, Axis, Literal, Load, Lookup, Position, Reduce, Term, limit_of
+from stepwell.lowering.formula import Apply, Literal, Load, Lookup, Position, Reduce, Term, limit_of
 from stepwell.lowering.loops import halves
 from stepwell.lowering.loops.functions import FLOAT32_FUNCTIONS
+from stepwell.lowering.loops.points import Point, at, lane, lane_in
+from stepwell.lowering.loops.reductions import Reduction, neutral
 from stepwell.lowering.loops.scope import Carried, Scope, widened_to
 from stepwell.lowering.nests import Product
-from stepwell.lowering.schedule.costs import vector_widths
-
-Point = Mapping[Symbol, Dim]
-
-
-def lane(width: int) -> Dim:
-    return dims.index("lane", width) if width > 1 else 0
-
-
-def at(point: Point, axis: Axis, position: Dim) -> Point:
-    """The point moved to a position on one more axis."""
-    return {**point, **dims.bind([axis.variable, *axis.absorbed], [position, *[0] * len(axis.absorbed)])}
-
-
-def at_all(point: Point, axes: Sequence[Axis], positions: Sequence[Dim]) -> Point:
-    for axis, position in zip(axes, positions, strict=True):
-        point = at(point, axis, position)
-    return point
-
-
-def _lane_in(*positions: Dim) -> tuple[Symbol | None, int]:
-    for position in positions:
-        for symbol in position.symbols if isinstance(position, Expr) else ():
-            if symbol.name == "lane" and isinstance(symbol.limit, int):
-                return symbol, symbol.limit
-    return None, 1
 
 
 def _lane_of(value: Value, k: int) -> Value:
@@ -85,8 +57,9 @@ class Elements:
             case Position():
                 return [self._position(dims.substitute(term.dim, point)) for point in points]
             case Reduce():
+                reduction = Reduction(term, self.scope, self.schedule, self.values)
                 with self.scope.outside_loops(p[variable] for p in points for variable in term.variables):
-                    return [halves.rounded(total, term.dtype) for total in self._reduce(term, points)]
+                    return [halves.rounded(total, term.dtype) for total in reduction.totals(points)]
             case Lookup():
                 return [self._look_up(term, point) for point in points]
         return [self._sums[term]]
@@ -107,7 +80,7 @@ class Elements:
 
     def read(self, buffer: Value, address: Dim, dtype: DType, *, invariant: bool = True) -> Value:
         scope = self.scope
-        symbol, width = _lane_in(address)
+        symbol, width = lane_in(address)
         if symbol is None:
             return halves.from_memory(scope.load(buffer, address, invariant=invariant), dtype)
 
@@ -127,7 +100,7 @@ class Elements:
 
     def write(self, address: Dim, value: Value, dtype: DType) -> None:
         """Store in the kernel's result."""
-        symbol, width = _lane_in(address)
+        symbol, width = lane_in(address)
         stored = halves.to_memory(value, dtype)
         if symbol is None or dims.coefficient(address, symbol.dim) == 1:
             start = dims.substitute(address, {symbol: 0}) if symbol else address
@@ -137,7 +110,7 @@ class Elements:
                 self.scope.store(self.buffers[-1], dims.substitute(address, {symbol: k}), _lane_of(stored, k))
 
     def _position(self, dim: Dim) -> Value:
-        symbol, width = _lane_in(dim)
+        symbol, width = lane_in(dim)
         if symbol is None:
             return self.scope.index(dim)
         if (step := dims.coefficient(dim, symbol.dim)) is None:
@@ -150,8 +123,8 @@ class Elements:
         has_elements = dims.all_of(*(limit_of(symbol) >= 1 for symbol in term.symbols))
         if dims.proven(has_elements):
             return self._read_indexed(term, point)
-        _, width = _lane_in(*(point[variable] for variable in term.variables))
-        zeros = self.neutral("add", term.dtype, width)
+        _, width = lane_in(*(point[variable] for variable in term.variables))
+        zeros = neutral(self.scope, "add", term.dtype, width)
         if dims.refuted(has_elements):
             return zeros
 
@@ -161,7 +134,7 @@ class Elements:
         return flow.if_(self.scope.holds(has_elements), read, lambda: [zeros])[0]
 
     def _read_indexed(self, term: Lookup, point: Point) -> Value:
-        symbol, width = _lane_in(*(point[v] for index in term.indices for v in index.variables))
+        symbol, width = lane_in(*(point[v] for index in term.indices for v in index.variables))
         if symbol is not None:
             lanes = [{v: dims.substitute(dim, {symbol: k}) for v, dim in point.items()} for k in range(width)]
             return loop.pack(*(self._read_indexed(term, single) for single in lanes))
@@ -195,75 +168,3 @@ class Elements:
         start = [widened_to(value, width) for value in (self.scope.literal(1, base.dtype), base, exponent)]
         total = self.scope.fold(8 * base.dtype.itemsize, square, start)[0]
         return arith.where((exponent >= 0) | arith.equal(abs(base), 1), total, 0)
-
-    # Reductions
-
-    def neutral(self, combine: str, dtype: DType, width: int) -> Value:
-        dtype = halves.register_dtype(dtype)
-        number = dtype.type(identity(combine, dtype)).item()
-        return widened_to(self.scope.literal(number, dtype), width)
-
-    def _reduce(self, term: Reduce, points: list[Point]) -> Carried:
-        if not term.axes:
-            return self.values(term.body, points)
-        _, width = _lane_in(*(points[0][variable] for variable in term.variables))
-        if width == 1 and len(points) == 1:
-            return [self._reduce_along_lanes(term, points[0])]
-        start = [self.neutral(term.combine, term.dtype, width)] * len(points)
-        return self._accumulate(term, term.axes, points, start)
-
-    def _accumulate(
-        self, term: Reduce, axes: Sequence[Axis], points: Sequence[Point], totals: Carried
-    ) -> Carried:
-        """Each point has its own total, so no lanes are combined."""
-        combine = arith.COMBINE[term.combine]
-        if not axes:
-            return list(map(combine, totals, self.values(term.body, points)))
-        axis, size = axes[0], axes[0].size
-
-        def add_slice(i: Dim, sums: Carried) -> Carried:
-            return self._accumulate(term, axes[1:], [at(point, axis, i) for point in points], sums)
-
-        if len(axes) > 1 or "stride" not in self.schedule or not isinstance(size, int) or len(points) == 1:
-            return self.scope.fold(size, add_slice, totals)
-        # Going through the input in order lets each element be loaded once and used up at once.
-        stride = self.schedule["stride"]
-        steps = sorted((k * stride + tap, k, tap) for k in range(len(points)) for tap in range(size))
-        totals = list(totals)
-        for _, k, tap in steps:
-            totals[k] = combine(totals[k], self.value(term.body, at(points[k], axis, tap)))
-        return totals
-
-    def _reduce_along_lanes(self, term: Reduce, point: Point) -> Value:
-        scope, combine, last = self.scope, arith.COMBINE[term.combine], term.axes[-1]
-        widths = [width for width in vector_widths(last.size, *self.schedule["sum_lanes"]) if width]
-
-        def run(axes: Sequence[Axis], point: Point, totals: Carried) -> Carried:
-            if axes:
-                axis, *inner = axes
-                return scope.fold(axis.size, lambda i, sums: run(inner, at(point, axis, i), sums), totals)
-            runs = zip(scope.strips(0, last.size, widths), totals, strict=True)
-            return [add_strips(point, *strips, total) for strips, total in runs]
-
-        def add_strips(point: Point, start: Dim, count: Dim, width: int, total: Value) -> Value:
-            def add(i: Dim, sums: Carried) -> Carried:
-                strip = at(point, last, start + i * width + lane(width))
-                return [combine(sums[0], self.value(term.body, strip))]
-
-            return scope.fold(count, add, [total])[0]
-
-        # Each width of strip has a total of its own.
-        empty = [self.neutral(term.combine, term.dtype, width) for width in widths]
-        totals = run(term.axes[:-1], point, empty)
-        scalars = [_across_lanes(total, combine) for total in totals]
-        return functools.reduce(combine, scalars) if scalars else self.neutral(term.combine, term.dtype, 1)
-
-
-def _across_lanes(vector: Value, combine: arith.Binary) -> Value:
-    width = loop.lanes_of(vector)
-    if width == 1:
-        return vector
-    half = width // 2
-    folded = combine(loop.extract(vector, start=0, lanes=half), loop.extract(vector, start=half, lanes=half))
-    total = _across_lanes(folded, combine)
-    return combine(total, loop.extract(vector, start=width - 1)) if width % 2 else total

@@ -11,7 +11,9 @@ from stepwell.ir import Dim, Value, dims
 from stepwell.ir.types import U64
 from stepwell.lowering.formula import Axis, limit_of
 from stepwell.lowering.loops import halves
-from stepwell.lowering.loops.elements import Elements, Point, at, lane
+from stepwell.lowering.loops.elements import Elements
+from stepwell.lowering.loops.points import Point, at, lane
+from stepwell.lowering.loops.reductions import neutral
 from stepwell.lowering.loops.scope import Carried, widened_to
 from stepwell.lowering.nests import Border, Map, Scan, Scatter, turned
 
@@ -116,7 +118,7 @@ def _transposed(values: Sequence[Value], width: int) -> list[Value]:
 
 
 def emit_scan(nest: Scan, elements: Elements) -> None:
-    dtype = nest.value.dtype
+    scope, dtype = elements.scope, nest.value.dtype
 
     def visit(points: Sequence[Point], width: int) -> None:
         def step(i: Dim, totals: Carried) -> Carried:
@@ -125,7 +127,7 @@ def emit_scan(nest: Scan, elements: Elements) -> None:
             elements.write(dims.substitute(nest.address, point), total, dtype)
             return [total]
 
-        elements.scope.fold(nest.along.size, step, [elements.neutral(nest.combine, dtype, width)])
+        scope.fold(nest.along.size, step, [neutral(scope, nest.combine, dtype, width)])
 
     visit_points(elements, nest.axes, visit)
 

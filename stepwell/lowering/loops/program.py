@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stepwell.dialects import arith, flow, loop
-from stepwell.dialects.graph import signature
+from stepwell.dialects.signature import inputs_of, outputs_of
 from stepwell.ir import Dim, Location, Module, Op, Region, Value, builder, dims
 from stepwell.ir.bounds import lower_bound
 from stepwell.ir.types import F32, I64, MAX_BYTES, U64, BufferType
@@ -26,11 +26,11 @@ _OpenSizes = list[tuple[int, int]]
 
 
 def lower_to_loops(module: Module) -> None:
-    main, (inputs, outputs) = module.main, signature(module)
+    main = module.main
     program = _Program(main)
     types = {
-        "input_types": tuple((spec.dtype, spec.shape) for spec in inputs),
-        "output_types": tuple((spec.dtype, spec.shape) for spec in outputs),
+        "input_types": tuple((spec.dtype, spec.shape) for spec in inputs_of(module)),
+        "output_types": tuple((spec.dtype, spec.shape) for spec in outputs_of(module)),
     }
     lowered = Op("flow.func", (), {**main.attributes, **types}, main.location, (), [program.emit()])
     module.body.ops = [*program.kernels.functions, lowered]

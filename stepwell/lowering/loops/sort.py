@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from stepwell.dialects import arith, flow
 from stepwell.ir import Dim, Value, dims
 from stepwell.ir.types import is_float
-from stepwell.lowering.loops.elements import Elements, Point, at
+from stepwell.lowering.loops.elements import Elements
 from stepwell.lowering.loops.maps import visit_points
+from stepwell.lowering.loops.points import Point, at
 from stepwell.lowering.loops.scope import Carried
 from stepwell.lowering.nests import Sort
 

@@ -2,6 +2,7 @@
 
 - `lanes`: the vector widths that cover the last axis.
 - `sum_lanes`: those for a reduction that is vectorised along its own axis.
+- `sum_block`: how many terms of a float sum are added up before they join its total.
 - `pixels`, `stride`: for a sliding window, how many neighbouring results share their loads.
 - `turn`: for a transpose, the axis read along memory. It goes innermost, and `pixels` fill the stores.
 - `split`, `chunk`: a task has one position on each axis before `split`, and `chunk` steps of that one.
@@ -14,6 +15,7 @@ import dataclasses
 import math
 
 from stepwell.ir import dims
+from stepwell.ir.types import is_float
 from stepwell.lowering.formula import Axis, Load, Lookup, Reduce, Term, walk
 from stepwell.lowering.nests import Border, Map, Scan, Scatter, Sort, turned
 from stepwell.lowering.schedule.costs import (
@@ -29,6 +31,8 @@ from stepwell.target import CACHE_LINE, Target
 _MOST_PIXELS, _MOST_TAPS = 8, 7
 # Independent vectors in a reduction hide the latency of each add, and read whole cache lines.
 _SUM_VECTORS = 4
+# In one running float32 total, a million terms of 0.1 come out 1% wrong; in blocks of this many, 0.004%.
+_SUM_BLOCK = 4096
 _SORT_STEPS, _SCAN_STEPS = 40, 2
 _BORDER_CYCLES = 10
 
@@ -72,12 +76,19 @@ def schedule_map(nest: Map, target: Target) -> Schedule:
     else:
         chosen = {"lanes": last_axis_widths(nest, lanes)}
     if reductions:
-        is_float = all(reduction.dtype.kind == "f" for reduction in reductions)
-        chosen["sum_lanes"] = (_SUM_VECTORS * lanes, lanes) if is_float else (lanes,)
+        has_latency = all(is_float(reduction.dtype) for reduction in reductions)
+        chosen["sum_lanes"] = (_SUM_VECTORS * lanes, lanes) if has_latency else (lanes,)
+    if any(map(_may_be_long_sum, reductions)):
+        chosen["sum_block"] = _SUM_BLOCK
     # Updates may meet, so a scatter runs in order.
     if axes and not isinstance(nest, Scatter):
         chosen |= _tasks(nest, chosen, reductions, lanes)
     return chosen
+
+
+def _may_be_long_sum(reduction: Reduce) -> bool:
+    count = dims.product(axis.size for axis in reduction.axes)
+    return reduction.combine == "add" and is_float(reduction.dtype) and not dims.proven(count <= _SUM_BLOCK)
 
 
 def _is_contiguous(term: Term, axis: Axis) -> bool:

@@ -1,0 +1,57 @@
+"""How a module is called: what the attributes of its "main" say of its inputs, outputs and state."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from stepwell.errors import OptionError
+from stepwell.ir import Array, Dim, Module, Value, dims
+from stepwell.ir.levels import is_loops
+from stepwell.ir.polynomial import Kind
+from stepwell.runtime.arrays import ordered_inputs
+from stepwell.runtime.spec import TensorSpec
+
+
+def inputs_of(module: Module) -> list[TensorSpec]:
+    return _specs(module, "input", module.main.regions[0].arguments)
+
+
+def outputs_of(module: Module) -> list[TensorSpec]:
+    return _specs(module, "output", module.main.regions[0].yielded)
+
+
+def aliases_of(module: Module) -> dict[str, str]:
+    """The input that each of their other names stands for."""
+    return dict(module.main.attributes.get("aliases", ()))
+
+
+def state_of(module: Module) -> list[Array]:
+    """The first values of the hidden inputs and outputs that follow the others."""
+    return [blob.array for blob in module.main.attributes.get("state", ())]
+
+
+def first_arguments(module: Module, inputs: Mapping[str, Any]) -> list[Array]:
+    """What the evaluator needs for a module's first call: the inputs, checked, and then the state."""
+    if is_loops(module):
+        raise OptionError("a module of loops cannot be evaluated; compile it, or give an earlier level")
+    return ordered_inputs(inputs_of(module), inputs, aliases_of(module)) + state_of(module)
+
+
+def _specs(module: Module, role: str, values: Sequence[Value]) -> list[TensorSpec]:
+    main = module.main
+    names = main[f"{role}s"]
+    if is_loops(module):
+        types = main[f"{role}_types"]
+    else:
+        types = [(value.dtype, tuple(map(_spelled, value.shape))) for value in values]
+    quantization = main.attributes.get(f"{role}_quantization", [None] * len(names))
+    described = zip(names, types, quantization, strict=False)
+    return [TensorSpec(name, *type, *(pair or ())) for name, type, pair in described]
+
+
+def _spelled(size: Dim) -> int | str:
+    if isinstance(size, int):
+        return size
+    symbol = dims.as_symbol(size)
+    return symbol.name if symbol and symbol.kind is Kind.NAMED else str(size)

@@ -1,0 +1,26 @@
+"""A float sum stays accurate when its total has grown far beyond its terms."""
+
+import numpy as np
+import pytest
+
+import stepwell
+from stepwell import nn
+
+TENTH = np.float32(0.1)
+
+
+@pytest.mark.parametrize("is_dynamic", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [((1_000_003, 8), [0]), ((8_000_003,), [0]), ((2, 1500, 1501), [1, 2]), ((300_001, 3, 9), [0, 1])],
+    ids=["columns", "row", "images", "short rows"],
+)
+def test_millions_of_equal_terms(shape, axes, is_dynamic):
+    with stepwell.Graph() as graph:
+        x = graph.input("x", np.float32, [None] * len(shape) if is_dynamic else shape)
+        # The slice keeps the axes from running as one.
+        kept = nn.slice_(x, axes=[-1], starts=[1], stops=[None])
+        graph.output("y", nn.reduce(kept, combine="add", axes=axes))
+    ones = np.ones(shape, np.uint8)[..., 1:]
+    total = stepwell.compile(graph.module)(np.full(shape, TENTH))
+    np.testing.assert_allclose(total, ones.sum(tuple(axes)) * float(TENTH), rtol=1e-4)
