@@ -10,6 +10,7 @@ from stepwell.target import TARGETS, host_architecture
 from tests.deploying import models
 from tests.deploying.libraries import build, run_example
 from tests.deploying.models import Case
+from tests.fuzz.emulation import emulated_model
 
 CPUS = {"x86-64-v2": "Nehalem", "aarch64": "cortex-a53", "aarch64-dotprod": "neoverse-n1"}
 CASES = [
@@ -44,6 +45,13 @@ def test_under_qemu(target, name, tmp_path):
     case, words = Case(name), emulator(target)
     build(case.path, tmp_path, "--target", target)
     case.check(functools.partial(run_example, tmp_path, stepwell.compile(case.path), emulator=words))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_widest_target_in_emulation(name):
+    """qemu has neither AVX-512 nor VNNI."""
+    case = Case(name)
+    case.check(emulated_model(case.path, "x86-64-v4-vnni").run)
 
 
 @pytest.mark.parametrize("target", ["x86-64-v2", "x86-64-v3-vnni", "x86-64-v4", "x86-64-v4-vnni"])

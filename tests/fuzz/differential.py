@@ -83,8 +83,9 @@ def compare(sample, inputs, actual, expected):
 def choose_options(random):
     """A target, the optional passes to leave out, and perhaps a pass after which to go through text."""
     dropped = random.choice([[], [], [], OPTIONAL, [name for name in OPTIONAL if random.random() < 0.4]])
+    target = random.choice(list(TARGETS)) if random.random() < 0.65 else RUNNABLE[-1]
     passes = list(stepwell.Pipeline.default().without(*dropped))
-    return random.choice([RUNNABLE[-1], *RUNNABLE]), dropped, random.choice([None] * 4 * len(passes) + passes)
+    return target, dropped, random.choice([None] * 4 * len(passes) + passes)
 
 
 def through_text(module):

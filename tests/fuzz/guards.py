@@ -10,6 +10,7 @@ import numpy as np
 
 from stepwell.driver import CompileObserver
 from stepwell.runtime.executable import Executable
+from tests.fuzz.emulation import emulate
 
 POISON = 0x7F
 """As a float this is huge, and unlike a NaN it is no one's expected value."""
@@ -49,11 +50,11 @@ class GuardedModel(CompileObserver):
         }
         job = dataclasses.replace(job, observers=[self])
         program = job.program(module)
-        self.executable = Executable(
-            dataclasses.replace(program, weights=fenced_copy(program.weights, True)), 1
-        )
+        weights = fenced_copy(program.weights, at_end=True)
+        self.executable = Executable(dataclasses.replace(program, weights=weights), 1)
 
     def translated(self, module, translation):
+        emulate(translation)
         for name, hook in self.hooks.items():
             address = ctypes.cast(hook, ctypes.c_void_p).value
             for symbol, text in translation.functions.items():

@@ -5,6 +5,8 @@ import pytest
 
 import stepwell
 from stepwell import nn
+from stepwell.target import TARGETS
+from tests.fuzz.emulation import emulated_model
 
 
 def product(weights):
@@ -15,14 +17,14 @@ def product(weights):
     return graph.module
 
 
-@pytest.mark.parametrize("depth", [3, 64, 67])
-@pytest.mark.parametrize("extreme", [64, -64, 65, 127, -128])
-def test_extreme_operands_sum_exactly(extreme, depth):
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("extreme", "depth"), [(64, 3), (-64, 67), (65, 64), (127, 3), (-128, 67)])
+def test_extreme_operands_sum_exactly(extreme, depth, target):
     random = np.random.default_rng(0)
     weights = random.integers(-64, 64, (depth, 19)).astype(np.int8)
     x = random.integers(0, 256, (8, depth)).astype(np.uint8)
     weights[:, 0], x[0] = extreme, 255
-    model = stepwell.compile(product(weights))
+    model = emulated_model(product(weights), target)
     for zero_point in (0, 131, 255):
         expected = (x.astype(int) - zero_point) @ weights.astype(int)
         np.testing.assert_array_equal(model(x, np.uint8(zero_point)), expected)

@@ -3,6 +3,7 @@ import pytest
 
 import stepwell
 from stepwell import nn
+from tests.fuzz.emulation import emulated_model
 
 
 def convolution(weights, sides, **attributes):
@@ -12,17 +13,19 @@ def convolution(weights, sides, **attributes):
     return graph.module
 
 
-def uses_winograd(module, pipeline=None):
-    return "kernel.winograd" in str((pipeline or stepwell.Pipeline.default()).until("pack").run(module))
+def uses_winograd(module, pipeline=None, target="x86-64-v3"):
+    lowered = (pipeline or stepwell.Pipeline.default()).until("pack").run(module, target=target)
+    return "kernel.winograd" in str(lowered)
 
 
+@pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4", "aarch64"])
 @pytest.mark.parametrize(("channels", "filters"), [(16, 16), (20, 27), (96, 130)])
-def test_it_matches_a_direct_sum_at_every_size(channels, filters):
+def test_it_matches_a_direct_sum_at_every_size(channels, filters, target):
     random = np.random.default_rng(0)
     weights = random.standard_normal((filters, channels, 3, 3), np.float32)
     module = convolution(weights, ["h", "w"])
-    assert uses_winograd(module)
-    model = stepwell.compile(module, threads=2)
+    assert uses_winograd(module, target=target)
+    model = emulated_model(module, target)
     for batch, height, width in [(1, 1, 1), (2, 5, 7), (1, 16, 16), (3, 30, 21), (0, 4, 4)]:
         x = random.standard_normal((batch, channels, height, width), np.float32)
         padded = np.pad(x.astype(float), [(0, 0), (0, 0), (1, 1), (1, 1)])
