@@ -76,6 +76,13 @@ def test_a_sequence_cannot_be_an_output(compiled):
         compiled(g)
 
 
+def test_a_sequence_that_is_too_long_to_unroll_is_refused(compiled):
+    g = OnnxGraph()
+    g.output(g.SequenceLength(g.SplitToSequence(g.input("x", [10**9]))))
+    with pytest.raises(ModelError, match="the limit is 4096"):
+        compiled(g)
+
+
 def test_a_form_of_attention_that_is_not_read_is_refused(compiled):
     g = OnnxGraph()
     operands = g.input("x", [1, 2, 4]), g.rand(4, 12), g.rand(12)

@@ -18,10 +18,8 @@ _POSITIONS, _TAPS = "defhwxyz", "pqrstuvk"
 
 
 def _check_ranks(x: Value, weights: Value, groups: int) -> int:
-    check(
-        3 <= x.rank == weights.rank <= 2 + len(_TAPS),
-        "the input and the weights must have one rank, from 3 to 10",
-    )
+    have_one_rank = 3 <= x.rank == weights.rank <= 2 + len(_TAPS)
+    check(have_one_rank, "the input and the weights must have one rank, from 3 to 10")
     check(groups >= 1, f"there cannot be {groups} groups")
     return x.rank - 2
 

@@ -33,10 +33,8 @@ def checked_indices(indices: Value, size: Dim, *, wrap: bool, what: str = "index
     """Indices as int64 from 0 to `size - 1`, after a check that they are valid."""
     check(is_integer(indices.dtype), f"indices must be integers, not {indices.dtype}")
     indices = arith.cast(indices, I64)
-    least, most = (
-        tensor.to_dim(tensor.reduce(indices, axes=range(indices.rank), combine=combine), signed=True)
-        for combine in ("min", "max")
-    )
+    least = tensor.to_dim(tensor.reduce(indices, axes=range(indices.rank), combine="min"), signed=True)
+    most = tensor.to_dim(tensor.reduce(indices, axes=range(indices.rank), combine="max"), signed=True)
     message = f"{what} {{}} is out of range for an axis of size {{}}"
     flow.require(most < size, message, most, size)
     flow.require(least >= (-size if wrap else 0), message, least, size)

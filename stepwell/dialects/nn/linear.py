@@ -31,7 +31,8 @@ def matmul(a: Value, b: Value) -> Value:
     message = "the left operand has {} columns and the right one {} rows"
     inner = b.shape[-min(b.rank, 2)]
     a = tensor.conform(a, (*a.shape[:-1], inner), message)
-    left, right = ("...mk" if a.rank > 1 else "k"), ("...kn" if b.rank > 1 else "k")
+    left = "...mk" if a.rank > 1 else "k"
+    right = "...kn" if b.rank > 1 else "k"
     return _einsum([a, b], f"{left},{right}->...{'m' * (a.rank > 1)}{'n' * (b.rank > 1)}")
 
 

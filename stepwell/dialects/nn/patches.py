@@ -132,10 +132,8 @@ def roi_pool(x: Value, boxes: Value, images: Value, *, size: Sequence[int], scal
         """The pixels of each bin as [boxes, bins, taps], repeating its last, and whether it has any."""
         first, last = corners[1 - axis], corners[3 - axis]
         step, cells = arith.maximum(last - first + 1, 1) / size[axis], positions([size[axis]], 0, first.dtype)
-        start, end = (
-            arith.cast(arith.minimum(arith.maximum(edge + first, 0), x.shape[2 + axis]), I64)
-            for edge in (arith.floor(cells * step), arith.ceil((cells + 1) * step))
-        )
+        edges = arith.floor(cells * step) + first, arith.ceil((cells + 1) * step) + first
+        start, end = (arith.cast(arith.minimum(arith.maximum(e, 0), x.shape[2 + axis]), I64) for e in edges)
         grid = [*start.shape, tensor.to_dim(tensor.reduce(end - start, axes=[0, 1], combine="max"))]
         pixels = tensor.spread(start, grid, [0, 1]) + positions(grid, 2)
         return arith.minimum(pixels, tensor.spread(end - 1, grid, [0, 1])), start < end

@@ -40,10 +40,9 @@ def random_uniform(key: Value, *, shape: Sequence[Dim], dtype: DType) -> Value:
 def random_normal(key: Value, *, shape: Sequence[Dim], dtype: DType) -> Value:
     """Floats drawn from the standard normal distribution, by the Box-Muller transform."""
     check(is_float(dtype), f"random numbers are floats, not {dtype}")
-    distance, turn = (
-        random_uniform(random_key(key, arith.scalar(k, U64)), shape=shape, dtype=F64 if dtype == F64 else F32)
-        for k in range(2)
-    )
+    wide = F64 if dtype == F64 else F32
+    keys = (random_key(key, arith.scalar(k, U64)) for k in range(2))
+    distance, turn = (random_uniform(own, shape=shape, dtype=wide) for own in keys)
     return arith.cast(arith.sqrt(arith.log(1 - distance) * -2) * arith.cos(turn * math.tau), dtype)
 
 

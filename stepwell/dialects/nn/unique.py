@@ -41,11 +41,12 @@ def unique(x: Value, *, axis: int = 0, ascending: bool = True) -> tuple[Value, V
     count = slices.shape[0]
     rows = tensor.reshape(slices, shape=[count, dims.product(slices.shape[1:])])
     order, places = _lexical_order(rows), tensor.iota(size=count)
-    this, previous = (
-        tensor.gather(rows, tensor.spread(picks, rows.shape, [0]), axes=[None, 1])
-        for picks in (order, _at(order, places - 1))
-    )
-    is_new = tensor.reduce(arith.not_equal(this, previous), axes=[1], combine="max") | (places < 1)
+
+    def rows_at(picks: Value) -> Value:
+        return tensor.gather(rows, tensor.spread(picks, rows.shape, [0]), axes=[None, 1])
+
+    differs = arith.not_equal(rows_at(order), rows_at(_at(order, places - 1)))
+    is_new = tensor.reduce(differs, axes=[1], combine="max") | (places < 1)
     starts = nonzero(is_new)
     firsts = _at(order, tensor.reshape(starts, shape=starts.shape[:1]))
     labels = tensor.scan(arith.cast(is_new, I64), axis=0, combine="add") - 1

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from stepwell.dialects import nn, shapes, tensor
+from stepwell.dialects import arith, nn, shapes, tensor
 from stepwell.dialects.define import check
 from stepwell.errors import UnsupportedError
 from stepwell.frontends.onnx.node import Node, converts
 from stepwell.ir import DType, Value
-from stepwell.ir.types import F32, I64
+from stepwell.ir.types import F32, F64, I64
 
 _CONSTANT_FORMS: dict[str, DType | None] = {
     "value": None,
@@ -47,7 +47,9 @@ def size(node: Node) -> Value:
 
 @converts("Range")
 def range_(node: Node) -> Value:
-    return nn.arange(*node.operands)
+    # Where the stop is a whole number of steps away, float32 would often count one element fewer or more.
+    bounds = [arith.cast(x, F64) if x.dtype == F32 else x for x in node.operands]
+    return arith.cast(nn.arange(*bounds), node.x.dtype)
 
 
 @converts("EyeLike")

@@ -9,7 +9,7 @@ from stepwell.dialects.define import check, normalize_axis, replaced
 from stepwell.frontends import idioms
 from stepwell.frontends.onnx.node import Node, converts
 from stepwell.ir import Value
-from stepwell.ir.types import I64, U64, is_float
+from stepwell.ir.types import BOOL, I64, U64, is_float
 
 _COMBINERS = {"none": "replace", **{name: name for name in (*tensor.COMBINERS, "mean")}}
 
@@ -36,6 +36,8 @@ def _summable(x: Value) -> Value:
 def _scattered(node: Node, scatter: Callable[[Value, Value, str], Value]) -> Value:
     """Apply a node's reduction, given a function of the data, the updates and a way to combine them."""
     x, updates, combine = node.x, node.input(2), node.choice("reduction", _COMBINERS, "none")
+    if x.dtype == BOOL:
+        combine = {"add": "max", "mul": "min"}.get(combine, combine)
     if combine != "mean":
         return scatter(x, updates, combine)
     x, updates = _summable(x), _summable(updates)
@@ -60,10 +62,8 @@ def scatter_nd(node: Node) -> Value:
 def tensor_scatter(node: Node) -> Value:
     cache, update, starts = node.input(0), node.input(1), node.optional(2)
     axis = normalize_axis(node["axis"], cache.rank)
-    check(
-        axis > 0 and update.rank == cache.rank,
-        "the update must have the cache's rank, and axis 0 is the batch",
-    )
+    check(axis > 0, "axis 0 is the batch")
+    check(update.rank == cache.rank, "the update must have the cache's rank")
     update = tensor.conform(update, replaced(cache.shape, axis, update.shape[axis]))
     places = nn.positions(update.shape, axis)
     places = places if starts is None else places + nn.along_axis(starts, update, 0)

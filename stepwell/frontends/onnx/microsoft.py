@@ -1,4 +1,4 @@
-"""The fused float ops that ONNX Runtime's optimiser writes, in the domain `com.microsoft`."""
+"""The float ops of the domain `com.microsoft`. Most are fused ones, written by ONNX Runtime's optimiser."""
 
 from __future__ import annotations
 
@@ -55,6 +55,11 @@ def fused_matmul(node: Node) -> Value:
     product = nn.matmul(operand(node.x, "A"), operand(node.input(1), "B"))
     alpha = node.get("alpha", 1)
     return product if alpha == 1 else product * alpha
+
+
+@converts("com.microsoft.Inverse")
+def inverse(node: Node) -> Value:
+    return nn.matrix_inverse(node.x)
 
 
 @converts("com.microsoft.Gelu", "com.microsoft.BiasGelu", "com.microsoft.FastGelu")

@@ -52,6 +52,11 @@ def unary(node: Node) -> Value:
     return _stored(result, node, 3, node.x.dtype)
 
 
+@converts("com.microsoft.QLinearWhere")
+def where(node: Node) -> Value:
+    return _stored(arith.where(node.x, _real(node, 1), _real(node, 4)), node, 7, node.input(1).dtype)
+
+
 @converts("com.microsoft.QLinearConcat")
 def concat(node: Node) -> Value:
     parts = [_real(node, position) for position in range(2, len(node.inputs), 3)]

@@ -140,10 +140,8 @@ class Node:
     def choice(self, name: str, meanings: Mapping[Any, Any], default: Any = None) -> Any:
         """What the value of an attribute stands for."""
         value = self.get(name, default)
-        check(
-            value in meanings,
-            f"its {name} is {quoted(str(value))}, not one of {', '.join(map(str, meanings))}",
-        )
+        listed = ", ".join(map(str, meanings))
+        check(value in meanings, f"its {name} is {quoted(str(value))}, not one of {listed}")
         return meanings[value]
 
     def dtype(self, name: str, default: DType | None = None) -> DType:

@@ -116,3 +116,19 @@ def halves_and_ties(g):
         g.ArgMax(t, axis=1, select_last_index=1),
         *g.TopK(t, i64(3), n=2),
     )
+
+
+@case()
+def range_length_is_counted_in_float64(g):
+    """Where the stop is a whole number of steps away, the exact float32 values decide the length."""
+    g.output(g.Range(*(g.input(name, []) for name in ("start", "stop", "step"))))
+    bounds = ((-1.7, 0.3, 0.1), (0, 0.3, 0.1), (0, 1, 0.1), (0.3, 0, -0.1))
+    g.runs = [{"start": scalar(a), "stop": scalar(b), "step": scalar(c)} for a, b, c in bounds]
+
+
+@case(tolerance=EXACT)
+def scattered_bools_add_and_multiply(g):
+    """Among bools, a scatter's sum is "or" and its product "and"."""
+    x, updates = g.given("x", np.array([True, True, False, False])), np.array([False, True, True, False])
+    for reduction in ("add", "mul"):
+        g.output(g.ScatterND(x, i64([0], [1], [2], [2]), updates, reduction=reduction))

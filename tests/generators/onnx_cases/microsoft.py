@@ -34,6 +34,7 @@ def microsoft_fused_products(g):
         g.FusedGemm(m, g.rand(5, 4), g.rand(5), transB=1, activation="LeakyRelu", activation_alpha=0.3, **MS),
         g.FusedMatMul(t, g.rand(5, 4), transB=1, alpha=0.5, **MS),
         g.FusedMatMul(t, g.rand(2, 3, 5), transA=1, transBatchA=1, transBatchB=1, **MS),
+        g.Inverse(g.given("square", g.rand(2, 3, 3)), **MS),
     )
 
 
@@ -64,6 +65,7 @@ def microsoft_quantized_layers(g):
         g.QLinearAveragePool(*x, *out, **window, **MS),
         g.QLinearAveragePool(*x, *out, **window, count_include_pad=1, channels_last=1, **MS),
         g.QLinearGlobalAveragePool(*x, *grid(0.01, 128), channels_last=0, **MS),
+        g.QLinearWhere(g.rand(4, 4) > 0, *x, *y, *out, **MS),
         g.QLinearConcat(*out, *x, stored(g, 2, 1, 4, 4), *grid(0.02, 7), axis=1, **MS),
     )
     weights = stored(g, 4, 5, dtype=np.int8), scales(g, 4), np.zeros(4, np.int8)

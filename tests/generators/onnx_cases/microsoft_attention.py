@@ -61,9 +61,8 @@ def microsoft_grouped_queries(g):
     cache = past, g.Neg(past), g.input("lasts", ["b"], T.INT32), g.input("total", [], T.INT32)
     heads = {"num_heads": 4, "kv_num_heads": 2, "n": 3, **MS}
     angles = g.rand(2, 9, 8) / 2
-    g.output(
-        *g.GroupQueryAttention(q, k, g.Abs(k), *cache, *angles, do_rotary=1, local_window_size=2, **heads)
-    )
+    local = {"do_rotary": 1, "local_window_size": 2, **heads}
+    g.output(*g.GroupQueryAttention(q, k, g.Abs(k), *cache, *angles, **local))
     packed, sinks = g.Concat(q, k, g.Abs(k), axis=2), g.rand(4)
     g.output(*g.GroupQueryAttention(packed, "", "", *cache, "", "", "", "", sinks, softcap=1.5, **heads))
     g.runs = [
