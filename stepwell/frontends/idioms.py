@@ -9,7 +9,6 @@ import numpy as np
 from stepwell.dialects import arith, flow, nn, shapes, tensor
 from stepwell.dialects.define import check, normalize_axis
 from stepwell.ir import Dim, DType, Value, dims
-from stepwell.ir.types import F64
 
 
 def as_scalar(x: Value) -> Value:
@@ -129,25 +128,6 @@ def resized_image(x: Value, sizes: Sequence[Dim], mode: str, *, corners: bool, c
         cubic_coefficient=-0.5 if is_keys_cubic else -0.75,
         exclude_outside=is_keys_cubic,
     )
-
-
-def spectrum(pairs: Value, lengths: Sequence[Dim], *, inverse: bool = False, skipped: int = 0) -> Value:
-    """`nn.dft` along one axis for each length: the last ones but for the parts' and `skipped` others."""
-    for axis, length in enumerate(lengths, -1 - skipped - len(lengths)):
-        pairs = nn.dft(pairs, axis=axis, length=length, inverse=inverse)
-    return pairs
-
-
-def real_spectrum(x: Value, lengths: Sequence[Dim]) -> Value:
-    """NumPy's `rfftn` of the last axes, with a new last axis for the real and imaginary parts."""
-    half = nn.dft(nn.unsqueeze(x, axes=[-1]), axis=-2, length=lengths[-1], onesided=True)
-    return spectrum(half, lengths[:-1], skipped=1)
-
-
-def magnitude(real: Value, imaginary: Value) -> Value:
-    """The size of a complex number. Its squares are float64, where those of a float32 cannot overflow."""
-    a, b = arith.cast(real, F64), arith.cast(imaginary, F64)
-    return arith.cast(arith.sqrt(a * a + b * b), real.dtype)
 
 
 def reinterpreted(x: Value, dtype: DType) -> Value:

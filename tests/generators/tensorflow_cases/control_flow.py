@@ -4,16 +4,7 @@ import contextlib
 
 import numpy as np
 
-from tests.generators.tensorflow_cases.writer import (
-    CLOSE,
-    LAYERS,
-    f32,
-    i32,
-    layers,
-    raw,
-    tf,
-    v1,
-)
+from tests.generators.tensorflow_cases.writer import CLOSE, LAYERS, f32, i32, layers, raw, tf, v1
 
 
 @contextlib.contextmanager

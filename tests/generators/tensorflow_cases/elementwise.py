@@ -2,15 +2,7 @@
 
 import numpy as np
 
-from tests.generators.tensorflow_cases.writer import (
-    EXACT,
-    LAYERS,
-    each,
-    f32,
-    i32,
-    raw,
-    tf,
-)
+from tests.generators.tensorflow_cases.writer import EXACT, LAYERS, each, f32, i32, raw, tf
 
 
 def functions(w):

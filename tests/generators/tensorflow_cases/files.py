@@ -2,16 +2,7 @@
 
 from functools import partial
 
-from tests.generators.tensorflow_cases.writer import (
-    EXACT,
-    LAYERS,
-    graph_def,
-    i32,
-    keras,
-    layers,
-    tf,
-    v1,
-)
+from tests.generators.tensorflow_cases.writer import EXACT, LAYERS, graph_def, i32, keras, layers, tf, v1
 from tests.generators.tflite_builder import Graph, Tensor, model_table, packed
 
 

@@ -1,12 +1,6 @@
 """Resampling, colours and the ops of object detectors."""
 
-from tests.generators.tensorflow_cases.writer import (
-    EXACT,
-    LAYERS,
-    f32,
-    raw,
-    tf,
-)
+from tests.generators.tensorflow_cases.writer import EXACT, LAYERS, f32, raw, tf
 
 
 def resizing(w):

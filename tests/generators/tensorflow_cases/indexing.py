@@ -1,12 +1,6 @@
 """Reading and writing at positions that are data."""
 
-from tests.generators.tensorflow_cases.writer import (
-    EXACT,
-    each,
-    i32,
-    raw,
-    tf,
-)
+from tests.generators.tensorflow_cases.writer import EXACT, each, i32, raw, tf
 
 
 def gathers_and_scatters(w):

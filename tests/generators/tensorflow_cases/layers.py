@@ -1,14 +1,6 @@
 """Convolutions, pooling, normalisation and attention."""
 
-from tests.generators.tensorflow_cases.writer import (
-    EXACT,
-    LAYERS,
-    keras,
-    layers,
-    raw,
-    tf,
-    v1,
-)
+from tests.generators.tensorflow_cases.writer import EXACT, LAYERS, keras, layers, raw, tf, v1
 
 
 def keras_layers(w):

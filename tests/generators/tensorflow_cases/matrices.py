@@ -5,13 +5,7 @@
 
 import numpy as np
 
-from tests.generators.tensorflow_cases.writer import (
-    EXACT,
-    LAYERS,
-    i32,
-    raw,
-    tf,
-)
+from tests.generators.tensorflow_cases.writer import EXACT, LAYERS, i32, raw, tf
 from tests.generators.tflite_builder import Graph, Tensor, model_table, packed
 
 

@@ -1,11 +1,6 @@
 """Ops that rearrange elements."""
 
-from tests.generators.tensorflow_cases.writer import (
-    EXACT,
-    i32,
-    raw,
-    tf,
-)
+from tests.generators.tensorflow_cases.writer import EXACT, i32, raw, tf
 
 
 def cuts_and_pads(w):

@@ -2,12 +2,7 @@
 
 # The Writer calls each function before the loop that made it moves on.
 
-from tests.generators.tensorflow_cases.writer import (
-    EXACT,
-    LAYERS,
-    layers,
-    tf,
-)
+from tests.generators.tensorflow_cases.writer import EXACT, LAYERS, layers, tf
 
 
 def quantised(w):

@@ -5,14 +5,7 @@
 
 import numpy as np
 
-from tests.generators.tensorflow_cases.writer import (
-    CLOSE,
-    EXACT,
-    f32,
-    i32,
-    i64,
-    tf,
-)
+from tests.generators.tensorflow_cases.writer import CLOSE, EXACT, f32, i32, i64, tf
 
 
 def segment(op):

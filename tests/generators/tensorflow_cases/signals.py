@@ -2,13 +2,9 @@
 
 from functools import partial
 
-from tests.generators.tensorflow_cases.writer import (
-    LAYERS,
-    i32,
-    keras,
-    layers,
-    tf,
-)
+import numpy as np
+
+from tests.generators.tensorflow_cases.writer import EXACT, LAYERS, i32, keras, layers, raw, tf
 
 
 def fourier_transforms(w):
@@ -31,6 +27,7 @@ def fourier_transforms(w):
             tf.math.imag(tf.signal.ifft3d(tf.math.conj(z) / (1 + 2j) + [1j, 2, 3, -1j])),
             tf.cast(tf.signal.fft(tf.cast(x, tf.complex128)), tf.float64),
             tf.signal.irfft2d(tf.signal.rfft2d(x, [5, 6]), [8, 3]),
+            tf.abs(tf.signal.rfft(tf.cast(x, tf.float64))),
             tf.abs(tf.complex(x * 1e30, x)),
         ]
 
@@ -54,6 +51,21 @@ def random_numbers(w):
         ],
         runs,
         (1e-7, 0),
+    )
+    # The counter's low half overflows at once.
+    stream = {"key": np.uint64([7]), "counter": np.array([2**64 - 1, 2], np.uint64), "alg": 1}
+    w.graph(
+        "stateless_random_integers",
+        "Integers over a dtype's whole range, and the raw op that limits them.",
+        lambda seed, n: [
+            *(tf.random.stateless_uniform([n], seed, None, None, dtype) for dtype in (tf.int32, tf.uint64)),
+            *(
+                raw.StatelessRandomUniformIntV2(shape=[5], minval=least, maxval=least + 1019, **stream)
+                for least in (n - 9, tf.cast(n, tf.int64))
+            ),
+        ],
+        runs,
+        EXACT,
     )
     w.graph(
         "stateless_random_normal",

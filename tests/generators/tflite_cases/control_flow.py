@@ -4,11 +4,7 @@ import numpy as np
 from flatbuffers import flexbuffers
 
 from tests.generators.tflite_builder import Graph, Tensor, variable
-from tests.generators.tflite_cases.parts import (
-    CLOSE,
-    case,
-    floats,
-)
+from tests.generators.tflite_cases.parts import CLOSE, case, floats
 
 
 @case(CLOSE, runs=3)

@@ -3,11 +3,7 @@
 from flatbuffers import flexbuffers
 
 from tests.generators.tflite_builder import constant
-from tests.generators.tflite_cases.parts import (
-    CLOSE,
-    case,
-    rng,
-)
+from tests.generators.tflite_cases.parts import CLOSE, case, rng
 
 
 @case(CLOSE, runs=2)

@@ -1,15 +1,7 @@
 """Layers that keep their state in variable tensors."""
 
 from tests.generators.tflite_builder import Tensor, variable
-from tests.generators.tflite_cases.parts import (
-    CLOSE,
-    RELU,
-    TANH,
-    bias_for,
-    case,
-    floats,
-    weights,
-)
+from tests.generators.tflite_cases.parts import CLOSE, RELU, TANH, bias_for, case, floats, weights
 
 
 def lstm_weights(features, units, outputs=None, coupled=False, peepholes=False):

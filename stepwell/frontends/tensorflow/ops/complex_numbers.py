@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, TypeAlias
+from operator import mul, truediv
+from typing import ClassVar
 
 from stepwell.dialects import arith, nn, tensor
 from stepwell.dialects.define import check
-from stepwell.frontends import idioms
+from stepwell.frontends import spectra
 from stepwell.frontends.tensorflow import protos
 from stepwell.frontends.tensorflow.translation import CONVERTERS, Item, TfOp, converts, converts_complex
 from stepwell.ir import Value
@@ -37,7 +37,7 @@ class Complex:
         return Complex(a * c - b * d, a * d + b * c)
 
     def __truediv__(self, other: Complex) -> Complex:
-        size = idioms.magnitude(other.real, other.imaginary)
+        size = spectra.magnitude(other.real, other.imaginary)
         turned = self * Complex(other.real / size, -other.imaginary / size)
         return Complex(turned.real / size, turned.imaginary / size)
 
@@ -47,17 +47,15 @@ def _exp(z: Complex) -> Complex:
     return Complex(size * arith.cos(z.imaginary), size * arith.sin(z.imaginary))
 
 
-_Function: TypeAlias = Callable[..., Item]
-
-_ONLY_COMPLEX: dict[str, _Function] = {
+_ONLY_COMPLEX: dict[str, Callable[..., Item]] = {
     "Angle": lambda z: arith.atan2(z.imaginary, z.real),
-    "ComplexAbs": lambda z: idioms.magnitude(z.real, z.imaginary),
+    "ComplexAbs": lambda z: spectra.magnitude(z.real, z.imaginary),
     "Conj": Complex.conjugate,
     "Imag": lambda z: z.imaginary,
     "Real": lambda z: z.real,
 }
 
-_ALSO_COMPLEX: dict[str, _Function] = {"Exp": _exp, "Mul": operator.mul, "RealDiv": operator.truediv}
+_ALSO_COMPLEX: dict[str, Callable[..., Item]] = {"Exp": _exp, "Mul": mul, "RealDiv": truediv}
 
 
 @converts(*_ONLY_COMPLEX)
@@ -113,18 +111,18 @@ _RANKS = {"": 1, "2D": 2, "3D": 3}
 
 @converts(*(name + rank for name in ("FFT", "IFFT") for rank in _RANKS))
 def transform(op: TfOp) -> list[Item]:
-    z, rank = op.item(0, Complex), _RANKS[op.kind.partition("FFT")[2]]
+    direction, _, suffix = op.kind.partition("FFT")
+    z, rank = op.item(0, Complex), _RANKS[suffix]
     check(z.real.rank >= rank, f"the input needs at least {rank} axes")
-    return [Complex.of_pairs(idioms.spectrum(z.pairs(), z.real.shape[-rank:], inverse=op.kind[0] == "I"))]
+    pairs = spectra.transform(z.pairs(), z.real.shape[-rank:], inverse=direction == "I")
+    return [Complex.of_pairs(pairs)]
 
 
 @converts(*("RFFT" + rank for rank in _RANKS))
 def real_transform(op: TfOp) -> list[Item]:
-    return [Complex.of_pairs(idioms.real_spectrum(op.input(0), op.dims(1)))]
+    return [Complex.of_pairs(spectra.real_transform(op.input(0), op.dims(1)))]
 
 
 @converts(*("IRFFT" + rank for rank in _RANKS))
 def inverse_real_transform(op: TfOp) -> Value:
-    pairs, (*outer, last) = op.item(0, Complex).pairs(), op.dims(1)
-    pairs = idioms.spectrum(pairs, outer, inverse=True, skipped=1)
-    return nn.squeeze(nn.dft(pairs, axis=-2, length=last, inverse=True, onesided=True), axes=[-1])
+    return spectra.inverse_real_transform(op.item(0, Complex).pairs(), op.dims(1))

@@ -82,14 +82,25 @@ def uniform(op: TfOp) -> Value:
     return tensor.reshape(_fraction(_words(op, dims.product(shape), _width(dtype)), dtype), shape=shape)
 
 
+def _bits(op: TfOp, dtype: DType) -> Value:
+    """Unsigned integers as wide as the dtype, in the node's shape."""
+    shape = _shape(op)
+    words = _words(op, dims.product(shape), _width(dtype))
+    return tensor.reshape(_joined(*words) if len(words) == 2 else words[0], shape=shape)
+
+
+@converts("StatelessRandomUniformFullIntV2")
+def any_integers(op: TfOp) -> Value:
+    dtype = op.dtype("dtype", U64)
+    return arith.cast(_bits(op, dtype), dtype)
+
+
 @converts("StatelessRandomUniformIntV2")
 def uniform_integers(op: TfOp) -> Value:
-    shape, least, limit = _shape(op), op.input(4), op.input(5)
+    least, limit = op.input(4), op.input(5)
     nn.require_all(least < limit, "the range is empty")
-    words = _words(op, dims.product(shape), _width(least.dtype))
-    bits = _joined(*words) if len(words) == 2 else words[0]
-    offsets = arith.rem(bits, arith.cast(limit - least, bits.dtype))
-    return tensor.reshape(least + arith.cast(offsets, least.dtype), shape=shape)
+    bits = _bits(op, least.dtype)
+    return least + arith.cast(arith.rem(bits, arith.cast(limit - least, bits.dtype)), least.dtype)
 
 
 @converts("StatelessRandomNormalV2")

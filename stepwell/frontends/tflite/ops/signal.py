@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from stepwell.dialects import nn
 from stepwell.dialects.define import check
-from stepwell.frontends import idioms
+from stepwell.frontends import idioms, spectra
 from stepwell.frontends.tflite.node import Node, computes, converts
 from stepwell.ir import Value
 from stepwell.ir.types import F32, U64
@@ -25,7 +25,7 @@ def resize(node: Node) -> Value:
 def real_fourier_transform(node: Node) -> Value:
     lengths = node.dims(1)
     check(node.input(0).rank >= 2 and len(lengths) == 2, "it needs matrices and two lengths")
-    return idioms.reinterpreted(idioms.real_spectrum(node.input(0), lengths), U64)
+    return idioms.reinterpreted(spectra.real_transform(node.input(0), lengths), U64)
 
 
 @converts("REAL", "IMAG", "COMPLEX_ABS")
@@ -34,5 +34,5 @@ def from_complex(node: Node) -> Value:
     check(node.declared(0).type == "COMPLEX64", f"the input must be complex, but is {x.type}")
     real, imaginary = nn.unstack(idioms.reinterpreted(x, F32), axis=-1, count=2)
     if node.kind == "COMPLEX_ABS":
-        return idioms.magnitude(real, imaginary)
+        return spectra.magnitude(real, imaginary)
     return real if node.kind == "REAL" else imaginary
