@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -71,6 +72,19 @@ def test_an_ordinary_form_gives_the_same_result(add, form):
     k = np.array([[1], [-2], [300], [4]], np.int16)
     for convert in (np.asarray, FORMS[form]):  # the first call teaches the fast path these shapes
         np.testing.assert_array_equal(add(convert(X), convert(k)), X + k, strict=True)
+
+
+def test_torch_tensors(add):
+    torch = pytest.importorskip("torch")
+    x, k = torch.tensor(X), torch.arange(4)[:, None]
+    for form in (x, x.double(), x.T.contiguous().T, torch.nn.Parameter(x), torch.nn.Parameter(x) * 1):
+        np.testing.assert_array_equal(add(form, k), X + np.arange(4)[:, None])
+    widen = model_of(lambda x: arith.cast(x, F32), x=(ml_dtypes.bfloat16, [6, 4]))
+    np.testing.assert_array_equal(widen(x.bfloat16().T), X.T)
+    with pytest.raises(InputError, match="must be float32, but is bfloat16"):
+        add(x.bfloat16(), k)
+    with pytest.raises(InputError, match="not an array"):
+        add(x.to("meta"), k)
 
 
 def test_results_are_new_arrays_and_inputs_are_left_alone():

@@ -103,10 +103,6 @@ def equal(a: Dim, b: Dim) -> Truth:
     return all_of(not_negative(gap), not_negative(-gap))
 
 
-def negate(truth: Truth) -> Truth:
-    return not_negative(-1 - margin(truth))
-
-
 def all_of(*truths: Truth) -> Truth:
     open_ones = [margin(truth) for truth in truths if not proven(truth)]
     return not any(map(refuted, truths)) and (not open_ones or not_negative(minimum(*open_ones)))

@@ -40,12 +40,6 @@ def module_lines(
     return lines
 
 
-def print_op(op: Op, *, locations: bool = True) -> str:
-    printer = Printer(locations=locations)
-    printer.op(op, "")
-    return "\n".join(line for line, _ in printer.lines)
-
-
 class Printer:
     def __init__(self, *, locations: bool) -> None:
         self.locations = locations

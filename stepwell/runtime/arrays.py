@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,13 +10,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepwell.errors import InputError, quoted
-from stepwell.runtime.spec import TensorSpec, described
+from stepwell.runtime.spec import TensorSpec, described, dtype_called
+
+
+def _as_array(given: Any) -> NDArray[Any]:
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(given, torch.Tensor):
+        return np.asarray(given)
+    # Torch itself hands over neither a tensor that tracks gradients nor bfloat16.
+    if given.dtype == torch.bfloat16:
+        return np.asarray(given.detach().view(torch.int16)).view(dtype_called("bfloat16"))
+    return np.asarray(given.detach())
 
 
 def as_dtype(given: Any, dtype: np.dtype[Any], name: str) -> NDArray[Any]:
     """A dense, aligned array of this dtype. float64 is narrowed, and so are integers that fit."""
     try:
-        array = np.asarray(given)
+        array = _as_array(given)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"input {quoted(name)} is not an array: {error}") from None
     if array.dtype.newbyteorder("=") != dtype:

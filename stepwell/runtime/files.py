@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import itertools
 import json
 import math
@@ -17,7 +16,7 @@ import xxhash
 
 from stepwell.errors import ModelError, quoted, reason
 from stepwell.runtime.program import ALIGNMENT, Failure, Program
-from stepwell.runtime.spec import TensorSpec, as_json
+from stepwell.runtime.spec import TensorSpec, as_json, dtype_called
 from stepwell.saving import as_path, replacing
 
 SUFFIX = ".swell"
@@ -91,7 +90,7 @@ def _parsed(content: mmap.mmap) -> Program:
     header = json.loads(content[start : start + size])
     types = [
         (np.dtype(np.uint8), [header["code_bytes"]]),
-        *((_dtype_named(entry["dtype"]), entry["shape"]) for entry in header["state"]),
+        *((dtype_called(entry["dtype"]), entry["shape"]) for entry in header["state"]),
         (np.dtype(np.uint8), [header["weight_bytes"]]),
     ]
     sizes = [_aligned(dtype.itemsize * math.prod(shape)) for dtype, shape in types]
@@ -125,14 +124,8 @@ def digest_of_rest(file: BufferedIOBase) -> bytes:
 
 
 def _spec(entry: dict[str, Any]) -> TensorSpec:
-    dtype, shape = _dtype_named(entry["dtype"]), tuple(entry["shape"])
+    dtype, shape = dtype_called(entry["dtype"]), tuple(entry["shape"])
     return TensorSpec(entry["name"], dtype, shape, entry["scale"], entry["zero_point"])
-
-
-def _dtype_named(name: str) -> np.dtype[Any]:
-    if name == "bfloat16":
-        importlib.import_module("ml_dtypes")  # it teaches NumPy the name, and is slow to import
-    return np.dtype(name)
 
 
 def _aligned(offset: int) -> int:

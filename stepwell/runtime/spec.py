@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,12 @@ class TensorSpec:
     scale: float | None = None
     """For a quantised tensor: real value = scale * (stored value - zero_point)."""
     zero_point: int | None = None
+
+
+def dtype_called(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        importlib.import_module("ml_dtypes")  # it teaches NumPy the name, and is slow to import
+    return np.dtype(name)
 
 
 def as_json(spec: TensorSpec) -> dict[str, Any]:

@@ -83,7 +83,6 @@ def test_a_comparison_holds_exactly_when_its_margin_is_not_negative(random):
     x, y = dims.substitute(a, values), dims.substitute(b, values)
     for truth, expected in [
         (dims.equal(a, b), x == y),
-        (dims.negate(a < b), x >= y),
         (dims.all_of(a >= 0, b > 1), x >= 0 and y > 1),
         (dims.any_of(a <= b, b >= 3), x <= y or y >= 3),
     ]:
