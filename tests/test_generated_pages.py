@@ -1,8 +1,11 @@
-from tools import dialects_page, tour_page
+import pytest
+
+from tools import dialects_page, ops_page, tour_page
 
 
-def test_the_dialect_reference_is_current():
-    assert dialects_page.PAGE.read_text(encoding="utf-8") == dialects_page.page(), "run `make docs`"
+@pytest.mark.parametrize("tool", [dialects_page, ops_page], ids=["dialects", "ops"])
+def test_a_reference_page_is_current(tool):
+    assert tool.PAGE.read_text(encoding="utf-8") == tool.page(), "run `make docs`"
 
 
 def test_the_tour_is_current():

@@ -13,7 +13,7 @@ from stepwell import nn
 from stepwell.codegen.machine import assembly
 from stepwell.debug.levels import Levels, native_lines
 from stepwell.driver import Job
-from stepwell.ir.printer import print_op
+from stepwell.ir.printer import Printer
 
 PAGE = Path(__file__).parents[1] / "docs" / "tour.md"
 TARGET = "x86-64-v3"
@@ -114,7 +114,9 @@ def around(word, lines, language="mlir"):
 
 
 def lines_of(function):
-    return print_op(function, locations=False).splitlines()
+    printer = Printer(locations=False)
+    printer.op(function, "")
+    return [line for line, _ in printer.lines]
 
 
 def page():
