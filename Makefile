@@ -64,7 +64,7 @@ clean:
 .PHONY: fuzz check-ulps
 
 fuzz: $(READY)
-	$(BIN)/python -m tests.fuzz graphs --count 20000
+	$(BIN)/python -m tests.fuzz graphs --count 5000
 	$(BIN)/python -m tests.fuzz files inputs --count 2000
 
 check-ulps: $(READY)

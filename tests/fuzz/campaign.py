@@ -27,13 +27,15 @@ from tests.fuzz.steps import random_sample
 
 FINDINGS = Path("build/fuzz")
 MOST_MEMORY = 4 << 30
-CPU_SECONDS = 30
+GRAPHS_IN_A_TRIAL = 4
+"""They are independent, and share only the cost of compiling the arena and the thread pool."""
+CPU_SECONDS = 60
 """A trial that takes longer counts as a hang."""
 
 
 def try_graph(seed, folder):
     random = Random(seed)
-    options, sample = differential.choose_options(random), random_sample(random)
+    options, sample = differential.choose_options(random), random_sample(random, GRAPHS_IN_A_TRIAL)
     sample.module.save(folder / "graph.ir")
     notes = f"target, passes left out, pass dumped: {options}\nsizes: {sample.sizes}\n"
     (folder / "options.txt").write_text(notes)
