@@ -55,4 +55,15 @@ CASES = [
         [{"x": normal(1, 2, 4, 3), "offsets": normal(1, 8, 3, 2), "mask": uniform(0, 1, 1, 4, 3, 2)}],
         LAYERS,
     ),
+    Case(
+        "conv_window_beyond_input",
+        "A window that overhangs its axis by less than a stride reads zeros there.",
+        lambda x: [
+            nn.Conv2D(2, 1, (4, 2), 2)(x),
+            nn.Conv2D(2, 1, (3, 4), 3, dilation=(2, 1))(x),
+            F.unfold(x, 4, 2),
+        ],
+        on(normal(1, 2, 3, 4)),
+        LAYERS,
+    ),
 ]

@@ -74,7 +74,14 @@ CASES = [
     Case(
         "ordering_scalars",
         "A 0-D tensor counts as a vector of one element.",
-        lambda x: [*paddle.kthvalue(x, 1), *paddle.cummax(x, 0), x.sort(), x.cumsum(0)],
+        lambda x: [
+            *paddle.kthvalue(x, 1),
+            *paddle.cummax(x, 0),
+            x.sort(),
+            x.cumsum(0),
+            x.argmax(0, True),
+            x.argmin(None, True),
+        ],
         on(normal()),
         EXACT,
     ),

@@ -8,19 +8,8 @@ from stepwell.dialects import nn
 from stepwell.dialects.define import check
 from stepwell.dialects.nn.windows import Padding, explicit_padding, per_axis, sliding_windows, spans
 from stepwell.frontends.paddle.op import PaddleOp, converts
-from stepwell.ir import Value
-
-
-def padding(op: PaddleOp) -> Padding:
-    """An op's padding. Its `paddings` has one amount for each spatial axis, or two."""
-    algorithms = {"EXPLICIT": None, "SAME": "same_upper", "VALID": "valid"}
-    if named := op.choice("padding_algorithm", algorithms, "EXPLICIT"):
-        return str(named)
-    rank = op.x.rank - 2
-    amounts = op.integers("paddings", default=[0] * rank)
-    if len(amounts) == rank:
-        return [(amount, amount) for amount in amounts]
-    return list(zip(amounts[0::2], amounts[1::2], strict=True))
+from stepwell.frontends.paddle.windows import Sweep, padding, sweeps_of
+from stepwell.ir import Dim, Value
 
 
 def _strides_and_dilations(op: PaddleOp) -> tuple[Sequence[int], Sequence[int]]:
@@ -30,16 +19,30 @@ def _strides_and_dilations(op: PaddleOp) -> tuple[Sequence[int], Sequence[int]]:
     return op.integers("strides", default=ones), dilations
 
 
+def _with_overhang(sweeps: Sequence[Sweep]) -> list[tuple[Dim, Dim]]:
+    """The padding, with zeros for whatever a window reads beyond it."""
+    return [(s.before, s.after + s.overhang()) for s in sweeps]
+
+
+def _patch_sides(op: PaddleOp) -> Padding:
+    """`fold` and `unfold` list their padding as top, left, bottom, right."""
+    amounts = op.integers("paddings")
+    return list(zip(amounts[:2], amounts[2:], strict=True))
+
+
 @converts("conv2d", "conv3d", "depthwise_conv2d")
 def conv(op: PaddleOp) -> Value:
     strides, dilations = _strides_and_dilations(op)
+    weights, sides = op.input(1, "Filter"), padding(op)
+    if sides != "same_upper":
+        sides = _with_overhang(sweeps_of(op, spans(weights.shape[2:], dilations)))
     return nn.conv(
         op.x,
-        op.input(1, "Filter"),
+        weights,
         op.optional("Bias"),
         strides=strides,
         dilations=dilations,
-        padding=padding(op),
+        padding=sides,
         groups=op.integer("groups", default=1),
         channels_last=op.channels_last,
     )
@@ -88,10 +91,10 @@ def deformable_conv(op: PaddleOp) -> Value:
 
 @converts("unfold")
 def unfold(op: PaddleOp) -> Value:
-    x, kernel, amounts = op.x, op.integers("kernel_sizes"), op.integers("paddings")
+    x, kernel = op.x, op.integers("kernel_sizes")
     check(x.rank == 4 and len(kernel) == 2, "it needs images of rank 4 and a window of two axes")
     strides, dilations = (per_axis(values, 2, "steps") for values in _strides_and_dilations(op))
-    sides = list(zip(amounts[:2], amounts[2:], strict=True))
+    sides = _with_overhang(sweeps_of(op, spans(kernel, dilations), _patch_sides(op)))
     windows = sliding_windows(nn.move_axis(x, 1, -1), kernel, strides, dilations, sides)
     batch, rows, columns, height, width, channels = windows.shape
     patches = nn.transpose(windows, order=[0, 5, 3, 4, 1, 2])
@@ -100,12 +103,11 @@ def unfold(op: PaddleOp) -> Value:
 
 @converts("fold")
 def fold(op: PaddleOp) -> Value:
-    amounts = op.integers("paddings")
     return nn.fold_windows(
         op.x,
         size=op.sizes("output_sizes"),
         kernel=op.sizes("kernel_sizes"),
         strides=op.integers("strides"),
         dilations=op.integers("dilations"),
-        padding=list(zip(amounts[:2], amounts[2:], strict=True)),
+        padding=_patch_sides(op),
     )

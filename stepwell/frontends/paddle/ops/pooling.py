@@ -4,53 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from stepwell.dialects import arith, flow, nn
-from stepwell.dialects.nn.windows import explicit_padding, spans
+from stepwell.dialects import arith, nn
+from stepwell.dialects.nn.windows import spans
 from stepwell.frontends.paddle.op import PaddleOp, converts
-from stepwell.frontends.paddle.ops.convolution import padding
+from stepwell.frontends.paddle.windows import Sweep, padding, sweeps_of
 from stepwell.ir import Dim, Value, dims
 from stepwell.ir.types import F32, I32
 
 _NO_MAXIMUM = float(np.finfo(F32).min)
 
 
-class _Sweep(NamedTuple):
-    """How windows move along one spatial axis."""
-
-    axis: int
-    size: Dim
-    extent: Dim
-    stride: int
-    before: Dim
-    after: Dim
-
-    @property
-    def padded(self) -> Dim:
-        return self.before + self.size + self.after
-
-    def fitted_extent(self) -> Dim:
-        """Paddle cuts down a window that overhangs by less than a stride. A dynamic axis must hold it."""
-        if not isinstance(self.padded, int):
-            message = "a window of {} does not fit an axis of {}; fix the input's shape"
-            flow.require(self.extent <= self.padded, message, self.extent, self.padded)
-        elif dims.proven(self.extent - self.padded < self.stride):
-            return dims.minimum(self.extent, self.padded)
-        return self.extent
-
-
 def _kernel(op: PaddleOp) -> list[Dim]:
     return op.sizes(1, "kernel_size", "ksize")
-
-
-def _sweeps(op: PaddleOp, extents: Sequence[Dim]) -> list[_Sweep]:
-    strides = op.integers("strides", default=[1] * len(extents))
-    amounts = explicit_padding(padding(op), op.spatial_sizes, extents, strides)
-    rows = zip(op.spatial_axes, op.spatial_sizes, extents, strides, amounts, strict=True)
-    return [_Sweep(axis, size, extent, stride, *sides) for axis, size, extent, stride, sides in rows]
 
 
 def _bin_counts(op: PaddleOp) -> Sequence[Dim] | None:
@@ -60,7 +28,7 @@ def _bin_counts(op: PaddleOp) -> Sequence[Dim] | None:
     return _kernel(op) if op.flag("adaptive") else None
 
 
-def _with_late_windows(op: PaddleOp, pooled: Value, sweeps: Sequence[_Sweep], fill: float) -> Value:
+def _with_late_windows(op: PaddleOp, pooled: Value, sweeps: Sequence[Sweep], fill: float) -> Value:
     """Unlike other frameworks, Paddle's `ceil_mode` keeps a last window that starts beyond the input."""
     if not op.flag("ceil_mode") or all(dims.proven(s.extent >= s.stride + s.after) for s in sweeps):
         return pooled
@@ -70,7 +38,7 @@ def _with_late_windows(op: PaddleOp, pooled: Value, sweeps: Sequence[_Sweep], fi
     return nn.pad(pooled, low=[0] * pooled.rank, high=extra, fill=fill)
 
 
-def _lopsided_means(sums: Value, sweeps: Sequence[_Sweep]) -> Value:
+def _lopsided_means(sums: Value, sweeps: Sequence[Sweep]) -> Value:
     """When Paddle counts padding, it counts as much after an axis as there is before it."""
     for s in sweeps:
         starts = nn.positions([sums.shape[s.axis]], 0) * s.stride
@@ -80,13 +48,13 @@ def _lopsided_means(sums: Value, sweeps: Sequence[_Sweep]) -> Value:
 
 
 def _over_windows(op: PaddleOp, x: Value, combine: str) -> Value:
-    sweeps, ceil_mode = _sweeps(op, _kernel(op)), op.flag("ceil_mode")
+    sweeps, ceil_mode = sweeps_of(op, _kernel(op)), op.flag("ceil_mode")
     counts_padding = combine == "mean" and not op.flag("exclusive", default=True)
     is_lopsided = counts_padding and any(s.before != s.after for s in sweeps)
     pooled = nn.pool(
         x,
         combine="add" if is_lopsided else combine,
-        kernel=[s.extent if ceil_mode else s.fitted_extent() for s in sweeps],
+        kernel=[s.extent if ceil_mode else s.extent - s.overhang() for s in sweeps],
         strides=[s.stride for s in sweeps],
         padding=padding(op),
         ceil_mode=ceil_mode,
@@ -121,9 +89,9 @@ def max_pool_with_index(op: PaddleOp) -> list[Value]:
         return [values, arith.cast(indices, I32)]
     kernel = _kernel(op)
     dilations = op.integers("dilations", default=()) or [1] * len(kernel)
-    sweeps = _sweeps(op, spans(kernel, dilations))
+    sweeps = sweeps_of(op, spans(kernel, dilations))
     if not op.flag("ceil_mode") and max(dilations) == 1:
-        kernel = [s.fitted_extent() for s in sweeps]
+        kernel = [s.extent - s.overhang() for s in sweeps]
     values, indices = nn.max_pool_with_indices(
         op.x,
         kernel=kernel,

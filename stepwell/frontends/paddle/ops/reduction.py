@@ -95,7 +95,7 @@ def along_axis(op: PaddleOp, *keys: int | str) -> tuple[Value, int]:
 def arg_reduce(op: PaddleOp) -> Value:
     x, axis = along_axis(op, 1, "axis")
     found = nn.arg_reduce(x, combine=op.kind[-3:], axis=axis, keep_dims=keeps_dims(op))
-    if x is not op.x:
+    if op.flag("flatten"):
         found = nn.reshape(found, shape=[1] * op.x.rank * keeps_dims(op))
     return arith.cast(found, op.dtype("dtype", default=I64))
 
