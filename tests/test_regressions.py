@@ -81,3 +81,9 @@ def test_long_arithmetic_on_a_shape_does_not_take_for_ever():
         return sizes
 
     check(stirred, numbers(3, 5), sizes=[["n", "m"]])
+
+
+def test_an_open_size_is_found_beside_a_size_of_zero():
+    with Graph() as graph:
+        graph.output("y", nn.reshape(graph.input("x", np.float32, ["n", 3]), shape=[0, -1]))
+    assert stepwell.compile(graph.module)(numbers(0, 3)).shape == (0, 3)

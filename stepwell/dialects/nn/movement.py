@@ -44,6 +44,8 @@ def reshape(x: Value, *, shape: Sequence[Dim]) -> Value:
             source.remove(size)
         else:
             divisors.append(size)
+    if 0 in divisors:  # which size is 0 is known only at run time, so empty axes on both sides count as 1
+        source, divisors = ([dims.maximum(size, 1) for size in sizes] for sizes in (source, divisors))
     left_over = dims.floordiv(dims.product(source), dims.product(divisors))
 
     def resolved(truth: dims.Truth, size: Dim, written: Dim) -> Dim:
