@@ -109,9 +109,10 @@ def scatter(x: Array, updates: Array, *indices: Array, axes: Sequence[int | None
 
 
 def reduce(x: Array, *, axes: Sequence[int], combine: str) -> Any:
-    # Float sums are taken in float64, so that the evaluator is a reference for any order of summation.
     wide = x.astype(F32) if is_half(x.dtype) else x
-    dtype = F64 if is_float(x.dtype) and combine == "add" else wide.dtype
+    dtype = wide.dtype
+    if is_float(x.dtype) and combine == "add":  # more digits make it a reference for any order of summation
+        dtype = np.dtype(np.longdouble) if x.dtype == F64 else F64
     return _UFUNCS[combine].reduce(wide, tuple(axes), dtype, initial=identity(combine, x.dtype))
 
 

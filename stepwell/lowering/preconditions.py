@@ -33,8 +33,9 @@ def check_preconditions(module: Module) -> None:
     definers, given = symbol_definers(module), set(module.body.walk())
 
     def is_new(size: Dim, op: Op) -> bool:
+        """Whether this op binds the size. Symbols that the sweep has made belong to earlier ops."""
         symbol = dims.as_symbol(size)
-        return symbol is not None and definers.get(symbol, op) is op
+        return symbol is not None and definers.get(symbol) is op
 
     @rule("")
     def state_preconditions(op: Op) -> Replacement:

@@ -152,3 +152,14 @@ def test_constants_and_names_read_back_exactly(value):
 def test_text_may_have_a_byte_order_mark_crlf_and_comments(name, tmp_path):
     (tmp_path / name).write_text("// by hand\n" + NEGATION, encoding="utf-8-sig", newline="\r\n")
     assert stepwell.compile(tmp_path / name)([1.0]).tolist() == [-1]
+
+
+def test_a_stated_size_is_checked_even_if_it_names_one_that_a_branch_found():
+    body = """
+    %z = flow.if(%go) : f32[?0, ?1] ^() { flow.yield(%x) } ^() { flow.yield(%w) }
+    %y = nn.relu(%z) : f32[?1, ?1]"""
+    model = compiled(text(body, "%go: bool[], %x: f32[2, 2], %w: f32[3, 40]"))
+    x, w = np.ones((2, 2)), np.ones((3, 40))
+    np.testing.assert_array_equal(model(True, x, w), x)
+    with pytest.raises(InputError, match="is 3, but is said to be 40"):
+        model(False, x, w)

@@ -1,5 +1,7 @@
 """A float sum stays accurate when its total has grown far beyond its terms."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -24,3 +26,10 @@ def test_millions_of_equal_terms(shape, axes, is_dynamic):
     ones = np.ones(shape, np.uint8)[..., 1:]
     total = stepwell.compile(graph.module)(np.full(shape, TENTH))
     np.testing.assert_allclose(total, ones.sum(tuple(axes)) * float(TENTH), rtol=1e-4)
+
+
+def test_the_evaluator_is_a_reference_for_float64_too():
+    with stepwell.Graph() as graph:
+        graph.output("y", nn.reduce(graph.input("x", np.float64, [2000, 2]), combine="add", axes=[0]))
+    (total,) = stepwell.evaluate(graph.module, {"x": np.full((2000, 2), 0.1)})
+    np.testing.assert_allclose(total, math.fsum([0.1] * 2000), rtol=1e-15)
