@@ -31,7 +31,7 @@ check-onnx: $(READY)
 
 onnx-cases: $(READY)
 	$(BIN)/python -m pip install --quiet onnxruntime
-	$(BIN)/python -m tests.generators.make_onnx
+	$(BIN)/python -m tests.generators.onnx
 
 # Paddle 2.6 and 3 write different formats, so each has an environment of its own.
 PADDLE_VERSIONS := 2.6.2 3.3.1

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.debug.models import X, layers, tensors
-from tests.generators.onnx_graph import OnnxGraph
+from tests.generators.onnx.builder import OnnxGraph
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import stepwell
 from stepwell import extend, nn
 from stepwell.frontends.onnx import CONVERTERS
 from stepwell.ir.core import DEFINITIONS
-from tests.generators.onnx_graph import f32
+from tests.generators.onnx.builder import f32
 from tests.test_cases import ROOT
 
 EXAMPLES = Path(__file__).parents[1] / "examples"

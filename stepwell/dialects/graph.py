@@ -20,8 +20,7 @@ from stepwell.ir.core import Module, Op, Region, Value
 from stepwell.ir.location import Location
 from stepwell.ir.polynomial import Kind, Symbol, symbols_of
 from stepwell.ir.types import Array, TensorType, is_supported
-from stepwell.request import ImportOptions as ImportOptions
-from stepwell.request import Needs, NeedsInputs, Size
+from stepwell.request import ImportOptions, Needs, NeedsInputs, Size
 from stepwell.runtime.arrays import as_dtype
 from stepwell.runtime.spec import TensorSpec
 

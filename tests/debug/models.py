@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.generators.onnx_graph import OnnxGraph
+from tests.generators.onnx.builder import OnnxGraph
 
 _random = np.random.default_rng(0)
 X, WEIGHTS, MIXER = (_random.standard_normal(shape, np.float32) for shape in [(3, 8), (8, 6), (6, 6)])

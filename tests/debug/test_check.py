@@ -15,7 +15,7 @@ from stepwell.dialects import arith
 from stepwell.lowering import memory, nests, simplify
 from stepwell.lowering.loops import kernels
 from tests.debug.models import X, layers, tensors
-from tests.generators.onnx_graph import OnnxGraph, f32
+from tests.generators.onnx.builder import OnnxGraph, f32
 from tests.test_cases import ROOT, stored_runs
 
 

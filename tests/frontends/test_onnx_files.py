@@ -11,7 +11,7 @@ from onnx import AttributeProto, TensorProto, helper, numpy_helper
 import stepwell
 from stepwell.errors import ModelError, OptionError, UnsupportedError
 from stepwell.frontends.onnx import CONVERTERS
-from tests.generators.onnx_graph import OnnxGraph, f32, i64
+from tests.generators.onnx.builder import OnnxGraph, f32, i64
 
 X = f32(-2, 0.5, 3)
 

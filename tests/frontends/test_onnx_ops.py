@@ -7,7 +7,7 @@ from onnx import TensorProto, helper
 import stepwell
 from stepwell.errors import InputError, ModelError, UnsupportedError
 from stepwell.frontends.onnx import backend
-from tests.generators.onnx_graph import OnnxGraph, f32, i64, scalar
+from tests.generators.onnx.builder import OnnxGraph, f32, i64, scalar
 
 COUNT, CONDITION = (TensorProto.INT64, []), (TensorProto.BOOL, [])
 

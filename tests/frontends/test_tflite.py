@@ -9,7 +9,7 @@ import pytest
 
 import stepwell
 from stepwell.errors import ModelError, OptionError, UnsupportedError
-from tests.generators.tflite_builder import Graph, Tensor, constant, model_table, packed, variable
+from tests.generators.tflite.builder import Graph, Tensor, constant, model_table, packed, variable
 
 CASES = Path(__file__).parents[1] / "cases" / "tflite"
 

@@ -2,7 +2,6 @@
 
 import paddle
 import paddle.nn.functional as F
-
 from tests.generators.paddle.case import (
     EXACT,
     INF,

@@ -1,0 +1,1 @@
+"""The cases that Paddle exports, with one module for each family of ops."""
