@@ -269,8 +269,11 @@ def clamped(index: Term, variable: Expr) -> Term:
 
 
 def _one_of(values: Sequence[Dim], offset: Dim) -> Term:
-    if isinstance(offset, int) or len(values) == 1:
-        return Position(I64, values[offset if isinstance(offset, int) else 0])
+    """An offset may lie outside the values, in a view that is empty or that a check will refuse."""
+    if len(values) == 1:
+        return Position(I64, values[0])
+    if isinstance(offset, int):
+        return Position(I64, values[min(max(offset, 0), len(values) - 1)])
     half = len(values) // 2
     is_early = Apply(BOOL, "arith.less", [Position(I64, offset), Literal(I64, half)])
     early, late = _one_of(values[:half], offset), _one_of(values[half:], offset - half)

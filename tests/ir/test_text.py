@@ -97,6 +97,13 @@ LOOP = """
         ("%y = tensor.view(%x) {shape = [m], index = [mod(#0, 5)]}", (3, 3), (4, 9), "position 4"),
         ("%y = tensor.view(%x) {shape = [m], index = [#0*#0]}", (5, 3), (9, 4), "position 9"),
         ("%y = tensor.view(%x) {shape = [m - 2], index = [0]}", (1, 2), (1, 1), "a size is negative: -1"),
+        (
+            "%d = tensor.from_dims {values = [n, m], shape = [2]}\n"
+            "%y = tensor.view(%d) {shape = [m], index = [-5]}",
+            (3, 0),
+            (3, 1),
+            "position -5",
+        ),
         ("%y = tensor.reshape(%x) {shape = [m, 2]}", (6, 3), (6, 4), "6 elements do not fit a shape of 8"),
         ("%y = tensor.pad(%x) {low = [m - 2], high = [0], fill = 0}", (3, 4), (3, 1), "negative: -1"),
         ("%y = arith.neg(%x) : f32[m]", (3, 3), (3, 4), "is 3, but is said to be 4"),
