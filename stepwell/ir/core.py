@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -33,6 +34,11 @@ class OpDef:
     expand: Callable[[Op], Sequence[Value]] | None = None
     """Emits a composite's body."""
     is_pure: bool = True
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        """The attributes that text may leave out."""
+        return attributes.normalize(getattr(inspect.unwrap(self.build), "__kwdefaults__", None) or {})
 
 
 DEFINITIONS: dict[str, OpDef] = {}

@@ -5,7 +5,7 @@
     region    = "^(" [value ":" type, ...] ")" "{" op* "}"
     location  = "loc(" string string, ... ")"
 
-Result types and locations may be left out of hand-written text. `//` starts a comment.
+Result types, locations and attributes that have defaults may be left out. `//` starts a comment.
 """
 
 from __future__ import annotations
@@ -150,6 +150,8 @@ class _Parser:
         name = self.advance()
         operands = self.enclosed("(", self.operand, ")") if self.token == "(" else []
         attributes = self.dictionary() if self.token == "{" else {}
+        for key, value in DEFINITIONS[name].defaults.items():
+            attributes.setdefault(key, value)
         types = self.separated(self.type) if self.accept(":") else [UNTYPED] * len(names)
         if len(types) != len(names):
             self.fail(f"{len(names)} results have {len(types)} types", at)

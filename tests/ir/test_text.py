@@ -170,3 +170,14 @@ def test_a_stated_size_is_checked_even_if_it_names_one_that_a_branch_found():
     np.testing.assert_array_equal(model(True, x, w), x)
     with pytest.raises(InputError, match="is 3, but is said to be 40"):
         model(False, x, w)
+
+
+def test_attributes_that_are_left_out_have_their_defaults():
+    body = """
+    %order = tensor.argsort(%x)
+    %padded = tensor.pad(%order) {low = [1], high = [0]}
+    %size = tensor.from_dims {values = [n], shape = []}
+    %y = arith.add(%padded, %size)"""
+    module, x = stepwell.parse(text(body)), np.array([5, 9, 7], "f4")
+    for y in (stepwell.compile(module)(x), *stepwell.evaluate(module, {"x": x})):
+        assert y.tolist() == [3, 3, 5, 4]
