@@ -10,10 +10,10 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
-
 import onnx
+import onnxruntime
 from onnx.reference import ReferenceEvaluator
+
 from tests.generators.onnx import (  # noqa: F401
     arithmetic,
     control,

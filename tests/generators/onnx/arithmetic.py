@@ -1,8 +1,8 @@
 """Element ops and reductions at the edges of their types."""
 
 import numpy as np
-
 from onnx import TensorProto as T
+
 from tests.generators.onnx.builder import f32, i32, i64, scalar
 from tests.generators.onnx.table import EXACT, case
 

@@ -3,6 +3,7 @@
 import os
 
 from onnx import TensorProto as T
+
 from tests.generators.onnx.builder import i32, i64
 
 MISTAKES = []

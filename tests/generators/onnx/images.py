@@ -1,8 +1,8 @@
 """Resampling and pooling."""
 
 import numpy as np
-
 from onnx import TensorProto as T
+
 from tests.generators.onnx.builder import f32, i64
 from tests.generators.onnx.table import EXACT, SUMS, case
 

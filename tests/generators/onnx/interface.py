@@ -1,8 +1,8 @@
 """Unusual inputs, outputs and weights."""
 
 import numpy as np
-
 from onnx import TensorProto as T
+
 from tests.generators.onnx.builder import f32, i64, scalar
 from tests.generators.onnx.table import EXACT, case
 

@@ -1,8 +1,8 @@
 """Norms, attention, and quantised and recurrent layers."""
 
 import numpy as np
-
 from onnx import TensorProto as T
+
 from tests.generators.onnx.builder import i32, scalar
 from tests.generators.onnx.table import SUMS, case
 

@@ -1,8 +1,8 @@
 """Transformers as ONNX Runtime's optimiser and model builder write them."""
 
 import numpy as np
-
 from onnx import TensorProto as T
+
 from tests.generators.onnx.builder import i32, i64, scalar
 from tests.generators.onnx.microsoft import MS, grid, scales, stored
 from tests.generators.onnx.table import SUMS, case

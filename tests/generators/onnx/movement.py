@@ -1,8 +1,8 @@
 """Shapes, slices and sequences."""
 
 import numpy as np
-
 from onnx import TensorProto as T
+
 from tests.generators.onnx.builder import MIN64, f32, i64, scalar
 from tests.generators.onnx.table import EXACT, case
 

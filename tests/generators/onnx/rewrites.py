@@ -1,8 +1,8 @@
 """Graphs that tempt an optimiser into a wrong rewrite, or into too much work."""
 
 import numpy as np
-
 from onnx import TensorProto as T
+
 from tests.generators.onnx.builder import MAX64, MIN64, f32, i64, scalar
 from tests.generators.onnx.table import EXACT, SUMS, case
 

@@ -3,6 +3,7 @@
 import paddle.nn.functional as F
 from paddle import nn
 from paddle.vision import ops
+
 from tests.generators.paddle.case import LAYERS, Case, normal, on, parameter, uniform
 
 CASES = [

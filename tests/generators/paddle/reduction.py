@@ -2,6 +2,7 @@
 
 import paddle
 import paddle.nn.functional as F
+
 from tests.generators.paddle.case import (
     EXACT,
     INF,

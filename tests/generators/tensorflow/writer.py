@@ -12,11 +12,10 @@ os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # TensorFlow's own kernels, the same 
 import flatbuffers
 import keras
 import numpy as np
+import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from google.protobuf import message, text_format
-
-import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 EXACT, CLOSE, LAYERS = (0, 0), (1e-5, 1e-6), (1e-4, 1e-5)  # (rtol, atol)

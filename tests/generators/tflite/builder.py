@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import flatbuffers
 import numpy as np
-
 import tflite
 
 TYPES = {**vars(tflite.TensorType), "INT2": 19, "UINT4": 20}
