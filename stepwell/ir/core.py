@@ -38,7 +38,8 @@ class OpDef:
     @property
     def defaults(self) -> dict[str, Any]:
         """The attributes that text may leave out."""
-        return attributes.normalize(getattr(inspect.unwrap(self.build), "__kwdefaults__", None) or {})
+        given = getattr(inspect.unwrap(self.build), "__kwdefaults__", None) or {}
+        return {name: attributes.normalize(value) for name, value in given.items()}
 
 
 DEFINITIONS: dict[str, OpDef] = {}
