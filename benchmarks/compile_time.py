@@ -7,7 +7,7 @@ import numpy as np
 
 import stepwell
 from stepwell import nn
-from stepwell.profiling import timings
+from stepwell.debug.profiling import timings
 
 OPS_PER_BLOCK = 5
 

@@ -53,7 +53,7 @@ def save_layer(path, kind, shape, weights, attributes):
 
 
 def main():
-    from stepwell.profiling import peak_flops
+    from stepwell.debug.profiling import peak_flops
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=2)

@@ -16,12 +16,12 @@ from stepwell.errors import (
 
 if TYPE_CHECKING:
     from stepwell import extend, nn
-    from stepwell.api import compile, load
-    from stepwell.building import Graph
+    from stepwell.api.building import Graph
+    from stepwell.api.compiling import compile, load
+    from stepwell.api.modules import evaluate, import_model, parse
     from stepwell.ir import Module
     from stepwell.ir.passes import Pass
     from stepwell.lowering.pipeline import Pipeline
-    from stepwell.modules import evaluate, import_model, parse
     from stepwell.runtime.model import Model
     from stepwell.runtime.spec import TensorSpec
 
@@ -49,9 +49,9 @@ __all__ = [
 
 # Names are imported when they are first used, so that running a saved model does not load the compiler.
 _HOMES = {
-    **dict.fromkeys(["compile", "load"], "api"),
-    **dict.fromkeys(["Module", "evaluate", "import_model", "parse"], "modules"),
-    "Graph": "building",
+    **dict.fromkeys(["compile", "load"], "api.compiling"),
+    **dict.fromkeys(["Module", "evaluate", "import_model", "parse"], "api.modules"),
+    "Graph": "api.building",
     "Model": "runtime.model",
     "Pass": "ir.passes",
     "Pipeline": "lowering.pipeline",

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from stepwell import provenance
 from stepwell.debug.check import check_model, describe
 from stepwell.dialects.define import composite
 from stepwell.dialects.flow import require
-from stepwell.driver import Job
+from stepwell.driver.job import Job
 from stepwell.errors import CompilerError, OptionError, quoted
+from stepwell.frontends import provenance
 from stepwell.ir import Module, Op, Value, rewriter
 from stepwell.ir.rewriter import Rule, rule, use_count
 from stepwell.lowering.pipeline import Pipeline

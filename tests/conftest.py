@@ -39,7 +39,7 @@ def cli(monkeypatch, capsys, tmp_path):
 @pytest.fixture
 def converters(monkeypatch):
     """Undoes the converters that a test registers."""
-    monkeypatch.setattr("stepwell.provenance.extenders", set())
+    monkeypatch.setattr("stepwell.frontends.provenance.extenders", set())
     for name in ("onnx", "paddle", "tensorflow", "tflite"):
         table = importlib.import_module(f"stepwell.frontends.{name}").CONVERTERS
         monkeypatch.setattr(table, "converters", dict(table.converters))

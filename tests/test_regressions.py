@@ -5,8 +5,8 @@ import pytest
 
 import stepwell
 from stepwell.dialects import arith, nn, tensor
-from stepwell.dialects.graph import Graph
-from stepwell.driver import Job
+from stepwell.driver.job import Job
+from stepwell.frontends.graph import Graph
 from stepwell.ir.types import I32, I64
 from tests.fuzz.guards import GuardedModel
 

@@ -8,7 +8,7 @@ import numpy as np
 from stepwell import dialects, nn
 from stepwell.dialects.define import BUILDING_BLOCKS
 from stepwell.ir.core import DEFINITIONS
-from stepwell.ir.printer import print_attribute
+from stepwell.ir.text.printer import print_attribute
 
 PAGE = Path(__file__).parents[1] / "docs" / "dialects.md"
 ORDER = ("nn", "tensor", "arith", "flow", "kernel", "loop")

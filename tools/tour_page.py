@@ -12,8 +12,8 @@ import stepwell
 from stepwell import nn
 from stepwell.codegen.machine import assembly
 from stepwell.debug.levels import Levels, native_lines
-from stepwell.driver import Job
-from stepwell.ir.printer import Printer
+from stepwell.driver.job import Job
+from stepwell.ir.text.printer import Printer
 
 PAGE = Path(__file__).parents[1] / "docs" / "tour.md"
 TARGET = "x86-64-v3"

@@ -11,10 +11,10 @@ import numpy as np
 import typer
 from typer import Option
 
-from stepwell import profiling
 from stepwell.cli.loading import is_saved, ready_to_run
 from stepwell.cli.options import Compiling, Json
 from stepwell.cli.reports import print_json, print_table
+from stepwell.debug import profiling
 from stepwell.errors import OptionError
 from stepwell.runtime.threads import thread_count
 

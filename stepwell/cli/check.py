@@ -19,7 +19,7 @@ from stepwell.debug.check import Report, check_model, describe
 from stepwell.dialects.signature import aliases_of, inputs_of
 from stepwell.errors import InputError, quoted
 from stepwell.ir import Array, Location
-from stepwell.ir.files import FAULTS_OF_AN_ARCHIVE
+from stepwell.ir.text.files import FAULTS_OF_AN_ARCHIVE
 from stepwell.runtime.threads import thread_count
 
 _FAULT_FOLDER = Path("stepwell-fault")

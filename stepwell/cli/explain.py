@@ -8,14 +8,13 @@ from typing import Annotated
 
 from typer import Option
 
-from stepwell import profiling
 from stepwell.cli.loading import remaining_inputs, settled, showing_progress
 from stepwell.cli.options import Compiling
 from stepwell.cli.samples import completed
-from stepwell.debug import page
+from stepwell.debug import page, profiling
 from stepwell.dialects.signature import aliases_of, inputs_of
+from stepwell.runtime.saving import write_text
 from stepwell.runtime.threads import thread_count
-from stepwell.saving import write_text
 
 _PROFILE_SECONDS = 1.0
 

@@ -14,8 +14,8 @@ from stepwell.cli.reports import print_json, print_table
 from stepwell.dialects.signature import inputs_of, outputs_of
 from stepwell.errors import quoted
 from stepwell.frontends.converters import UnsupportedOps
+from stepwell.frontends.options import NeedsInputs
 from stepwell.ir import Module
-from stepwell.request import NeedsInputs
 from stepwell.runtime.spec import TensorSpec, described
 from stepwell.runtime.spec import as_json as spec_as_json
 

@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TypeVar
 
-from stepwell.cache import program_for
 from stepwell.cli.options import Compiling
 from stepwell.cli.progress import Progress
 from stepwell.cli.samples import completed
-from stepwell.driver import Job
+from stepwell.driver.cache import program_for
+from stepwell.driver.job import Job
 from stepwell.errors import OptionError
+from stepwell.frontends.options import ImportOptions, NeedsInputs
 from stepwell.ir import Array, Module
 from stepwell.lowering.pipeline import PASSES
-from stepwell.request import ImportOptions, NeedsInputs
 from stepwell.runtime.files import SUFFIX, read_program
 from stepwell.runtime.model import Model
 from stepwell.runtime.program import Program

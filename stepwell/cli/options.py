@@ -14,12 +14,12 @@ import typer
 from typer import Option
 
 from stepwell.cli.progress import Progress
-from stepwell.driver import Job
-from stepwell.dumps import Dumper, Tracer
+from stepwell.debug.dumps import Dumper, Tracer
+from stepwell.driver.job import Job
 from stepwell.errors import InputError, quoted, reason
+from stepwell.frontends.options import ImportOptions, Size
 from stepwell.ir import Array
 from stepwell.lowering.pipeline import Pipeline
-from stepwell.request import ImportOptions, Size
 
 Words = list[str] | None
 Json = Annotated[bool, Option("--json", help="Print the report as JSON.")]

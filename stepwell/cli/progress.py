@@ -8,7 +8,7 @@ import rich.console
 import rich.progress
 
 from stepwell.codegen.translation import Translation
-from stepwell.driver import CompileObserver
+from stepwell.driver.job import CompileObserver
 from stepwell.ir import Module
 from stepwell.ir.passes import Pass
 

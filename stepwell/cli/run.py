@@ -15,9 +15,9 @@ from stepwell.cli.loading import ready_to_run
 from stepwell.cli.options import Json, Tracing
 from stepwell.cli.reports import print_json, print_table
 from stepwell.ir import Array
-from stepwell.ir.files import add_arrays
+from stepwell.ir.text.files import add_arrays
 from stepwell.ir.types import F32, F64, is_bfloat
-from stepwell.saving import replacing
+from stepwell.runtime.saving import replacing
 
 
 def run(

@@ -10,7 +10,7 @@ import numpy as np
 from stepwell.debug.cases import Case, window, with_body
 from stepwell.debug.faults import Fault
 from stepwell.debug.rounding import first_difference
-from stepwell.driver import Job
+from stepwell.driver.job import Job
 from stepwell.ir import Array, Location, Op, Value
 
 

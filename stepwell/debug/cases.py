@@ -14,10 +14,10 @@ from stepwell.dialects.evaluator import Evaluator
 from stepwell.dialects.signature import first_arguments, state_of
 from stepwell.ir import Array, Module, Op, Region, TensorType, Value, dims
 from stepwell.ir.core import clone_op
-from stepwell.ir.polynomial import Kind, symbols_of
+from stepwell.ir.dims.polynomial import Kind, symbols_of
 from stepwell.ir.rewriter import remove_dead_ops, rewrite
 from stepwell.ir.types import BOOL, F64, is_bfloat
-from stepwell.saving import make_folder, replacing
+from stepwell.runtime.saving import make_folder, replacing
 
 # What the passes after this one record on a group holds for the whole model only, so an excerpt drops it.
 _FUSING_PASS, _PLANNED = "fuse", ("storage", "schedule")

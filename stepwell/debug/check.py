@@ -16,7 +16,7 @@ from stepwell.debug.faults import Fault, Trial, disagreement, narrowed
 from stepwell.debug.levels import kernel_calls
 from stepwell.debug.rounding import Difference, largest_error
 from stepwell.dialects.evaluator import Evaluator
-from stepwell.driver import CompileObserver, Job
+from stepwell.driver.job import CompileObserver, Job
 from stepwell.errors import CompilerError, quoted
 from stepwell.ir import Array, Location, Module, Op, rewriter
 from stepwell.ir.levels import is_loops

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from stepwell.codegen.translation import Translation
-from stepwell.driver import CompileObserver
+from stepwell.driver.job import CompileObserver
 from stepwell.ir import Module, Op
 from stepwell.ir.levels import dialects_in
 from stepwell.ir.passes import Pass

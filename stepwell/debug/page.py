@@ -15,12 +15,12 @@ from typing import Any
 from stepwell.codegen.machine import assembly
 from stepwell.debug import picture
 from stepwell.debug.levels import Levels, kernel_calls, native_lines
-from stepwell.driver import Job
+from stepwell.debug.profiling import KernelTime
+from stepwell.driver.job import Job
 from stepwell.errors import OptionError
 from stepwell.ir import Module, Op
 from stepwell.ir.location import Source
-from stepwell.ir.printer import module_lines
-from stepwell.profiling import KernelTime
+from stepwell.ir.text.printer import module_lines
 
 _TITLES = {
     "imported": ("Imported", "framework-neutral ops"),

@@ -18,7 +18,7 @@ from stepwell.dialects.define import check, register
 from stepwell.errors import ModelError
 from stepwell.ir import builder, dims
 from stepwell.ir.core import Op, OpDef, Operand, Value
-from stepwell.ir.polynomial import Dim, Expr
+from stepwell.ir.dims.polynomial import Dim, Expr
 from stepwell.ir.types import (
     BOOL,
     F32,

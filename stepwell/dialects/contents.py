@@ -13,7 +13,7 @@ import numpy as np
 
 from stepwell.ir import attributes, dims
 from stepwell.ir.core import Op, Value
-from stepwell.ir.polynomial import Dim, Expr, Symbol, symbols_of
+from stepwell.ir.dims.polynomial import Dim, Expr, Symbol, symbols_of
 from stepwell.ir.types import BOOL, I32, I64, Array, DType, value_range
 
 MOST_ELEMENTS = 64

@@ -19,7 +19,7 @@ from stepwell.errors import ModelError, OptionError, StepwellError
 from stepwell.ir import attributes, builder, dims
 from stepwell.ir.builder import Builder
 from stepwell.ir.core import DEFINITIONS, Op, OpDef, Region, Value
-from stepwell.ir.polynomial import Dim, Symbol, symbols_of
+from stepwell.ir.dims.polynomial import Dim, Symbol, symbols_of
 from stepwell.ir.types import MAX_BYTES, MAX_RANK, Array, TensorType, Type
 
 P = ParamSpec("P")

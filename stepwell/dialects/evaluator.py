@@ -11,7 +11,7 @@ from stepwell.errors import InputError, ModelError, OptionError, StepwellError, 
 from stepwell.ir import attributes, builder, dims
 from stepwell.ir.builder import Builder
 from stepwell.ir.core import Op, Region, Value
-from stepwell.ir.polynomial import Dim, Symbol
+from stepwell.ir.dims.polynomial import Dim, Symbol
 from stepwell.ir.types import MAX_BYTES, Array
 
 

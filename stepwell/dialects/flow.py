@@ -10,7 +10,7 @@ from stepwell.errors import ModelError, UnsupportedError, fill_in
 from stepwell.ir import builder, dims
 from stepwell.ir.attributes import Blob
 from stepwell.ir.core import Op, OpDef, Region, Value
-from stepwell.ir.polynomial import Dim, Expr
+from stepwell.ir.dims.polynomial import Dim, Expr
 from stepwell.ir.types import BOOL, UNTYPED, TensorType, Type
 
 MAX_RESIZING_LOOPS = 6

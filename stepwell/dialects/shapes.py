@@ -10,7 +10,7 @@ from stepwell.dialects.define import check
 from stepwell.dialects.evaluator import Evaluator
 from stepwell.ir import attributes, builder, dims
 from stepwell.ir.core import Op, Value
-from stepwell.ir.polynomial import Dim, Expr, symbols_of
+from stepwell.ir.dims.polynomial import Dim, Expr, symbols_of
 from stepwell.ir.types import I64, Array, is_float
 
 _LONGEST_SPELLING = 240

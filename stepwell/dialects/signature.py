@@ -7,8 +7,8 @@ from typing import Any
 
 from stepwell.errors import OptionError
 from stepwell.ir import Array, Dim, Module, Value, dims
+from stepwell.ir.dims.polynomial import Kind
 from stepwell.ir.levels import is_loops
-from stepwell.ir.polynomial import Kind
 from stepwell.runtime.arrays import ordered_inputs
 from stepwell.runtime.spec import TensorSpec
 

@@ -18,7 +18,7 @@ from stepwell.ir import builder, dims
 from stepwell.ir.attributes import Blob
 from stepwell.ir.core import Op, OpDef, Value
 from stepwell.ir.dims import Shape
-from stepwell.ir.polynomial import Dim, Expr, Kind, symbols_of
+from stepwell.ir.dims.polynomial import Dim, Expr, Kind, symbols_of
 from stepwell.ir.types import (
     BOOL,
     I32,

@@ -13,7 +13,7 @@ import numpy as np
 from stepwell.errors import ModelError
 from stepwell.ir import dims
 from stepwell.ir.attributes import Blob
-from stepwell.ir.polynomial import Atom, Call, Dim, terms_of
+from stepwell.ir.dims.polynomial import Atom, Call, Dim, terms_of
 from stepwell.ir.types import BOOL, F32, F64, I32, I64, Array, DType, is_float, is_half, value_range
 
 _OUTSIDE = "a view reads outside its operand"

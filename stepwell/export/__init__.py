@@ -12,8 +12,8 @@ import numpy as np
 from stepwell.errors import OptionError, quoted
 from stepwell.ir.types import MAX_RANK
 from stepwell.runtime.program import ALIGNMENT, Program
+from stepwell.runtime.saving import make_folder, replacing
 from stepwell.runtime.spec import TensorSpec, described
-from stepwell.saving import make_folder, replacing
 from stepwell.target import target_named
 
 # NAME_create, libNAME.so or NAME.h would hide a part of the system.

@@ -8,8 +8,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Generic, TypeVar
 
-from stepwell import provenance
 from stepwell.errors import ModelError, StepwellError, UnsupportedError, quoted
+from stepwell.frontends import provenance
 from stepwell.ir import Location, Value, located
 from stepwell.ir.location import Source
 

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from stepwell.dialects.graph import Graph, Input
 from stepwell.dialects.signature import aliases_of, inputs_of, outputs_of, state_of
 from stepwell.errors import OptionError, quoted
+from stepwell.frontends.graph import Graph, Input
+from stepwell.frontends.options import ImportOptions
 from stepwell.ir import Dim, Module, Op, attributes, dims
 from stepwell.ir.core import clone_op, defined_values
+from stepwell.ir.dims.polynomial import Symbol
 from stepwell.ir.levels import has_kernels
-from stepwell.ir.polynomial import Symbol
 from stepwell.ir.rewriter import rewrite
 from stepwell.ir.types import UNTYPED
 from stepwell.ir.verifier import verify
-from stepwell.request import ImportOptions
 from stepwell.runtime.spec import TensorSpec
 
 

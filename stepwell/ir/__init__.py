@@ -1,7 +1,7 @@
 """The intermediate representation: structure, types, text, and the means to build and rewrite it."""
 
 # isort: off
-from stepwell.ir.polynomial import Dim, Expr  # first: it and `dims` refer to each other
+from stepwell.ir.dims.polynomial import Dim, Expr
 
 # isort: on
 from stepwell.ir.builder import located

@@ -10,7 +10,7 @@ import numpy as np
 
 from stepwell.errors import ModelError
 from stepwell.ir import dims
-from stepwell.ir.polynomial import Dim, Expr, Kind, Symbol
+from stepwell.ir.dims.polynomial import Dim, Expr, Kind, Symbol
 from stepwell.ir.types import U8, Array, TensorType
 
 INLINE_ELEMENTS = 16

@@ -12,8 +12,8 @@ from typing import Any
 from stepwell.errors import ModelError, StepwellError
 from stepwell.ir import dims
 from stepwell.ir.core import Module, Op, Region, Value
+from stepwell.ir.dims.polynomial import Expr, Kind
 from stepwell.ir.location import Location
-from stepwell.ir.polynomial import Expr, Kind
 from stepwell.ir.types import Type
 
 MAX_NESTING = 48

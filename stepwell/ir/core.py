@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 
 from stepwell.ir import attributes, dims
 from stepwell.ir.dims import Shape
+from stepwell.ir.dims.polynomial import Dim, Expr, Kind, Symbol, symbols_of
 from stepwell.ir.location import Location
-from stepwell.ir.polynomial import Dim, Expr, Kind, Symbol, symbols_of
 from stepwell.ir.types import Array, DType, Type
 
 Operand: TypeAlias = "Value | float | Expr"
@@ -214,12 +214,12 @@ class Module:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the module as text, with its weights in a file beside it."""
-        from stepwell.ir.files import save_module
+        from stepwell.ir.text.files import save_module
 
         save_module(self, path)
 
     def __str__(self) -> str:
-        from stepwell.ir.printer import print_module
+        from stepwell.ir.text.printer import print_module
 
         return print_module(self)
 

@@ -16,7 +16,7 @@ from stepwell.errors import CompilerError, ModelError, StepwellError
 from stepwell.ir import attributes, builder, dims
 from stepwell.ir.builder import Builder
 from stepwell.ir.core import Module, Op, Region, Value, clone_op, defined_values
-from stepwell.ir.polynomial import Dim, Symbol, symbols_of
+from stepwell.ir.dims.polynomial import Dim, Symbol, symbols_of
 from stepwell.ir.types import UNTYPED, TensorType
 
 Replacement = Value | Sequence[Value] | None

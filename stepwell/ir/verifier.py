@@ -8,7 +8,7 @@ from stepwell.errors import ModelError, StepwellError
 from stepwell.ir import attributes, builder, dims
 from stepwell.ir.builder import Builder
 from stepwell.ir.core import Module, Op, Region, Value
-from stepwell.ir.polynomial import Expr, Kind, Symbol, symbols_of
+from stepwell.ir.dims.polynomial import Expr, Kind, Symbol, symbols_of
 from stepwell.ir.types import UNTYPED, Type
 
 _STRAY_INDEX = "only a view's index can name a position such as #0"

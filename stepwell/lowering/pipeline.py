@@ -11,17 +11,17 @@ from stepwell.ir.core import DEFINITIONS
 from stepwell.ir.levels import has_kernels
 from stepwell.ir.passes import Observer, Pass, PassList, run_passes
 from stepwell.ir.rewriter import expand_composites, rewrite
-from stepwell.lowering.fusion import fuse
-from stepwell.lowering.integer_ops import use_integer_ops
-from stepwell.lowering.layout import choose_layouts
+from stepwell.lowering.kernels.fusion import fuse
 from stepwell.lowering.loops import lower_to_loops
-from stepwell.lowering.memory import plan_memory
-from stepwell.lowering.packing import pack
-from stepwell.lowering.reductions import split_reductions
+from stepwell.lowering.memory.plan import plan_memory
+from stepwell.lowering.products.packing import pack
+from stepwell.lowering.products.winograd import use_winograd
 from stepwell.lowering.schedule import schedule
-from stepwell.lowering.simplify import simplify
-from stepwell.lowering.weights import fold_weights
-from stepwell.lowering.winograd import use_winograd
+from stepwell.lowering.tensor.integer_ops import use_integer_ops
+from stepwell.lowering.tensor.layout import choose_layouts
+from stepwell.lowering.tensor.reductions import split_reductions
+from stepwell.lowering.tensor.simplify import simplify
+from stepwell.lowering.tensor.weights import fold_weights
 from stepwell.target import target_named
 
 

@@ -16,8 +16,8 @@ import xxhash
 
 from stepwell.errors import ModelError, quoted, reason
 from stepwell.runtime.program import ALIGNMENT, Failure, Program
+from stepwell.runtime.saving import as_path, replacing
 from stepwell.runtime.spec import TensorSpec, as_json, dtype_called
-from stepwell.saving import as_path, replacing
 
 SUFFIX = ".swell"
 VERSION = 1

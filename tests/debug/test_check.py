@@ -12,8 +12,10 @@ from stepwell import extend, nn
 from stepwell.debug.cases import Case
 from stepwell.debug.rounding import first_difference
 from stepwell.dialects import arith
-from stepwell.lowering import memory, nests, simplify
+from stepwell.lowering.kernels import nests
 from stepwell.lowering.loops import kernels
+from stepwell.lowering.memory import plan as memory
+from stepwell.lowering.tensor import simplify
 from tests.debug.models import X, layers, tensors
 from tests.generators.onnx.builder import OnnxGraph, f32
 from tests.test_cases import ROOT, stored_runs

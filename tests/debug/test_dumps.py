@@ -3,8 +3,8 @@ import json
 import pytest
 
 import stepwell
-from stepwell.ir.files import load_module
-from stepwell.ir.printer import print_module
+from stepwell.ir.text.files import load_module
+from stepwell.ir.text.printer import print_module
 from stepwell.ir.verifier import verify
 from tests.debug.models import layers
 from tests.test_cases import ROOT, assert_matches, stored_runs

@@ -9,7 +9,7 @@ from selenium.webdriver import Keys
 from selenium.webdriver.common.by import By
 
 from stepwell.debug import page
-from stepwell.driver import Job
+from stepwell.driver.job import Job
 from tests.debug.models import layers
 from tests.test_cases import ROOT
 

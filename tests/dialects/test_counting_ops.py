@@ -5,8 +5,8 @@ import pytest
 
 import stepwell
 from stepwell.dialects import nn
-from stepwell.dialects.graph import Graph
 from stepwell.dialects.shapes import dim_of
+from stepwell.frontends.graph import Graph
 
 MATRICES = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 

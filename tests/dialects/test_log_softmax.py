@@ -4,7 +4,7 @@ import numpy as np
 
 import stepwell
 from stepwell.dialects import nn
-from stepwell.dialects.graph import Graph
+from stepwell.frontends.graph import Graph
 
 
 def test_a_near_certain_class_keeps_its_small_log_probability():

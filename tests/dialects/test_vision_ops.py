@@ -10,7 +10,7 @@ from onnx.reference import ReferenceEvaluator
 
 import stepwell
 from stepwell.dialects import nn
-from stepwell.dialects.graph import Graph
+from stepwell.frontends.graph import Graph
 
 
 def run(function, *arrays, dynamic=(0,)):

@@ -8,7 +8,7 @@ import numpy as np
 
 import stepwell
 from stepwell.dialects.evaluator import Evaluator
-from stepwell.driver import Job
+from stepwell.driver.job import Job
 from stepwell.ir.types import F64, is_float, is_half
 from stepwell.target import TARGETS
 from tests.fuzz.guards import GuardedModel

@@ -6,7 +6,7 @@ That tries a target's tiles, schedules and loops, and everything but LLVM's own 
 
 import re
 
-from stepwell.driver import CompileObserver, Job
+from stepwell.driver.job import CompileObserver, Job
 from stepwell.runtime.model import Model
 from stepwell.target import target_named
 

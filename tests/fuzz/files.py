@@ -16,12 +16,12 @@ from google.protobuf import text_format
 
 import stepwell
 from stepwell.dialects.signature import inputs_of
-from stepwell.driver import Job
+from stepwell.driver.job import Job
+from stepwell.frontends.options import ImportOptions, NeedsInputs
 from stepwell.frontends.paddle.schema import ProgramMessage
 from stepwell.frontends.tensorflow import containers
 from stepwell.frontends.tensorflow.protos import schema
-from stepwell.ir.printer import print_module
-from stepwell.request import ImportOptions, NeedsInputs
+from stepwell.ir.text.printer import print_module
 from tests.fuzz.graphs import random_array
 from tests.fuzz.guards import GuardedModel
 from tests.fuzz.steps import random_sample

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stepwell.dialects import arith, nn, tensor
-from stepwell.dialects.graph import Graph
+from stepwell.frontends.graph import Graph
 from stepwell.ir import Location, Value, dims, located
 from stepwell.ir.types import (
     BOOL,

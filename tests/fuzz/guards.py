@@ -8,7 +8,7 @@ import time
 
 import numpy as np
 
-from stepwell.driver import CompileObserver
+from stepwell.driver.job import CompileObserver
 from stepwell.runtime.executable import Executable
 from tests.fuzz.emulation import emulate
 

@@ -8,9 +8,9 @@ import numpy as np
 
 import stepwell
 from stepwell.dialects.signature import inputs_of
-from stepwell.driver import Job
+from stepwell.driver.job import Job
+from stepwell.frontends.options import ImportOptions, NeedsInputs
 from stepwell.ir.types import is_float, is_integer
-from stepwell.request import ImportOptions, NeedsInputs
 from tests.fuzz import files
 from tests.fuzz.guards import GuardedModel
 from tests.test_cases import CASES, stored_runs

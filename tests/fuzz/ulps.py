@@ -7,7 +7,7 @@ import numpy as np
 
 import stepwell
 from stepwell.dialects import arith
-from stepwell.dialects.graph import Graph
+from stepwell.frontends.graph import Graph
 from tests.fuzz.differential import RUNNABLE
 
 MOST_ULPS = {"exp": 1.5, "expm1": 2, "log": 1.5, "log1p": 2, "tanh": 7, "erf": 7, "erfc": 8}

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from stepwell import UnsupportedError
 from stepwell.ir import dims
-from stepwell.ir.bounds import lower_bound, upper_bound
-from stepwell.ir.parser import parse_dim
-from stepwell.ir.polynomial import Kind
+from stepwell.ir.dims.bounds import lower_bound, upper_bound
+from stepwell.ir.dims.polynomial import Kind
+from stepwell.ir.text.parser import parse_dim
 
 N, M, SIGNED = dims.symbol("n"), dims.symbol("m"), dims.symbol("0", Kind.SIGNED)
 I_BELOW_N, J_BELOW_M, LANE = dims.index("i", N), dims.index("j", M), dims.index("lane", 8)

@@ -6,7 +6,7 @@ import pytest
 import stepwell
 from stepwell import InputError, ModelError
 from stepwell.dialects import tensor
-from stepwell.dialects.graph import Graph
+from stepwell.frontends.graph import Graph
 from stepwell.ir import Location, located
 from stepwell.ir.attributes import fingerprint
 

@@ -2,7 +2,7 @@ import numpy as np
 
 import stepwell
 from stepwell.dialects import nn, tensor
-from stepwell.dialects.graph import Graph
+from stepwell.frontends.graph import Graph
 
 
 def test_operands_that_ask_for_opposite_orders_can_be_added():

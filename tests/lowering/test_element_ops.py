@@ -6,7 +6,7 @@ import pytest
 
 import stepwell
 from stepwell.dialects import arith
-from stepwell.dialects.graph import Graph
+from stepwell.frontends.graph import Graph
 from stepwell.ir.core import DEFINITIONS
 from stepwell.ir.types import BOOL, DTYPE_NAMES, F16, F32, F64, U16, dtype_named, is_float, is_integer
 from tests.fuzz import ulps

@@ -3,10 +3,10 @@ import pytest
 
 import stepwell
 from stepwell.dialects import nn, tensor
-from stepwell.dialects.graph import Graph
+from stepwell.frontends.graph import Graph
 from stepwell.ir.types import I8, I32
 from stepwell.ir.verifier import verify
-from stepwell.lowering.integer_ops import use_integer_ops
+from stepwell.lowering.tensor.integer_ops import use_integer_ops
 
 
 def weights(shape, scale_shape=()):

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import stepwell
-from tests.deploying import models
-from tests.deploying.models import WEIGHTS, rows
+from tests import models
+from tests.models import WEIGHTS, rows
 
 
 def test_version_1_still_loads():

@@ -13,7 +13,7 @@ from stepwell.dialects.nn.creation import shape_of
 from stepwell.dialects.nn.movement import unstack
 from stepwell.errors import ModelError
 from stepwell.ir import Dim, Value, dims
-from stepwell.ir.bounds import lower_bound
+from stepwell.ir.dims.bounds import lower_bound
 from stepwell.ir.types import BOOL, I64, is_integer
 
 __all__ = [

@@ -13,7 +13,7 @@ import onnx
 from onnx import ModelProto, NodeProto, helper
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
-from stepwell import api
+from stepwell.api import compiling
 from stepwell.errors import InputError, OptionError, quoted
 from stepwell.frontends.onnx.reader import NEWEST_OPSET
 from stepwell.frontends.onnx.structure import initializers, output_names
@@ -28,7 +28,7 @@ class PreparedModel(BackendRep):
         weakref.finalize(self, folder.cleanup)
         path = Path(folder.name) / "model.onnx"
         onnx.save_model(model, path)
-        self._compiled = api.compile(path, **options)
+        self._compiled = compiling.compile(path, **options)
         fixed = {*initializers(model.graph), *options.get("constants", ())}
         self._names = [info.name for info in model.graph.input if info.name not in fixed]
         self._outputs = namedtupledict("Outputs", options.get("outputs") or output_names(model.graph))

@@ -10,14 +10,14 @@ from pathlib import Path
 from onnx import GraphProto, ModelProto
 
 from stepwell.dialects.define import check
-from stepwell.dialects.graph import Graph, Input
 from stepwell.errors import OptionError, quoted
+from stepwell.frontends.graph import Graph, Input
 from stepwell.frontends.onnx.node import CONVERTERS
 from stepwell.frontends.onnx.reader import declared_input, read_model, read_tensor, standard_opset
 from stepwell.frontends.onnx.scope import Model, Scope
 from stepwell.frontends.onnx.structure import initializers, kind_of, output_names, reached_ops
+from stepwell.frontends.options import ImportOptions
 from stepwell.ir import Module
-from stepwell.request import ImportOptions
 
 
 def import_model(path: Path, options: ImportOptions) -> Module:

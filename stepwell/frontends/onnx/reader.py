@@ -12,11 +12,11 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, OperatorSetIdProto, SparseTensorProto, TensorProto, ValueInfoProto
 
 from stepwell.dialects.define import check, within_limits
-from stepwell.dialects.graph import Input
 from stepwell.errors import ModelError, UnsupportedError, quoted
+from stepwell.frontends.graph import Input
+from stepwell.frontends.provenance import consulted
 from stepwell.ir import Array, DType, TensorType
 from stepwell.ir.types import is_supported
-from stepwell.provenance import consulted
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 

@@ -12,8 +12,8 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTen
 
 from stepwell.dialects import tensor
 from stepwell.dialects.define import check
-from stepwell.dialects.graph import Graph
 from stepwell.errors import UnsupportedError, quoted
+from stepwell.frontends.graph import Graph
 from stepwell.frontends.onnx.node import CONVERTERS, SEQUENCE_READERS, Node, defaults_of
 from stepwell.frontends.onnx.reader import STANDARD_DOMAINS, read_tensor, standard_opset
 from stepwell.frontends.onnx.structure import (

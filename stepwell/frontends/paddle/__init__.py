@@ -7,17 +7,17 @@ from pathlib import Path
 
 from stepwell.dialects import tensor
 from stepwell.dialects.define import check
-from stepwell.dialects.graph import Graph
 from stepwell.errors import ModelError, OptionError, quoted
+from stepwell.frontends.graph import Graph
+from stepwell.frontends.options import ImportOptions
 from stepwell.frontends.paddle import legacy, ops, pir  # noqa: F401
 from stepwell.frontends.paddle.files import find_program
 from stepwell.frontends.paddle.op import CONVERTERS, Scope, convert_block
 from stepwell.frontends.paddle.ops.random import counting_draws
 from stepwell.frontends.paddle.parameters import read_parameters
 from stepwell.frontends.paddle.program import Program
+from stepwell.frontends.provenance import consulted
 from stepwell.ir import Location, Module, Value, located
-from stepwell.provenance import consulted
-from stepwell.request import ImportOptions
 
 __all__ = ["CONVERTERS", "import_model"]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from stepwell.errors import ModelError, quoted
-from stepwell.provenance import consulted
+from stepwell.frontends.provenance import consulted
 
 _PROGRAM_SUFFIXES = (".json", ".pdmodel")
 

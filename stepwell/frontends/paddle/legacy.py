@@ -8,8 +8,8 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from stepwell.dialects.define import check
-from stepwell.dialects.graph import Input
 from stepwell.errors import ModelError, quoted
+from stepwell.frontends.graph import Input
 from stepwell.frontends.paddle.program import Block, Declared, Key, Node, Program, as_dtype
 from stepwell.frontends.paddle.schema import ATTRIBUTE_FIELDS, ProgramMessage
 from stepwell.ir.builder import MAX_NESTING

@@ -20,9 +20,9 @@ from stepwell.errors import ModelError, quoted
 from stepwell.frontends.paddle.files import sibling
 from stepwell.frontends.paddle.program import Declared, as_dtype
 from stepwell.frontends.paddle.schema import TensorMessage
+from stepwell.frontends.provenance import consulted
 from stepwell.ir import Array, TensorType
 from stepwell.ir.types import I8, U8, is_float
-from stepwell.provenance import consulted
 
 
 def read_parameters(program: Path, declared: Mapping[str, Declared]) -> dict[str, Array]:

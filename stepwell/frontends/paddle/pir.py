@@ -11,8 +11,8 @@ import operator
 from typing import Any
 
 from stepwell.dialects.define import check
-from stepwell.dialects.graph import Input
 from stepwell.errors import ModelError
+from stepwell.frontends.graph import Input
 from stepwell.frontends.paddle.program import Block, Declared, Key, Node, Program, as_dtype
 from stepwell.ir.builder import MAX_NESTING
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from stepwell.dialects.graph import Input
 from stepwell.errors import UnsupportedError, quoted
+from stepwell.frontends.graph import Input
 from stepwell.ir import DType
 from stepwell.ir.types import BOOL, F16, F32, F64, I8, I16, I32, I64, U8, dtype_named
 

@@ -9,11 +9,11 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from stepwell.frontends.options import ImportOptions
 from stepwell.frontends.tensorflow import ops  # noqa: F401
 from stepwell.frontends.tensorflow.graph_def import read_graph_def
 from stepwell.frontends.tensorflow.translation import CONVERTERS, translate
 from stepwell.ir import Module
-from stepwell.request import ImportOptions
 
 __all__ = ["CONVERTERS", "import_model"]
 

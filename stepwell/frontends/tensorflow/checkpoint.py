@@ -11,11 +11,11 @@ from google.protobuf.message import DecodeError
 
 from stepwell.dialects.define import check
 from stepwell.errors import ModelError, UnsupportedError, quoted
+from stepwell.frontends.provenance import consulted
 from stepwell.frontends.tensorflow import protos
 from stepwell.frontends.tensorflow.containers import MESSAGES
 from stepwell.frontends.tensorflow.protos import Proto
 from stepwell.ir import Array
-from stepwell.provenance import consulted
 
 _FOOTER_BYTES = 48
 _MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")

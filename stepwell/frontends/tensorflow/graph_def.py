@@ -7,14 +7,14 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from stepwell.dialects.define import check
-from stepwell.dialects.graph import Input
 from stepwell.errors import ModelError, OptionError, StepwellError, quoted
+from stepwell.frontends.graph import Input
+from stepwell.frontends.options import ImportOptions
 from stepwell.frontends.tensorflow import protos
 from stepwell.frontends.tensorflow.nodes import Block, Node, Program, Scope, Tensor
 from stepwell.frontends.tensorflow.protos import Proto
 from stepwell.frontends.tensorflow.reader import Library, Reader, by_name, node_name
 from stepwell.ir import Array, Location, builder
-from stepwell.request import ImportOptions
 
 _PLACEHOLDERS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
 _NEVER_OUTPUTS = (*_PLACEHOLDERS, "Const", "NoOp", "Assert")

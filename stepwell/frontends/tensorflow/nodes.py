@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from stepwell.dialects.define import check
-from stepwell.dialects.graph import Input
+from stepwell.frontends.graph import Input
 from stepwell.frontends.tensorflow.protos import Proto
 from stepwell.ir import Array
 from stepwell.ir.builder import MAX_NESTING

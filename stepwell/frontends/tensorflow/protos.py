@@ -12,9 +12,9 @@ from google.protobuf import message, text_format
 
 from stepwell.dialects.define import check, within_limits
 from stepwell.errors import ModelError, UnsupportedError, quoted
+from stepwell.frontends.provenance import consulted
 from stepwell.ir import Array, DType, TensorType
 from stepwell.ir.types import BOOL, F32, F64, I32, U8, U16, dtype_named, is_half
-from stepwell.provenance import consulted
 
 Proto: TypeAlias = Any
 """A message. The schema package has no type annotations."""

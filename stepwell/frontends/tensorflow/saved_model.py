@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from stepwell.dialects.define import check
-from stepwell.dialects.graph import Input
 from stepwell.errors import ModelError, OptionError, UnsupportedError, quoted
+from stepwell.frontends.graph import Input
+from stepwell.frontends.options import ImportOptions
 from stepwell.frontends.tensorflow import protos
 from stepwell.frontends.tensorflow.checkpoint import Checkpoint
 from stepwell.frontends.tensorflow.containers import MESSAGES
@@ -18,7 +19,6 @@ from stepwell.frontends.tensorflow.protos import Proto
 from stepwell.frontends.tensorflow.reader import Library, Reader, by_name, node_name
 from stepwell.frontends.tensorflow.schedule import ancestors
 from stepwell.ir import Array
-from stepwell.request import ImportOptions
 
 
 def read_saved_model(path: Path, options: ImportOptions) -> Program:

@@ -8,14 +8,14 @@ from typing import Any, TypeAlias, TypeVar
 
 from stepwell.dialects import shapes
 from stepwell.dialects.define import check
-from stepwell.dialects.graph import Graph
 from stepwell.errors import ModelError, UnsupportedError, quoted
 from stepwell.frontends.converters import ConverterTable
+from stepwell.frontends.graph import Graph
+from stepwell.frontends.options import ImportOptions
 from stepwell.frontends.tensorflow import protos
 from stepwell.frontends.tensorflow.nodes import Block, Node, Program, Tensor
 from stepwell.frontends.tensorflow.schedule import schedule
 from stepwell.ir import Dim, DType, Module, Value
-from stepwell.request import ImportOptions
 
 Item: TypeAlias = Any
 """What flows along an edge: a Value, a complex tensor, a list, a variable, or None if it is not read."""

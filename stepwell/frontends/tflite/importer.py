@@ -8,15 +8,15 @@ from pathlib import Path
 
 from stepwell.dialects import nn, shapes, tensor
 from stepwell.dialects.define import check
-from stepwell.dialects.graph import Graph, Input
 from stepwell.errors import OptionError, UnsupportedError, quoted
+from stepwell.frontends.graph import Graph, Input
+from stepwell.frontends.options import ImportOptions
 from stepwell.frontends.tflite import weights
 from stepwell.frontends.tflite.model import Model, Operator, Signature, Subgraph, Tensor
 from stepwell.frontends.tflite.node import CONVERTERS, Node
 from stepwell.frontends.tflite.plan import Plan
 from stepwell.frontends.tflite.reader import read_model
 from stepwell.ir import Location, Module, Value, located
-from stepwell.request import ImportOptions
 
 _TAKING_COMPLEX = {
     *("COMPLEX_ABS", "REAL", "IMAG", "SHAPE", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE"),

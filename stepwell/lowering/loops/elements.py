@@ -11,13 +11,13 @@ from typing import Any
 from stepwell.dialects import arith, flow, loop
 from stepwell.ir import Dim, DType, Expr, Value, builder, dims
 from stepwell.ir.types import F32, I64, is_half, is_integer
-from stepwell.lowering.formula import Apply, Literal, Load, Lookup, Position, Reduce, Term, limit_of
+from stepwell.lowering.kernels.formula import Apply, Literal, Load, Lookup, Position, Reduce, Term, limit_of
+from stepwell.lowering.kernels.nests import Product
 from stepwell.lowering.loops import halves
 from stepwell.lowering.loops.functions import FLOAT32_FUNCTIONS
 from stepwell.lowering.loops.points import Point, at, lane, lane_in
 from stepwell.lowering.loops.reductions import Reduction, neutral
 from stepwell.lowering.loops.scope import Carried, Scope, widened_to
-from stepwell.lowering.nests import Product
 
 
 def _lane_of(value: Value, k: int) -> Value:

@@ -8,11 +8,11 @@ from typing import Any
 
 from stepwell.dialects import flow, loop
 from stepwell.ir import Dim, Op, Region, Value, attributes, dims
-from stepwell.ir.polynomial import Symbol, symbols_of
+from stepwell.ir.dims.polynomial import Symbol, symbols_of
 from stepwell.ir.types import F32, BufferType
-from stepwell.lowering import nests
-from stepwell.lowering.formula import Reduce, walk
-from stepwell.lowering.groups import strides_of
+from stepwell.lowering.kernels import nests
+from stepwell.lowering.kernels.formula import Reduce, walk
+from stepwell.lowering.kernels.groups import strides_of
 from stepwell.lowering.loops import halves, maps
 from stepwell.lowering.loops.elements import Elements
 from stepwell.lowering.loops.matmul import emit_matmul

@@ -9,13 +9,13 @@ from collections.abc import Callable, Sequence
 from stepwell.dialects import arith, loop
 from stepwell.ir import Dim, Value, dims
 from stepwell.ir.types import U64
-from stepwell.lowering.formula import Axis, limit_of
+from stepwell.lowering.kernels.formula import Axis, limit_of
+from stepwell.lowering.kernels.nests import Border, Map, Scan, Scatter, turned
 from stepwell.lowering.loops import halves
 from stepwell.lowering.loops.elements import Elements
 from stepwell.lowering.loops.points import Point, at, lane
 from stepwell.lowering.loops.reductions import neutral
 from stepwell.lowering.loops.scope import Carried, widened_to
-from stepwell.lowering.nests import Border, Map, Scan, Scatter, turned
 
 Visit = Callable[[Sequence[Point], int], None]
 """Emits the work for some neighbouring points, each a vector of this many lanes."""

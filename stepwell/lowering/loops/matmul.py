@@ -11,11 +11,11 @@ from collections.abc import Sequence
 
 from stepwell.dialects import loop
 from stepwell.ir import Dim, Value, dims
-from stepwell.lowering.formula import Load, walk
+from stepwell.lowering.kernels.formula import Load, walk
+from stepwell.lowering.kernels.nests import Matmul
 from stepwell.lowering.loops.elements import Elements
 from stepwell.lowering.loops.microkernel import Microkernel
 from stepwell.lowering.loops.points import Point, at, at_all, lane
-from stepwell.lowering.nests import Matmul
 from stepwell.target import CACHE_LINE
 
 

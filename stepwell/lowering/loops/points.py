@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from stepwell.ir import Dim, Expr, dims
-from stepwell.ir.polynomial import Symbol
-from stepwell.lowering.formula import Axis
+from stepwell.ir.dims.polynomial import Symbol
+from stepwell.lowering.kernels.formula import Axis
 
 Point = Mapping[Symbol, Dim]
 

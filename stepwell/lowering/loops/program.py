@@ -14,12 +14,12 @@ from dataclasses import dataclass
 from stepwell.dialects import arith, flow, loop
 from stepwell.dialects.signature import inputs_of, outputs_of
 from stepwell.ir import Dim, Location, Module, Op, Region, Value, builder, dims
-from stepwell.ir.bounds import lower_bound
+from stepwell.ir.dims.bounds import lower_bound
 from stepwell.ir.types import F32, I64, MAX_BYTES, U64, BufferType
 from stepwell.lowering.loops import halves
 from stepwell.lowering.loops.kernels import Kernels
 from stepwell.lowering.loops.scope import Carried, Scope
-from stepwell.lowering.memory import SCRATCH_SLOT
+from stepwell.lowering.memory.plan import SCRATCH_SLOT
 
 _OpenSizes = list[tuple[int, int]]
 """The value and the axis of each size that a branch or a loop decides."""

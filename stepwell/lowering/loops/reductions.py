@@ -10,7 +10,7 @@ from stepwell.dialects import arith, loop
 from stepwell.dialects.tensor_numpy import identity
 from stepwell.ir import Dim, DType, Value, dims
 from stepwell.ir.types import is_float
-from stepwell.lowering.formula import Axis, Reduce, Term
+from stepwell.lowering.kernels.formula import Axis, Reduce, Term
 from stepwell.lowering.loops import halves
 from stepwell.lowering.loops.points import Point, at, lane, lane_in
 from stepwell.lowering.loops.scope import Carried, Scope, widened_to

@@ -14,11 +14,11 @@ from dataclasses import dataclass
 
 from stepwell.dialects import arith, flow, loop
 from stepwell.ir import Dim, DType, Expr, Location, Op, Region, Value, attributes, builder, dims
-from stepwell.ir.bounds import lower_bound
 from stepwell.ir.builder import Builder
-from stepwell.ir.polynomial import Atom, Call, Symbol, from_terms, terms_of
+from stepwell.ir.dims.bounds import lower_bound
+from stepwell.ir.dims.polynomial import Atom, Call, Symbol, from_terms, terms_of
 from stepwell.ir.types import I64, U64, RegisterType
-from stepwell.lowering import dim_values
+from stepwell.lowering.tensor import dim_values
 
 Carried = Sequence[Value]
 

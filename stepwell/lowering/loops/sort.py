@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from stepwell.dialects import arith, flow
 from stepwell.ir import Dim, Value, dims
 from stepwell.ir.types import is_float
+from stepwell.lowering.kernels.nests import Sort
 from stepwell.lowering.loops.elements import Elements
 from stepwell.lowering.loops.maps import visit_points
 from stepwell.lowering.loops.points import Point, at
 from stepwell.lowering.loops.scope import Carried
-from stepwell.lowering.nests import Sort
 
 
 def emit_sort(nest: Sort, elements: Elements) -> None:

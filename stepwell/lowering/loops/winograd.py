@@ -13,10 +13,10 @@ from stepwell.dialects import loop
 from stepwell.dialects.winograd import SPAN, TILE, transform_input, transform_output
 from stepwell.ir import Dim, Value, dims
 from stepwell.ir.types import F32
+from stepwell.lowering.kernels.nests import Winograd
 from stepwell.lowering.loops.elements import Elements
 from stepwell.lowering.loops.microkernel import Microkernel
 from stepwell.lowering.loops.points import Point, at, lane
-from stepwell.lowering.nests import Winograd
 from stepwell.target import CACHE_LINE
 
 _POINTS = SPAN * SPAN

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from stepwell.ir import Module
-from stepwell.lowering.nests import Border, Matmul, Winograd, nest_of
+from stepwell.lowering.kernels.nests import Border, Matmul, Winograd, nest_of
 from stepwell.lowering.schedule.costs import Schedule
 from stepwell.lowering.schedule.maps import schedule_border, schedule_map
 from stepwell.lowering.schedule.products import schedule_matmul, schedule_winograd

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from stepwell.ir import Dim, dims
-from stepwell.lowering.formula import Apply, Load, Reduce, Term, positions_in, walk
-from stepwell.lowering.nests import Map
+from stepwell.lowering.kernels.formula import Apply, Load, Reduce, Term, positions_in, walk
+from stepwell.lowering.kernels.nests import Map
 
 Schedule = dict[str, Any]
 

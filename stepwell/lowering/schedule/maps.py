@@ -16,8 +16,8 @@ import math
 
 from stepwell.ir import dims
 from stepwell.ir.types import is_float
-from stepwell.lowering.formula import Axis, Load, Lookup, Reduce, Term, walk
-from stepwell.lowering.nests import Border, Map, Scan, Scatter, Sort, turned
+from stepwell.lowering.kernels.formula import Axis, Load, Lookup, Reduce, Term, walk
+from stepwell.lowering.kernels.nests import Border, Map, Scan, Scatter, Sort, turned
 from stepwell.lowering.schedule.costs import (
     TASK_CYCLES,
     Schedule,

@@ -13,9 +13,9 @@ from __future__ import annotations
 from stepwell.dialects.winograd import SPAN
 from stepwell.ir import dims
 from stepwell.ir.types import F32
-from stepwell.lowering import tiles
-from stepwell.lowering.formula import Axis
-from stepwell.lowering.nests import Matmul, Winograd
+from stepwell.lowering.kernels.formula import Axis
+from stepwell.lowering.kernels.nests import Matmul, Winograd
+from stepwell.lowering.products import tiles
 from stepwell.lowering.schedule.costs import (
     TASK_CYCLES,
     Schedule,

@@ -17,7 +17,7 @@ from stepwell.frontends.paddle.op import Item, PaddleOp, Scope, convert_block, c
 from stepwell.frontends.paddle.program import Block
 from stepwell.frontends.paddle.tensor_list import EmptyList, TensorList
 from stepwell.ir import Region, Shape, Value, builder
-from stepwell.ir.polynomial import Kind, Symbol, symbols_of
+from stepwell.ir.dims.polynomial import Kind, Symbol, symbols_of
 from stepwell.ir.types import BOOL, F32
 
 Items = Sequence[Item | None]

@@ -9,7 +9,7 @@ from stepwell.dialects.define import check, normalize_axis
 from stepwell.frontends import idioms
 from stepwell.frontends.paddle.op import PaddleOp, converts
 from stepwell.ir import Dim, Value, dims
-from stepwell.ir.polynomial import symbols_of
+from stepwell.ir.dims.polynomial import symbols_of
 
 _PADDING_MODES = {
     "constant": "constant",

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from stepwell.dialects import arith, nn
-from stepwell.dialects.graph import Graph
+from stepwell.frontends.graph import Graph
 from stepwell.frontends.paddle.op import PaddleOp, Scope, converts
 from stepwell.frontends.paddle.program import Block
 from stepwell.ir import Dim, Value

@@ -13,7 +13,7 @@ from stepwell.frontends.tensorflow.lists import Form, TensorList
 from stepwell.frontends.tensorflow.nodes import Block, Tensor
 from stepwell.frontends.tensorflow.translation import Item, TfOp, converts
 from stepwell.ir import Dim, Value, builder
-from stepwell.ir.polynomial import Kind, Symbol, symbols_of
+from stepwell.ir.dims.polynomial import Kind, Symbol, symbols_of
 from stepwell.ir.types import BOOL, I64
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from stepwell.dialects import arith, flow, nn, tensor
 from stepwell.dialects.define import check
 from stepwell.frontends import idioms
+from stepwell.frontends.provenance import warn
 from stepwell.frontends.tflite.node import Node, converts, grid_of
 from stepwell.ir import Value, builder, dims
 from stepwell.ir.types import is_float
-from stepwell.provenance import warn
 
 
 @converts("GATHER")

@@ -1,0 +1,47 @@
+"""The functions that `stepwell` exports for working with IR."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from stepwell.dialects.evaluator import Evaluator
+from stepwell.dialects.signature import first_arguments
+from stepwell.driver.job import Job
+from stepwell.errors import OptionError
+from stepwell.frontends.ir import apply_options
+from stepwell.frontends.options import ImportOptions, Size, checked_options
+from stepwell.ir import Array, Module
+from stepwell.ir.text.parser import parse_module
+from stepwell.ir.verifier import verify
+
+
+def import_model(
+    path: str | os.PathLike[str],
+    *,
+    shapes: Mapping[str, Sequence[Size]] | None = None,
+    constants: Mapping[str, Any] | None = None,
+    outputs: Sequence[str] | None = None,
+    signature: str | None = None,
+) -> Module:
+    """Read a model of any format as IR. The options are those of `compile`."""
+    return Job(path, checked_options(shapes, constants, outputs, signature)).imported()
+
+
+def parse(text: str) -> Module:
+    """Read IR from text."""
+    if not isinstance(text, str):
+        raise OptionError(f"parse takes text, not {type(text).__name__}; import_model takes a path")
+    module = parse_module(text)
+    verify(module)
+    return module
+
+
+def evaluate(module: Module, inputs: Mapping[str, Any]) -> list[Array]:
+    """Run a module in NumPy."""
+    if not isinstance(module, Module):
+        raise OptionError(f"evaluate takes a Module, as import_model gives, not {type(module).__name__}")
+    module = apply_options(module.copy(), ImportOptions())
+    results = Evaluator().run_region(module.main.regions[0], first_arguments(module, inputs))
+    return [array.copy() for array in results[: len(module.main["outputs"])]]

@@ -1,0 +1,83 @@
+"""Takes a model from its source through the passes to a program."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from stepwell.codegen.machine import build_program
+from stepwell.codegen.translate import translate
+from stepwell.codegen.translation import Translation
+from stepwell.driver.request import Request
+from stepwell.errors import OptionError, quoted
+from stepwell.frontends.formats import import_file
+from stepwell.frontends.ir import apply_options
+from stepwell.ir import Module
+from stepwell.ir.levels import is_loops
+from stepwell.ir.passes import Observer
+from stepwell.ir.text.files import load_module
+from stepwell.ir.verifier import verify
+from stepwell.lowering.pipeline import Pipeline, lower, remaining_passes
+from stepwell.lowering.tensor.preconditions import check_preconditions
+from stepwell.runtime.files import SUFFIX
+from stepwell.runtime.program import Program
+from stepwell.target import target_named
+
+
+class CompileObserver(Observer):
+    """Also sees the LLVM module."""
+
+    is_dispensable = False
+    """Whether a program may come from the cache, leaving this observer with nothing to see."""
+
+    def translated(self, module: Module, translation: Translation) -> None:
+        """The loops have been translated, and are about to become machine code."""
+
+
+@dataclass(frozen=True)
+class Job(Request):
+    """A request, with the means to carry it out."""
+
+    pipeline: Pipeline = field(default_factory=Pipeline.default)
+
+    @classmethod
+    def of(cls, request: Request) -> Job:
+        pipeline = Pipeline.default() if request.pipeline is None else request.pipeline
+        if not isinstance(pipeline, Pipeline):
+            raise OptionError(f"pipeline must be a Pipeline, not {type(pipeline).__name__}")
+        return cls(request.source, request.options, request.target, pipeline, request.observers)
+
+    def imported(self) -> Module:
+        """A module that the caller may change. Raises `NeedsInputs` if the options say too little."""
+        if isinstance(self.source, Module):
+            module = self.source.copy()
+        elif not isinstance(self.source, str | os.PathLike):
+            raise OptionError(f"a model is a path or a Module, not {type(self.source).__name__}")
+        elif Path(self.source).suffix.lower() == ".ir":
+            module = load_module(Path(self.source))
+        elif Path(self.source).suffix.lower() == SUFFIX:
+            raise OptionError(
+                f"{quoted(str(self.source))} is compiled already: stepwell.load and the run, bench and "
+                "inspect commands take it, and all else needs the model that it came from"
+            )
+        else:
+            return import_file(Path(self.source), self.options)
+        verify(module)
+        return apply_options(module, self.options)
+
+    def translated(self, module: Module, *, prefix: str = "stepwell", profile: bool = False) -> Translation:
+        """Lower a module in place, and translate it to LLVM."""
+        if self.framework_path is None:
+            check_preconditions(module)
+        lower(module, remaining_passes(self.pipeline, module), self.target, self.observers)
+        if not is_loops(module):
+            last = quoted(module.last_pass)
+            raise OptionError(f"the pipeline ends at {last}, before the model has become loops")
+        translation = translate(module, target_named(module.target), prefix=prefix, profile=profile)
+        for observer in self.observers:
+            observer.translated(module, translation)
+        return translation
+
+    def program(self, module: Module, *, prefix: str = "stepwell") -> Program:
+        return build_program(module, self.translated(module, prefix=prefix))

@@ -1,0 +1,1 @@
+"""IR as text: the printer, the parser, and `.ir` files with their weights."""

@@ -1,0 +1,1 @@
+"""Gathers ops into kernels."""

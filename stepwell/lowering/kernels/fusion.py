@@ -1,0 +1,287 @@
+"""Gathers ops into `kernel.group`s, each of which becomes one loop nest.
+
+Ops are visited from last to first. Each has by then been asked for, by its readers, at some positions in
+some groups' loops. It joins a group if computing it there repeats no work; otherwise it is stored, and
+starts a group of its own. That one test inlines element ops, makes them the epilogue of a matrix product,
+and puts a row's reductions in the same loop as the row. Regular views cost nothing, and join every reader.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+
+from stepwell.ir import Expr, Module, Op, Region, Shape, Value, dims
+from stepwell.ir.core import clone_op
+from stepwell.ir.dims.polynomial import Symbol, symbols_of
+from stepwell.lowering.kernels.groups import PRODUCTS
+from stepwell.lowering.tensor import views
+
+# Bounds the recursion over a group, and the time that LLVM spends on one loop body.
+_MOST_OPS = 96
+
+_ALWAYS_STORED = ("tensor.pad", "tensor.concat", "tensor.scatter", "tensor.scan", "tensor.argsort")
+_CHEAP = frozenset(f"arith.{name}" for name in ("add", "sub", "mul", "neg", "abs", "max", "min", "cast"))
+
+
+@dataclass(eq=False)
+class _Group:
+    root: Op
+    region: Region
+    ops: list[Op] = field(default_factory=list)
+    """From last to first."""
+    has_product: bool = False
+    has_reduction: bool = False
+
+
+@dataclass(frozen=True)
+class _Read:
+    """A group needs a value at a position, inside these loops."""
+
+    group: _Group
+    position: Shape
+    loops: tuple[Expr, ...]
+    needs_memory: bool = False
+    is_one_to_one: bool = False
+    """Whether each element reaches exactly one element of the group's result."""
+
+
+def fuse(module: Module) -> None:
+    body = module.main.regions[0]
+    fuser = _Fuser(_centred_values(body))
+    fuser.visit_region(body)
+    fuser.rebuild(body, {})
+
+
+def _centred_values(body: Region) -> set[Value]:
+    """Values such as `x - mean(x)`: a cheap op on a row and its own reduction. They may be computed twice."""
+    reduced: set[Value] = set()
+    centred = set()
+    for op in body.walk():
+        if op.name == "tensor.reduce" or (op.name == "tensor.view" and op.operands[0] in reduced):
+            reduced.add(op.result)
+        elif op.dialect == "arith" and not reduced.isdisjoint(op.operands):
+            if all(value in reduced or value.rank == 0 for value in op.operands):
+                reduced.add(op.result)
+            elif op.name in _CHEAP:
+                centred.add(op.result)
+    return centred
+
+
+def _is_free(op: Op) -> bool:
+    if op.name == "tensor.view":
+        return views.is_affine(op)
+    if op.name == "tensor.constant":
+        return op.result.rank == 0 and _is_round(op["value"].array.item())
+    if op.name == "tensor.from_dims":
+        return op.result.rank == 0
+    return op.name in ("tensor.reshape", "tensor.iota")
+
+
+def _runs_in_main(op: Op) -> bool:
+    return op.dialect == "flow" or op.name == "tensor.to_dim"
+
+
+def _is_round(number: float) -> bool:
+    """Other scalars, such as learnt scales, are passed in memory, so that like layers share one kernel."""
+    return not math.isfinite(number) or number * 16 % 1 == 0
+
+
+class _Fuser:
+    def __init__(self, centred: set[Value]) -> None:
+        self.centred = centred
+        self.reads: dict[Value, list[_Read]] = defaultdict(list)
+        self.stored: set[Value] = set()
+        self.groups: dict[Op, _Group] = {}
+        self.reduction_loops: set[Symbol] = set()
+        self.names = itertools.count()
+
+    def visit_region(self, region: Region) -> None:
+        for op in reversed(region.ops):
+            if _runs_in_main(op):
+                self.stored.update(op.operands)
+                for inner in op.regions:
+                    self.visit_region(inner)
+            else:
+                self.visit(op, region)
+
+    def visit(self, op: Op, region: Region) -> None:
+        result, reads = op.result, _distinct(self.reads.pop(op.result, []))
+        if _is_free(op):
+            refusing = {read.group for read in reads if not self.can_view(op, read)}
+            joined = [read for read in reads if read.group not in refusing]
+        else:
+            joined = reads if reads and result not in self.stored and self.can_join(op, region, reads) else []
+        if len(joined) < len(reads):
+            self.stored.add(result)
+        if result in self.stored and op.name != "tensor.constant":
+            group = self.groups[op] = _Group(op, region)
+            joined = [*joined, self.read_all(group, result, is_one_to_one=True)]
+        for read in joined:
+            if op not in read.group.ops[-1:]:
+                read.group.ops.append(op)
+            self.read_operands(op, read)
+
+    def new_loops(self, shape: Shape) -> Shape:
+        return tuple(0 if size == 1 else dims.index(f"f{next(self.names)}", size) for size in shape)
+
+    def read_all(self, group: _Group, value: Value, **needs: bool) -> _Read:
+        """A read of every element, in loops of its own."""
+        position = self.new_loops(value.shape)
+        return _Read(group, position, _loops_of(position), **needs)
+
+    def can_view(self, op: Op, read: _Read) -> bool:
+        if (len(read.group.ops) > 2 * _MOST_OPS or views.is_intricate(read.position)) and op.operands:
+            return False
+        if not read.needs_memory:
+            return True
+        # Rows of a product are read with fixed strides, which a reshape of a transpose does not have.
+        if op.name == "tensor.reshape" and views.producer(op.operands[0], "tensor.view"):
+            position = views.source_position(op, read.position)
+            return all(dims.coefficient(index, loop) is not None for index in position for loop in read.loops)
+        return bool(op.operands)
+
+    def can_join(self, op: Op, region: Region, reads: list[_Read]) -> bool:
+        group = reads[0].group
+        if op.name in _ALWAYS_STORED or op.name == "tensor.constant" or group.region is not region:
+            return False
+        if any(read.group is not group or read.needs_memory for read in reads) or len(group.ops) > _MOST_OPS:
+            return False
+        if op.name == "tensor.view" and views.is_intricate(views.source_position(op, reads[0].position)):
+            return False
+        if len(reads) > (2 if op.result in self.centred else 1):
+            return False
+        if op.name in PRODUCTS:
+            return reads[0].is_one_to_one and not group.has_product and not group.has_reduction
+        if op.name == "tensor.reduce" and not self.can_host_reduction(reads[0]):
+            return False
+        return all(_repeats_no_work(op.result, read) for read in reads)
+
+    def can_host_reduction(self, read: _Read) -> bool:
+        used = symbols_of(*read.position)
+        # With no loop around it, a reduction would be repeated by every task of the loops after it.
+        is_outside_loops = bool(read.loops) and used.isdisjoint(symbols_of(*read.loops))
+        # Inside another reduction it would run on one thread, and across memory rather than along it.
+        is_nested = not self.reduction_loops.isdisjoint(used)
+        is_plain_map = not read.group.has_product and read.group.root.name not in _ALWAYS_STORED
+        return is_plain_map and not is_outside_loops and not is_nested
+
+    def read_operands(self, op: Op, read: _Read) -> None:
+        """Ask for what an op needs, now that it is to be computed for this read."""
+        group, operands = read.group, op.operands
+        used = symbols_of(*read.position)
+        own_loops = tuple(loop for loop in read.loops if loop.atom in used)
+        in_step = _Read(group, read.position, own_loops)
+        if op.name in ("tensor.view", "tensor.reshape"):
+            is_one_to_one = read.is_one_to_one and _moves_each_once(op)
+            position = views.source_position(op, read.position)
+            self.reads[operands[0]].append(replace(read, position=position, is_one_to_one=is_one_to_one))
+        elif op.dialect == "arith":
+            whole, scalar = replace(read, needs_memory=False), _Read(group, (), read.loops)
+            for value in operands:
+                self.reads[value].append(whole if value.rank == op.result.rank else scalar)
+        elif op.name == "tensor.reduce":
+            group.has_reduction = True
+            reduced = self.new_loops(tuple(operands[0].shape[axis] for axis in op["axes"]))
+            self.reduction_loops |= symbols_of(*reduced)
+            position = views.reduced_position(op, read.position, reduced)
+            self.reads[operands[0]].append(_Read(group, position, own_loops + _loops_of(reduced)))
+        elif op.name in PRODUCTS:
+            group.has_product = True
+            self.reads[operands[0]].append(self.read_all(group, operands[0], needs_memory=True))
+        elif op.name == "tensor.gather":
+            self.reads[operands[0]].append(self.read_all(group, operands[0], needs_memory=True))
+            for indices in operands[1:]:
+                self.reads[indices].append(in_step)
+        elif op.name == "tensor.scan":
+            self.reads[operands[0]].append(in_step)
+        elif op.name == "tensor.scatter":
+            each_update = self.read_all(group, operands[1])
+            for value in operands[1:]:
+                self.reads[value].append(each_update)
+        self.stored.update(operands[k] for k in _stored_operands(op))
+
+    def rebuild(self, region: Region, results: dict[Value, Value]) -> None:
+        """Put each group where its root was. `results` maps the values of roots to those of groups."""
+        ops = []
+        for op in region.ops:
+            if op in self.groups:
+                ops.append(_as_op(self.groups[op], results))
+                results[op.result] = ops[-1].result
+            elif _runs_in_main(op) or (op.name == "tensor.constant" and op.result in self.stored):
+                op.operands = tuple(results.get(value, value) for value in op.operands)
+                for inner in op.regions:
+                    self.rebuild(inner, results)
+                ops.append(op)
+        region.ops = ops
+
+
+def _moves_each_once(op: Op) -> bool:
+    return op.name == "tensor.reshape" or views.permutation(op) is not None
+
+
+def _loops_of(position: Shape) -> tuple[Expr, ...]:
+    return tuple(index for index in position if isinstance(index, Expr))
+
+
+def _distinct(reads: list[_Read]) -> list[_Read]:
+    """One read for each group and position, as demanding as all that it stands for."""
+    found: dict[tuple[_Group, Shape], _Read] = {}
+    for read in reads:
+        other = found.setdefault((read.group, read.position), read)
+        if other is not read:
+            found[read.group, read.position] = replace(
+                read,
+                loops=read.loops if _is_outermost(other) else other.loops,
+                needs_memory=read.needs_memory or other.needs_memory,
+                is_one_to_one=read.is_one_to_one and other.is_one_to_one,
+            )
+    return list(found.values())
+
+
+def _is_outermost(read: _Read) -> bool:
+    """Whether the position depends only on outer loops, so that the value is computed outside the others."""
+    used = symbols_of(*read.position)
+    depends = [loop.atom in used for loop in read.loops]
+    return depends == sorted(depends, reverse=True)
+
+
+def _repeats_no_work(value: Value, read: _Read) -> bool:
+    used = symbols_of(*read.position)
+    visits = dims.product(symbol.limit for symbol in used if symbol.limit is not None)
+    return _is_outermost(read) and dims.estimate(visits) <= dims.estimate(value.size)
+
+
+def _stored_operands(op: Op) -> range:
+    """Which operands of an op must be its group's arguments, just as they are."""
+    if op.name in PRODUCTS:
+        return range(1, 2)
+    if op.name in ("tensor.pad", "tensor.concat", "tensor.argsort"):
+        return range(len(op.operands))
+    return range(1 if op.name == "tensor.scatter" else 0)
+
+
+def _as_op(group: _Group, results: dict[Value, Value]) -> Op:
+    inside: dict[Value, Value] = {}
+    arguments: dict[Value, Value] = {}
+    body = Region()
+    for op in reversed(group.ops):
+        exact = _stored_operands(op)
+        operands = [
+            inside[value]
+            if value in inside and k not in exact
+            else arguments.setdefault(value, Value(value.type))
+            for k, value in enumerate(op.operands)
+        ]
+        body.ops.append(clone_op(op, inside))
+        body.ops[-1].operands = tuple(operands)
+    root, operands = group.root, [results.get(value, value) for value in arguments]
+    if len(operands) == 1 and all(map(views.keeps_order, group.ops)):
+        return Op("tensor.reshape", operands, {"shape": root.result.shape}, root.location, [root.result.type])
+    body.arguments = list(arguments.values())
+    body.ops.append(Op("flow.yield", [inside[root.result]], {}, root.location))
+    working = [op for op in reversed(group.ops) if op.operands] or [root]
+    location = working[0].location.merge(*(op.location for op in working))
+    return Op("kernel.group", operands, {}, location, [root.result.type], [body])

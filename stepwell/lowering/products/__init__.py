@@ -1,0 +1,1 @@
+"""Gives each contraction the algorithm and the operands that suit the target."""

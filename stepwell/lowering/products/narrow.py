@@ -1,0 +1,118 @@
+"""Prepares the operands of 8- and 16-bit integer products for the target's dot instructions.
+
+Sums are always exact. Pairs of int16 serve everywhere. Groups of four bytes are faster, and serve where the
+target has an exact instruction for them, or where the weights prove that its saturating one cannot saturate.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stepwell.dialects import arith, tensor
+from stepwell.dialects.define import replaced
+from stepwell.ir import DType, Value, dims
+from stepwell.ir.types import I8, I16, I32, U16, dtype_named, value_range
+from stepwell.lowering.tensor import views
+from stepwell.lowering.tensor.ranges import element_range, fits
+from stepwell.lowering.tensor.views import producer
+from stepwell.target import Target
+
+
+@dataclass(frozen=True)
+class Operands:
+    """Rows [..., *summed] and weights [..., *summed, columns]."""
+
+    rows: Value
+    weights: Value
+    group: int = 1
+    """How many neighbours on the last summed axis one instruction takes."""
+    correction: Value | None = None
+    """What must be added to each column of the product."""
+
+
+def for_dot_instructions(a: Value, b: Value, depth: int, target: Target) -> Operands:
+    """`depth` is the number of summed axes."""
+    if a.dtype.itemsize > 2:
+        return Operands(a, b)
+    if a.dtype == U16:
+        return Operands(arith.cast(a, I32), arith.cast(b, I32))
+    if target.byte_dot is not None and _suits_bytes(b, depth, target):
+        if found := _as_bytes(a, dtype_named(target.byte_dot)):
+            stored, offset = found
+            totals = tensor.reduce(arith.cast(b, I32), axes=range(depth), combine="add")
+            rows, weights = _in_whole_groups(stored, arith.cast(b, I8), depth, group=4)
+            return Operands(rows, weights, group=4, correction=totals * offset)
+    rows, weights = _in_whole_groups(_cast_before_view(a, I16), arith.cast(b, I16), depth, group=2)
+    return Operands(rows, weights, group=2)
+
+
+def _suits_bytes(b: Value, depth: int, target: Target) -> bool:
+    if b.constant is None or b.rank != depth + 1 or not fits(b, I8):
+        return False
+    # The saturating instruction adds two products of a uint8 and a weight in int16.
+    return target.has_exact_byte_dot or 2 * 255 * int(np.abs(element_range(b)).max()) < 2**15
+
+
+def _as_bytes(x: Value, dtype: DType) -> tuple[Value, Value] | None:
+    """x as bytes of this dtype plus one int32 offset, if its values span no more than a byte."""
+    least, most = value_range(dtype)
+    low, high = element_range(x)
+    if high - low <= most - least:
+        offset = int(low - least)
+        return _shifted(x, -offset, dtype), arith.scalar(offset, I32)
+    if view := producer(x, "tensor.view"):
+        found = _as_bytes(view.operands[0], dtype)
+        return found and (tensor.view(found[0], **view.attributes), found[1])
+    # A zero point that is computed at run time widens the range, but moves all the values alike.
+    if (centring := producer(x, "arith.sub")) and centring.operands[1].rank == 0 and x.rank:
+        stored, zero_point = centring.operands
+        found = _as_bytes(stored, dtype) if max(map(abs, (low, high))) < 2**14 else None
+        return found and (found[0], found[1] - arith.cast(zero_point, I32))
+    return None
+
+
+def _shifted(x: Value, shift: int, dtype: DType) -> Value:
+    """x + shift in a narrower dtype, converted before any views and pads, so that the producer can do it."""
+    if view := producer(x, "tensor.view"):
+        return tensor.view(_shifted(view.operands[0], shift, dtype), **view.attributes)
+    if pad := producer(x, "tensor.pad"):
+        inner = _shifted(pad.operands[0], shift, dtype)
+        return tensor.pad(inner, low=pad["low"], high=pad["high"], fill=pad["fill"] + shift)
+    if shift == 0 and (widening := producer(x, "arith.cast")) and widening.operands[0].dtype == dtype:
+        return widening.operands[0]
+    return arith.cast(arith.cast(x, I16) + shift if shift else x, dtype)
+
+
+def _cast_before_view(x: Value, dtype: DType) -> Value:
+    if view := producer(x, "tensor.view"):
+        return tensor.view(arith.cast(view.operands[0], dtype), **view.attributes)
+    return arith.cast(x, dtype)
+
+
+def padded_to(x: Value, axis: int, multiple: int) -> Value:
+    zeros = [0] * x.rank
+    spare = dims.round_up(x.shape[axis], multiple) - x.shape[axis]
+    return tensor.pad(x, low=zeros, high=replaced(zeros, axis, spare))
+
+
+def _in_whole_groups(a: Value, b: Value, depth: int, group: int) -> tuple[Value, Value]:
+    """Lengthen the last summed axis to a multiple of `group`, with zeros in b."""
+    if a.shape[-1] % group == 0:
+        return a, b
+    view = producer(a, "tensor.view")
+    *outer, inner = dims.indices(a.rank)
+    offset = dims.linearize(view["index"], dims.row_major_strides(view.operands[0].shape)) if view else 0
+    if view is None or not views.is_affine(view) or dims.coefficient(offset, inner) != 1:
+        return padded_to(a, a.rank - 1, group), padded_to(b, b.rank - 2, group)
+    # Under a window, a reads on into whatever comes next. Taps that follow one another are joined first.
+    shape = a.shape
+    if depth > 1 and dims.coefficient(offset, outer[-1]) == shape[-1]:
+        offset = dims.substitute(offset, dims.bind([outer[-1], inner], [0, outer[-1]]))
+        shape = (*shape[:-2], shape[-2] * shape[-1])
+        b = tensor.reshape(b, shape=(*b.shape[:-3], shape[-1], b.shape[-1]))
+    (image,) = view.operands
+    flat = tensor.pad(tensor.reshape(image, shape=[image.size]), low=[0], high=[group])
+    a = tensor.view(flat, shape=(*shape[:-1], dims.round_up(shape[-1], group)), index=[offset])
+    return a, padded_to(b, b.rank - 2, group)
