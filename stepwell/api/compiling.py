@@ -25,20 +25,22 @@ def compile(
     constants: Mapping[str, Any] | None = None,
     outputs: Sequence[str] | None = None,
     signature: str | None = None,
+    example: tuple[Any, ...] | Mapping[str, Any] | None = None,
     threads: int | None = None,
     target: str | None = None,
     pipeline: Pipeline | None = None,
     dump: str | os.PathLike[str] | None = None,
 ) -> Model:
-    """Compile a model file, a model folder, an `.ir` file or a `Module` to native code.
+    """Compile a model to native code: its file or folder, its bytes, its framework's object, or a `Module`.
 
     `shapes` fixes or names the dims of inputs, and `constants` fixes their values. `outputs` picks the
-    tensors to return, and `signature` a SavedModel's or TFLite file's entry point. `dump` names a folder
-    that gets the IR after every pass.
+    tensors to return, and `signature` a SavedModel's or TFLite file's entry point. `example` has the
+    arguments to trace a `torch.nn.Module` with. `dump` names a folder that gets the IR after every pass.
     """
     target_named(target)
     thread_count(threads)
-    options, observers = checked_options(shapes, constants, outputs, signature), []
+    options = checked_options(shapes, constants, outputs, signature, example)
+    observers = []
     if dump is not None:
         from stepwell.debug.dumps import Dumper
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stepwell.dialects.evaluator import Evaluator
 from stepwell.dialects.signature import first_arguments
 from stepwell.driver.job import Job
+from stepwell.driver.request import Source
 from stepwell.errors import OptionError
 from stepwell.frontends.ir import apply_options
 from stepwell.frontends.options import ImportOptions, Size, checked_options
@@ -18,15 +18,16 @@ from stepwell.ir.verifier import verify
 
 
 def import_model(
-    path: str | os.PathLike[str],
+    path: Source,
     *,
     shapes: Mapping[str, Sequence[Size]] | None = None,
     constants: Mapping[str, Any] | None = None,
     outputs: Sequence[str] | None = None,
     signature: str | None = None,
+    example: tuple[Any, ...] | Mapping[str, Any] | None = None,
 ) -> Module:
     """Read a model of any format as IR. The options are those of `compile`."""
-    return Job(path, checked_options(shapes, constants, outputs, signature)).imported()
+    return Job(path, checked_options(shapes, constants, outputs, signature, example)).imported()
 
 
 def parse(text: str) -> Module:

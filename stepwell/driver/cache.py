@@ -46,7 +46,7 @@ def program_for(request: Request) -> Program:
     with provenance.recording() as record:
         with contextlib.suppress(*_CACHE_FAULTS):
             if (folder := _folder()) and (path := request.framework_path) and _is_repeatable(request):
-                lookup = _Lookup(folder, provenance.consulted(Path(path)), request)
+                lookup = _Lookup(folder, provenance.consulted(path), request)
                 program = lookup.find()
         if program is not None:
             for message in program.warnings:

@@ -12,7 +12,6 @@ import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -37,7 +36,7 @@ def compiled(request: Request, threads: int | None) -> Model:
     except NeedsInputs as error:
         return _Deferred(_anchored(request), threads, error.needs)
     # In IR, a default is a constant like any other, and can no longer be replaced.
-    if program.defaults and request.framework_path is not None:
+    if program.defaults and not request.is_ir:
         return _WithDefaults(program, threads, _anchored(request))
     return Model(program, threads)
 
@@ -45,7 +44,7 @@ def compiled(request: Request, threads: int | None) -> Model:
 def _anchored(request: Request) -> Request:
     """The request in a form that holds in any working directory."""
     path = request.framework_path
-    return request if path is None else dataclasses.replace(request, source=Path(path).absolute())
+    return request if path is None else dataclasses.replace(request, source=path.absolute())
 
 
 class _Variants:

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from stepwell.codegen.machine import build_program
 from stepwell.codegen.translate import translate
 from stepwell.codegen.translation import Translation
 from stepwell.driver.request import Request
 from stepwell.errors import OptionError, quoted
-from stepwell.frontends.formats import import_file
+from stepwell.frontends.formats import import_source
 from stepwell.frontends.ir import apply_options
 from stepwell.ir import Module
 from stepwell.ir.levels import is_loops
@@ -50,25 +48,23 @@ class Job(Request):
 
     def imported(self) -> Module:
         """A module that the caller may change. Raises `NeedsInputs` if the options say too little."""
-        if isinstance(self.source, Module):
-            module = self.source.copy()
-        elif not isinstance(self.source, str | os.PathLike):
-            raise OptionError(f"a model is a path or a Module, not {type(self.source).__name__}")
-        elif Path(self.source).suffix.lower() == ".ir":
-            module = load_module(Path(self.source))
-        elif Path(self.source).suffix.lower() == SUFFIX:
+        if self.path is not None and self.path.suffix.lower() == SUFFIX:
             raise OptionError(
-                f"{quoted(str(self.source))} is compiled already: stepwell.load and the run, bench and "
+                f"{quoted(str(self.path))} is compiled already: stepwell.load and the run, bench and "
                 "inspect commands take it, and all else needs the model that it came from"
             )
+        if isinstance(self.source, Module):
+            module = self.source.copy()
+        elif self.path is not None and self.is_ir:
+            module = load_module(self.path)
         else:
-            return import_file(Path(self.source), self.options)
+            return import_source(self.path or self.source, self.options)
         verify(module)
         return apply_options(module, self.options)
 
     def translated(self, module: Module, *, prefix: str = "stepwell", profile: bool = False) -> Translation:
         """Lower a module in place, and translate it to LLVM."""
-        if self.framework_path is None:
+        if self.is_ir:
             check_preconditions(module)
         lower(module, remaining_passes(self.pipeline, module), self.target, self.observers)
         if not is_loops(module):

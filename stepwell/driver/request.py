@@ -6,6 +6,7 @@ import dataclasses
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from stepwell.frontends.options import ImportOptions
@@ -15,7 +16,8 @@ if TYPE_CHECKING:
     from stepwell.ir import Module
     from stepwell.lowering.pipeline import Pipeline
 
-Source: TypeAlias = "str | os.PathLike[str] | Module"
+Source: TypeAlias = "str | os.PathLike[str] | bytes | Module | object"
+"""An object is a framework's own, of a class that `frontends.formats` lists."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,19 @@ class Request:
         return self.with_options(overridden=self.options.overridden.union(names))
 
     @property
-    def framework_path(self) -> str | None:
-        """Where the model is, if a framework saved it. None for IR, in a file or in memory."""
-        path = os.fspath(self.source) if isinstance(self.source, str | os.PathLike) else None
-        return path if isinstance(path, str) and not path.lower().endswith(".ir") else None
+    def path(self) -> Path | None:
+        """Where the model is, unless it is in memory."""
+        return Path(os.fsdecode(self.source)) if isinstance(self.source, str | os.PathLike) else None
+
+    @property
+    def is_ir(self) -> bool:
+        if self.path is not None:
+            return self.path.suffix.lower() == ".ir"
+        from stepwell.ir import Module  # the cache never answers for a model in memory
+
+        return isinstance(self.source, Module)
+
+    @property
+    def framework_path(self) -> Path | None:
+        """Where the model is, if a framework saved it."""
+        return None if self.is_ir else self.path

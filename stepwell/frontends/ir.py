@@ -24,6 +24,8 @@ def apply_options(module: Module, options: ImportOptions) -> Module:
         verify(module)
     if options.signature is not None:
         raise OptionError("a module has no signatures to choose from")
+    if options.example is not None:
+        raise OptionError("a module states its own inputs, so it takes no example")
     if not (options.shapes or options.constants or options.outputs is not None):
         return module
     if has_kernels(module):

@@ -21,9 +21,11 @@ class ImportOptions:
     signature: str | None = None
     overridden: frozenset[str] = frozenset()
     """Inputs with a default value that the caller is going to replace."""
+    example: tuple[Any, ...] | Mapping[str, Any] | None = None
+    """The arguments or keywords to trace a model with, if it is Python code."""
 
 
-def checked_options(shapes: Any, constants: Any, outputs: Any, signature: Any) -> ImportOptions:
+def checked_options(shapes: Any, constants: Any, outputs: Any, signature: Any, example: Any) -> ImportOptions:
     for name, option in (("shapes", shapes), ("constants", constants)):
         if option is not None and not _are_names(option, Mapping):
             raise OptionError(f"{name} must be a dict with the names of inputs as its keys")
@@ -31,7 +33,11 @@ def checked_options(shapes: Any, constants: Any, outputs: Any, signature: Any) -
         raise OptionError("outputs must be a list of one or more names")
     if not isinstance(signature, str | None):
         raise OptionError(f"signature must be a name, not {type(signature).__name__}")
-    return ImportOptions(dict(shapes or {}), dict(constants or {}), outputs and list(outputs), signature)
+    if not isinstance(example, tuple | None) and not _are_names(example, Mapping):
+        raise OptionError("example must be a tuple of arguments or a dict of keywords")
+    return ImportOptions(
+        dict(shapes or {}), dict(constants or {}), outputs and list(outputs), signature, example=example
+    )
 
 
 def _are_names(given: Any, *kinds: type) -> bool:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import warnings
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from stepwell.errors import quoted
 
 Stamp = tuple[int, ...] | None
 
@@ -43,6 +46,16 @@ def consulted(path: Path) -> Path:
     if (provenance := _listener.get()) is not None and path not in provenance.files:
         provenance.files[path] = _stamp(path)
     return path
+
+
+def contents(source: Path | bytes) -> bytes:
+    """The bytes of a model's file, which the user may have given in its place."""
+    return source if isinstance(source, bytes) else consulted(source).read_bytes()
+
+
+def named(source: object) -> str:
+    """What messages call a model."""
+    return quoted(os.fsdecode(source)) if isinstance(source, str | os.PathLike) else "the model in memory"
 
 
 def warn(message: str) -> None:

@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import tempfile
-import weakref
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 from onnx import ModelProto, NodeProto, helper
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
@@ -23,12 +19,7 @@ __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device
 
 class PreparedModel(BackendRep):
     def __init__(self, model: ModelProto, options: Mapping[str, Any]) -> None:
-        # The file lives as long as this object, because a model may be compiled at its first call.
-        folder = tempfile.TemporaryDirectory(prefix="stepwell-")
-        weakref.finalize(self, folder.cleanup)
-        path = Path(folder.name) / "model.onnx"
-        onnx.save_model(model, path)
-        self._compiled = compiling.compile(path, **options)
+        self._compiled = compiling.compile(model, **options)
         fixed = {*initializers(model.graph), *options.get("constants", ())}
         self._names = [info.name for info in model.graph.input if info.name not in fixed]
         self._outputs = namedtupledict("Outputs", options.get("outputs") or output_names(model.graph))

@@ -20,8 +20,9 @@ from stepwell.frontends.options import ImportOptions
 from stepwell.ir import Module
 
 
-def import_model(path: Path, options: ImportOptions) -> Module:
-    proto = read_model(path)
+def import_model(source: Path | bytes | ModelProto, options: ImportOptions) -> Module:
+    proto = read_model(source)
+    path = source if isinstance(source, Path) else None
     opset = standard_opset(proto.opset_import)
     outputs = _chosen_outputs(proto.graph, options.outputs)
     functions = {kind_of(function): function for function in proto.functions if function.name}
@@ -57,7 +58,7 @@ def _chosen_outputs(graph: GraphProto, chosen: Sequence[str] | None) -> list[str
     return list(chosen)
 
 
-def _inputs(model: ModelProto, path: Path) -> list[Input]:
+def _inputs(model: ModelProto, path: Path | None) -> list[Input]:
     """An initializer that is also an input is its default. Before IR version 4, all had to be inputs."""
     constants = initializers(model.graph)
     return [

@@ -14,7 +14,7 @@ from onnx import ModelProto, OperatorSetIdProto, SparseTensorProto, TensorProto,
 from stepwell.dialects.define import check, within_limits
 from stepwell.errors import ModelError, UnsupportedError, quoted
 from stepwell.frontends.graph import Input
-from stepwell.frontends.provenance import consulted
+from stepwell.frontends.provenance import consulted, contents, named
 from stepwell.ir import Array, DType, TensorType
 from stepwell.ir.types import is_supported
 
@@ -31,19 +31,19 @@ _LOOKALIKES = {
 }
 
 
-def read_model(path: Path) -> ModelProto:
+def read_model(source: Path | bytes | ModelProto) -> ModelProto:
     """The model without its external data, which `read_tensor` loads as it is needed."""
+    data = b"" if isinstance(source, ModelProto) else contents(source)
     try:
-        model = onnx.load_model(path, format="protobuf", load_external_data=False)
+        model = source if isinstance(source, ModelProto) else ModelProto.FromString(data)
         if model.graph.output and model.opset_import:
             return model
-        reason = "it has no outputs or no operator set" if path.stat().st_size else "it is empty"
+        reason = "it has no outputs or no operator set" if data or model.ListFields() else "it is empty"
     except DecodeError:
         reason = "it is damaged or cut short"
-    with path.open("rb") as file:
-        start = file.read(64).lstrip().lower()
+    start = data[:64].lstrip().lower()
     reason = next((text for prefix, text in _LOOKALIKES.items() if start.startswith(prefix)), reason)
-    raise ModelError(f"{quoted(str(path))} is not an ONNX model: {reason}")
+    raise ModelError(f"{named(source)} is not an ONNX model: {reason}")
 
 
 def standard_opset(imports: Iterable[OperatorSetIdProto], otherwise: int = NEWEST_OPSET) -> int:
@@ -78,8 +78,8 @@ def declared_input(info: ValueInfoProto, default: Array | None) -> Input:
     return Input(info.name, dtype_of(declared.elem_type, what), shape, default=default)
 
 
-def read_tensor(tensor: TensorProto | SparseTensorProto, path: Path) -> Array:
-    """The contents of a tensor of the model at `path`."""
+def read_tensor(tensor: TensorProto | SparseTensorProto, path: Path | None) -> Array:
+    """The contents of a tensor of the model at `path`, which is None for a model in memory."""
     what = f"the tensor {quoted((tensor if isinstance(tensor, TensorProto) else tensor.values).name)}"
     try:
         if isinstance(tensor, SparseTensorProto):
@@ -92,17 +92,19 @@ def read_tensor(tensor: TensorProto | SparseTensorProto, path: Path) -> Array:
         raise ModelError(f"{what} does not hold the data that its shape {list(tensor.dims)} needs") from None
 
 
-def _densified(tensor: SparseTensorProto, path: Path) -> Array:
+def _densified(tensor: SparseTensorProto, path: Path | None) -> Array:
     values, indices = read_tensor(tensor.values, path), read_tensor(tensor.indices, path)
     dense = np.zeros(tuple(tensor.dims), values.dtype)
     dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
     return dense
 
 
-def _read_external(tensor: TensorProto, dtype: DType, path: Path) -> Array:
+def _read_external(tensor: TensorProto, dtype: DType, path: Path | None) -> Array:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location, offset = entries.get("location", ""), int(entries.get("offset", 0))
     what = f"the file of weights {quoted(location)}"
+    if path is None:
+        raise ModelError(f"a model in memory has no folder to find {what} in; give the model's path")
     file = consulted(path.parent / location).resolve()
     # A download cache links both the model and its weights into one other folder, which onnx's own loader
     # refuses. There the weights must lie beside the model's real file.

@@ -32,7 +32,7 @@ from stepwell.ir.types import U64
 class Model:
     """What all the scopes of one model share."""
 
-    path: Path
+    path: Path | None
     functions: Mapping[str, FunctionProto]
     graph: Graph
     calls: Value | None = None

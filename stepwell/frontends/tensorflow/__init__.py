@@ -20,7 +20,9 @@ __all__ = ["CONVERTERS", "import_model"]
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 
 
-def import_model(path: Path, options: ImportOptions) -> Module:
+def import_model(path: Path | bytes, options: ImportOptions) -> Module:
+    if isinstance(path, bytes):
+        return translate(read_graph_def(path, options), options)
     if path.is_dir():
         path = min(entry for entry in path.iterdir() if entry.name.lower() in _SAVED_MODEL_FILES)
     if path.name.lower() in _SAVED_MODEL_FILES:

@@ -10,6 +10,7 @@ from stepwell.dialects.define import check
 from stepwell.errors import ModelError, OptionError, StepwellError, quoted
 from stepwell.frontends.graph import Input
 from stepwell.frontends.options import ImportOptions
+from stepwell.frontends.provenance import named
 from stepwell.frontends.tensorflow import protos
 from stepwell.frontends.tensorflow.nodes import Block, Node, Program, Scope, Tensor
 from stepwell.frontends.tensorflow.protos import Proto
@@ -23,11 +24,11 @@ _LAST_VAGUE_VERSION = 21
 """Up to this version of the format, an empty shape stands for an unknown one as well as for a scalar."""
 
 
-def read_graph_def(path: Path, options: ImportOptions) -> Program:
+def read_graph_def(path: Path | bytes, options: ImportOptions) -> Program:
     if options.signature is not None:
-        raise OptionError(f"{quoted(str(path))} is a GraphDef, which has no signatures to choose from")
+        raise OptionError(f"{named(path)} is a GraphDef, which has no signatures to choose from")
     graph = protos.read_message(path, protos.schema("graph").GraphDef)
-    check(graph.node, f"{quoted(str(path))} is not a TensorFlow GraphDef, or has no nodes")
+    check(graph.node, f"{named(path)} is not a TensorFlow GraphDef, or has no nodes")
     definitions = by_name(graph.node)
     names = _final_nodes(definitions) if options.outputs is None else list(options.outputs)
     for name in names:

@@ -12,7 +12,7 @@ from google.protobuf import message, text_format
 
 from stepwell.dialects.define import check, within_limits
 from stepwell.errors import ModelError, UnsupportedError, quoted
-from stepwell.frontends.provenance import consulted
+from stepwell.frontends.provenance import consulted, contents, named
 from stepwell.ir import Array, DType, TensorType
 from stepwell.ir.types import BOOL, F32, F64, I32, U8, U16, dtype_named, is_half
 
@@ -52,15 +52,15 @@ def schema(name: str) -> Any:
         ) from None
 
 
-def read_message(path: Path, kind: Any) -> Proto:
+def read_message(path: Path | bytes, kind: Any) -> Proto:
     """Parse a binary file or, if it ends in .pbtxt, a text file."""
     try:
-        if path.suffix.lower() == ".pbtxt":
+        if isinstance(path, Path) and path.suffix.lower() == ".pbtxt":
             return text_format.Parse(consulted(path).read_text("utf-8-sig"), kind(), allow_unknown_field=True)
-        return kind.FromString(consulted(path).read_bytes())
+        return kind.FromString(contents(path))
     except (message.DecodeError, text_format.ParseError, ValueError, RecursionError) as error:
         cause = quoted(str(error)[:200])[1:-1]
-        raise ModelError(f"{quoted(str(path))} is not a TensorFlow {kind.DESCRIPTOR.name}: {cause}") from None
+        raise ModelError(f"{named(path)} is not a TensorFlow {kind.DESCRIPTOR.name}: {cause}") from None
 
 
 def _type_entry(code: int) -> tuple[DType, str]:

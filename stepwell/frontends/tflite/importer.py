@@ -24,8 +24,8 @@ _TAKING_COMPLEX = {
 }
 
 
-def import_model(path: Path, options: ImportOptions) -> Module:
-    model = read_model(path)
+def import_model(source: Path | bytes, options: ImportOptions) -> Module:
+    model = read_model(source)
     signature = _chosen_signature(model, options.signature)
     outputs = _chosen_outputs(signature, options.outputs)
     wanted = [declared for _, declared in outputs]

@@ -14,6 +14,7 @@ import tflite as schema
 from flatbuffers.number_types import Int32Flags
 
 from stepwell.errors import ModelError, quoted
+from stepwell.frontends.provenance import contents, named
 from stepwell.frontends.tflite.model import (
     Model,
     Operator,
@@ -33,16 +34,16 @@ _NEWER_TYPES = {19: "INT2", 20: "UINT4"}
 """Those that the converter writes, and the schema package does not know yet."""
 
 
-def read_model(path: Path) -> Model:
-    content = path.read_bytes()
+def read_model(source: Path | bytes) -> Model:
+    content = contents(source)
     if not schema.Model.ModelBufferHasIdentifier(content, 0):
-        raise ModelError(f"{quoted(str(path))} is not a TFLite model: it lacks the mark TFL3")
+        raise ModelError(f"{named(source)} is not a TFLite model: it lacks the mark TFL3")
     try:
         return _Reader(content).model()
     except (struct.error, TypeError, ValueError, OverflowError) as error:
         # The schema's classes check nothing, so damage shows as a read outside the file.
         cause = error if isinstance(error, _Damage) else "it points outside itself"
-        raise ModelError(f"{quoted(str(path))} is damaged or cut short: {cause}") from None
+        raise ModelError(f"{named(source)} is damaged or cut short: {cause}") from None
 
 
 class _Damage(ValueError):
