@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test lint check-keras check-onnx check-paddle onnx-cases paddle-cases docs clean
+.PHONY: demo test lint check-keras check-onnx check-paddle onnx-cases classic-ml-cases paddle-cases docs clean
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -32,6 +32,10 @@ check-onnx: $(READY)
 onnx-cases: $(READY)
 	$(BIN)/python -m pip install --quiet onnxruntime
 	$(BIN)/python -m tests.generators.onnx
+
+classic-ml-cases: $(READY)
+	$(BIN)/python -m pip install --quiet onnxruntime scikit-learn skl2onnx onnxmltools xgboost-cpu lightgbm
+	$(BIN)/python -m tests.generators.classic_ml
 
 # Paddle 2.6 and 3 write different formats, so each has an environment of its own.
 PADDLE_VERSIONS := 2.6.2 3.3.1

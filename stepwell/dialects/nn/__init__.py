@@ -13,6 +13,7 @@ from stepwell.dialects.nn.diagonal import *
 from stepwell.dialects.nn.elementwise import *
 from stepwell.dialects.nn.elimination import *
 from stepwell.dialects.nn.indexing import *
+from stepwell.dialects.nn.inverse_erf import *
 from stepwell.dialects.nn.linear import *
 from stepwell.dialects.nn.movement import *
 from stepwell.dialects.nn.normalization import *
@@ -31,4 +32,6 @@ from stepwell.dialects.nn.segment import *
 from stepwell.dialects.nn.sequences import *
 from stepwell.dialects.nn.signal import *
 from stepwell.dialects.nn.strided import *
+from stepwell.dialects.nn.support_vectors import *
+from stepwell.dialects.nn.trees import *
 from stepwell.dialects.nn.unique import *

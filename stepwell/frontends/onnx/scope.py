@@ -37,6 +37,8 @@ class Model:
     graph: Graph
     calls: Value | None = None
     """How often the model has run before. Only a model that draws random numbers keeps this state."""
+    refused: dict[str, str] = field(default_factory=dict)
+    """Why a node could not give one of its outputs. That is an error only if the output is read."""
 
     def count_calls(self) -> Value:
         if self.calls is None:
@@ -118,6 +120,8 @@ class Scope:
         return [self._value(name) for name in outputs]
 
     def _value(self, name: str) -> Value:
+        if name not in self.values and name in self.model.refused:
+            raise UnsupportedError(f"{quoted(str(name))} {self.model.refused[name]}")
         if name not in self.values and name in self.sequences:
             raise UnsupportedError(f"{quoted(str(name))} is a sequence, and only a tensor is supported here")
         check(name in self.values, f"nothing gives the tensor {quoted(str(name))}")

@@ -1,0 +1,1 @@
+"""Writes the cases of `ai.onnx.ml`, from real exports."""
