@@ -29,6 +29,15 @@ check-keras: $(READY)
 check-onnx: $(READY)
 	ONNX_TESTS_EVERY=1 $(BIN)/python -m pytest -q -n auto tests/frontends/test_onnx_conformance.py
 
+.PHONY: check-oldest
+
+check-oldest:
+	$(PYTHON) -m venv .venv-oldest
+	$(PYTHON) -m tools.oldest > .venv-oldest/constraints.txt
+	.venv-oldest/bin/python -m pip install --quiet --constraint .venv-oldest/constraints.txt \
+		--editable ".[tensorflow]" distributed hypothesis pytest pytest-xdist selenium
+	.venv-oldest/bin/python -m pytest -q $(or $(TESTS),-n auto)
+
 onnx-cases: $(READY)
 	$(BIN)/python -m pip install --quiet onnxruntime
 	$(BIN)/python -m tests.generators.onnx

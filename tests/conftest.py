@@ -23,6 +23,7 @@ def cli(monkeypatch, capsys, tmp_path):
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["stepwell", *map(str, arguments)])
+        monkeypatch.setattr("stepwell.runtime.saving.inputs", set())  # as in a new process
         capsys.readouterr()
         with pytest.raises(SystemExit) as caught:
             main()

@@ -9,6 +9,7 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 from stepwell.dialects import flow, nn, tensor
@@ -61,6 +62,15 @@ def everything():
     return graph.module
 
 
+def onnx_model(graph, path=None, **weights):
+    """A model from ONNX's text form, saved if there is a path."""
+    model = onnx.parser.parse_model('<ir_version: 8, opset_import: ["" : 17]> g ' + graph)
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(x, name) for name, x in weights.items())
+    if path is not None:
+        onnx.save(model, path)
+    return model if path is None else path
+
+
 def python(code, *arguments, cache="off"):
     """What a script prints in a new process."""
     command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
@@ -71,7 +81,7 @@ def python(code, *arguments, cache="off"):
 
 
 def compiler_modules(modules):
-    parts = ("frontends.formats", "lowering", "codegen", "dialects", "ir", "driver.job")
+    parts = ("frontends.graph", "lowering", "codegen", "dialects", "ir", "driver.job")
     return [name for name in modules if name == "onnx" or name.removeprefix("stepwell.") in parts]
 
 

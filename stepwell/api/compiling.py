@@ -26,6 +26,7 @@ def compile(
     outputs: Sequence[str] | None = None,
     signature: str | None = None,
     example: tuple[Any, ...] | Mapping[str, Any] | None = None,
+    state: Mapping[str, str] | None = None,
     threads: int | None = None,
     target: str | None = None,
     pipeline: Pipeline | None = None,
@@ -35,16 +36,17 @@ def compile(
 
     `shapes` fixes or names the dims of inputs, and `constants` fixes their values. `outputs` picks the
     tensors to return, and `signature` a SavedModel's or TFLite file's entry point. `example` has the
-    arguments to trace a `torch.nn.Module` with. `dump` names a folder that gets the IR after every pass.
+    arguments to trace a `torch.nn.Module` with. `state` names inputs, each with the output that feeds it
+    at the next call. `dump` names a folder that gets the IR after every pass.
     """
     target_named(target)
     thread_count(threads)
-    options = checked_options(shapes, constants, outputs, signature, example)
+    options = checked_options(shapes, constants, outputs, signature, example, state)
     observers = []
     if dump is not None:
         from stepwell.debug.dumps import Dumper
 
-        observers.append(Dumper(dump))
+        observers.append(Dumper(dump, Request(model).path))
     return compiled(Request(model, options, target, pipeline, observers), threads)
 
 

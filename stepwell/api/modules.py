@@ -25,9 +25,10 @@ def import_model(
     outputs: Sequence[str] | None = None,
     signature: str | None = None,
     example: tuple[Any, ...] | Mapping[str, Any] | None = None,
+    state: Mapping[str, str] | None = None,
 ) -> Module:
     """Read a model of any format as IR. The options are those of `compile`."""
-    return Job(path, checked_options(shapes, constants, outputs, signature, example)).imported()
+    return Job(path, checked_options(shapes, constants, outputs, signature, example, state)).imported()
 
 
 def parse(text: str) -> Module:

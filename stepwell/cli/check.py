@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import os
+import re
 import shlex
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,22 +18,26 @@ from stepwell.cli.loading import remaining_inputs, settled, showing_progress
 from stepwell.cli.options import Compiling, Json
 from stepwell.cli.reports import print_json, print_table
 from stepwell.cli.samples import completed
+from stepwell.debug.cases import Case
 from stepwell.debug.check import Report, check_model, describe
 from stepwell.dialects.signature import aliases_of, inputs_of
-from stepwell.errors import InputError, quoted
+from stepwell.errors import InputError, OptionError, quoted
 from stepwell.ir import Array, Location
-from stepwell.ir.text.files import FAULTS_OF_AN_ARCHIVE
+from stepwell.ir.text.files import FAULTS_OF_AN_ARCHIVE, is_weights_file
+from stepwell.runtime.saving import check_replaceable, holds, protect, reporting
 from stepwell.runtime.threads import thread_count
 
-_FAULT_FOLDER = Path("stepwell-fault")
+_FAULT_FOLDER = "stepwell-fault"
+_REPRODUCER = r'stepwell \{[^\n]*\nflow.func \{name = "main", inputs = \[((?:"x\d+"(?:, )?)*)\]'
+"""How the text of one begins. The group has the names of its inputs."""
 
 
 def check(
     options: Compiling,
     against: Annotated[Path | None, Option(metavar="FILE.npz", help="The framework's tensors.")] = None,
     out: Annotated[
-        Path, Option("--out", "-o", metavar="DIR", help="For a fault's reproducer.")
-    ] = _FAULT_FOLDER,
+        Path | None, Option("--out", "-o", metavar="DIR", help="For a fault's reproducer.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Find the first pass, kernel or converter at which a model's results go wrong."""
@@ -52,7 +59,7 @@ def check(
         verb = "run" if report.fault.stage == "import" else "check"
         settings = ["--target", options.target] if options.target else []
         settings += [f"--without={name}" for name in options.without or ()]
-        command = shlex.join(["stepwell", verb, *report.fault.reproducer.save(out), *settings])
+        command = shlex.join(["stepwell", verb, *_save(report.fault.reproducer, out), *settings])
     if as_json:
         print_json(_as_json(report, command))
     else:
@@ -60,9 +67,43 @@ def check(
     raise typer.Exit(report.fault is not None)
 
 
+def _save(reproducer: Case, folder: Path | None) -> list[str]:
+    """Write a fault's module and inputs, and give the arguments that hand them to a command."""
+    if folder is None:
+        # Checking a reproducer finds its fault again, and must not replace the files that it reads.
+        numbered = (Path(f"{_FAULT_FOLDER}-{number}") for number in itertools.count(2))
+        folder = Path(_FAULT_FOLDER)
+        while os.path.lexists(folder) and not _is_free(folder, reproducer):
+            folder = next(numbered)
+    for stale in _replaced_files(folder, reproducer):
+        with reporting(stale):
+            stale.unlink()
+    return reproducer.save(folder)
+
+
+def _is_free(folder: Path, reproducer: Case) -> bool:
+    try:
+        _replaced_files(folder, reproducer)
+    except OptionError:
+        return False
+    return folder.is_dir()
+
+
+def _replaced_files(folder: Path, reproducer: Case) -> list[Path]:
+    """Those of the reproducer that is in the folder. It refuses if saving would lose anything else."""
+    text, weights = folder / "fault.ir", folder / "fault.weights.npz"
+    check_replaceable(text, holds(_REPRODUCER))
+    check_replaceable(weights, is_weights_file)
+    earlier = re.match(_REPRODUCER, text.read_text("utf-8", "replace")) if text.exists() else None
+    arrays = [folder / f"{name}.npy" for name in re.findall(r"\w+", earlier[1] if earlier else "")]
+    for path in (*arrays, *(folder / f"{name}.npy" for name in reproducer.inputs)):
+        check_replaceable(path, arrays.__contains__)
+    return [path for path in arrays if path.exists()]
+
+
 def _read_tensors(path: Path) -> dict[str, Array]:
     try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+        with protect(path).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             tensors = {name: np.asarray(array) for name, array in archive.items()}
     except FAULTS_OF_AN_ARCHIVE as error:
         raise InputError(f"cannot read tensors from {quoted(str(path))}: {error}") from None

@@ -24,6 +24,7 @@ def compile(
     """
     if not is_saved(out):
         raise typer.BadParameter(f"the file's name must end in {SUFFIX}", param_hint="-o")
+    options.check_output(out)
     job = options.job()
     _, program = settled_program(job, options.arrays())
     save_program(program, out)

@@ -25,6 +25,7 @@ def explain(
     profile: Annotated[bool, Option("--profile", help="Also run the model, and time each kernel.")] = False,
 ) -> None:
     """Write a page that follows each of a model's ops down through the levels, to assembly."""
+    options.check_output(out)
     job, given = options.job(), options.arrays()
     times: list[profiling.KernelTime] = []
     with showing_progress(job):

@@ -26,6 +26,7 @@ def export(
     name = library.library_name(options.model) if name is None else name
     prefix = library.symbol_prefix(name)
     job = options.job()
+    library.check_folder(out, name)
     with showing_progress(job):
         job, module = settled(job, options.arrays())
         program = job.program(module, prefix=prefix)

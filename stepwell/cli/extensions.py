@@ -8,6 +8,8 @@ from typing import Annotated
 
 import typer
 
+from stepwell.runtime.saving import protect
+
 _HELP = "Run a file that adds ops or converters, before the command."
 
 
@@ -17,4 +19,4 @@ def load(
     ] = None,
 ) -> None:
     for path in load or ():
-        runpy.run_path(str(path), run_name=path.stem)
+        runpy.run_path(str(protect(path)), run_name=path.stem)

@@ -10,17 +10,19 @@ from typing import TypeVar
 from stepwell.cli.options import Compiling
 from stepwell.cli.progress import Progress
 from stepwell.cli.samples import completed
+from stepwell.dialects.signature import inputs_of
+from stepwell.driver import settling
 from stepwell.driver.cache import program_for
 from stepwell.driver.job import Job
 from stepwell.errors import OptionError
-from stepwell.frontends.options import ImportOptions, NeedsInputs
+from stepwell.frontends.options import ImportOptions
 from stepwell.ir import Array, Module
 from stepwell.lowering.pipeline import PASSES
 from stepwell.runtime.files import SUFFIX, read_program
 from stepwell.runtime.model import Model
 from stepwell.runtime.program import Program
 
-T = TypeVar("T")
+T = TypeVar("T", Module, Program)
 
 
 @contextlib.contextmanager
@@ -46,23 +48,19 @@ def saved_program(job: Job) -> Program | None:
     is_watched = not all(observer.is_dispensable for observer in job.observers)
     if job.options != ImportOptions() or job.pipeline.passes != PASSES or job.target or is_watched:
         raise OptionError(
-            f"a {SUFFIX} file is compiled already, so --shape, --outputs, --signature, --target, --without "
-            "and --dump do not apply to it"
+            f"a {SUFFIX} file is compiled already, so --shape, --outputs, --signature, --state, --target, "
+            "--without and --dump do not apply to it"
         )
     return read_program(job.source)
 
 
 def _settling(job: Job, given: Mapping[str, Array], attempt: Callable[[Job], T]) -> tuple[Job, T]:
     """Repeat an attempt, taking from the given inputs whatever the model's structure turns out to need."""
-    job = job.overriding(given)
-    while True:
-        try:
-            return job, attempt(job)
-        except NeedsInputs as error:
-            found = error.needs.met_by(given)
-            if not found.constants and found.shapes.items() <= job.options.shapes.items():
-                raise
-            job = job.knowing(found)
+    job, found = settling.settled(job.overriding(given), given, attempt)
+    inputs = inputs_of(found) if isinstance(found, Module) else found.inputs
+    if unshared := settling.clashing_names(inputs, given) & settling.loose_names(job, inputs):
+        return settling.settled(job.with_options(unshared=unshared), given, attempt)
+    return job, found
 
 
 def settled(job: Job, given: Mapping[str, Array]) -> tuple[Job, Module]:

@@ -23,6 +23,7 @@ def opt(
     """Print a model's IR: as imported or parsed, or after some passes."""
     if passes and until:
         raise typer.BadParameter("give --passes or --until, not both")
+    options.check_output(out)
     job = options.job()
     chosen = job.pipeline.until(until) if until else job.pipeline.only(*listed(passes))
     with showing_progress(job):

@@ -20,6 +20,7 @@ from stepwell.errors import InputError, quoted, reason
 from stepwell.frontends.options import ImportOptions, Size
 from stepwell.ir import Array
 from stepwell.lowering.pipeline import Pipeline
+from stepwell.runtime.saving import check_no_input, protect
 
 Words = list[str] | None
 Json = Annotated[bool, Option("--json", help="Print the report as JSON.")]
@@ -32,13 +33,22 @@ class Importing:
     shape: Annotated[Words, Option(metavar="NAME=1x3x224x224", help="Fix or name an input's dims.")] = None
     outputs: Annotated[Words, Option(metavar="A,B", help="The tensors to return.")] = None
     signature: Annotated[str | None, Option(help="A SavedModel's or TFLite file's entry point.")] = None
+    state: Annotated[Words, Option(metavar="IN=OUT", help="Feed an input from the last call's output.")] = (
+        None
+    )
 
     def job(self) -> Job:
-        options = ImportOptions(_parse_shapes(self.shape), {}, listed(self.outputs) or None, self.signature)
-        return Job(self.model, options, observers=[Progress()])
+        shapes, outputs = _parse_shapes(self.shape), listed(self.outputs) or None
+        options = ImportOptions(shapes, {}, outputs, self.signature, state=_parse_state(self.state))
+        return Job(protect(self.model), options, observers=[Progress()], reading=protect)
 
     def arrays(self) -> dict[str, Array]:
         return _read_inputs(self.inputs)
+
+    def check_output(self, out: Path | None) -> None:
+        """Refuse before the work begins, if it is plain already that the result would replace an input."""
+        if out is not None:
+            check_no_input(out, self.model)
 
 
 @dataclass(frozen=True)
@@ -109,6 +119,16 @@ def _parse_shapes(words: Sequence[str] | None) -> dict[str, tuple[Size, ...]]:
     return shapes
 
 
+def _parse_state(words: Sequence[str] | None) -> dict[str, str]:
+    state = {}
+    for word in words or ():
+        name, _, output = word.partition("=")
+        if not (name and output):
+            raise typer.BadParameter(f"{word!r} is not like INPUT=OUTPUT", param_hint="--state")
+        state[name] = output
+    return state
+
+
 def _read_inputs(words: Sequence[str] | None) -> dict[str, Array]:
     arrays = {}
     for word in words or ():
@@ -116,7 +136,7 @@ def _read_inputs(words: Sequence[str] | None) -> dict[str, Array]:
         if not equals:
             raise typer.BadParameter(f"{word!r} is not like NAME=FILE.npy", param_hint="-i")
         try:
-            with open(path, "rb") as file:
+            with protect(Path(path)).open("rb") as file:
                 arrays[name] = np.lib.format.read_array(file)
         except (OSError, ValueError, EOFError, MemoryError) as error:
             place = f"{quoted(name)} from {quoted(path)}"

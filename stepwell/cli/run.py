@@ -26,6 +26,7 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Compile a model, run it, and summarise its outputs. Inputs left out are seeded random data."""
+    options.check_output(out)
     _, compiled, arrays = ready_to_run(options)
     named = list(zip((spec.name for spec in compiled.outputs), compiled.run(arrays), strict=True))
     if out is not None:

@@ -120,6 +120,32 @@ fail:
   ret ptr null
 }
 
+; Hands the memory at this address over to the caller, who must free it, if it is a slot's and has at most
+; this many bytes. Gives its size, or else 0.
+define i64 @$PREFIX_take(ptr %c, ptr %address, i64 %most) nounwind {
+entry:
+  br label %searching
+searching:
+  %s = phi i64 [0, %entry], [%s.next, %next]
+  %slot = getelementptr %slot, ptr $c.slots, i64 %s
+  %memory = load ptr, ptr %slot
+  %capacity.at = getelementptr %slot, ptr %slot, i64 0, i32 1
+  %capacity = load i64, ptr %capacity.at
+  %is.it = icmp eq ptr %memory, %address
+  %is.small = icmp ule i64 %capacity, %most
+  %found = and i1 %is.it, %is.small
+  br i1 %found, label %give, label %next
+next:
+  %s.next = add i64 %s, 1
+  %again = icmp ult i64 %s.next, $SLOTS
+  br i1 %again, label %searching, label %none
+give:
+  store %slot zeroinitializer, ptr %slot
+  ret i64 %capacity
+none:
+  ret i64 0
+}
+
 define internal void @swap(ptr %c, i64 %first, i64 %second) nounwind noinline {
   %a = getelementptr %slot, ptr $c.slots, i64 %first
   %b = getelementptr %slot, ptr $c.slots, i64 %second

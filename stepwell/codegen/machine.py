@@ -9,7 +9,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from stepwell.codegen.translation import Translation
-from stepwell.dialects.signature import aliases_of, inputs_of, outputs_of, state_of
+from stepwell.dialects.signature import aliases_of, inputs_of, metadata_of, outputs_of, state_specs_of
 from stepwell.errors import CompilerError
 from stepwell.ir import Array, Module
 from stepwell.runtime.program import Program, aligned_bytes
@@ -67,6 +67,7 @@ def build_program(module: Module, translation: Translation) -> Program:
         outputs=tuple(outputs_of(module)),
         aliases=aliases_of(module),
         defaults=tuple(module.main.attributes.get("defaults", ())),
-        state=tuple(np.array(array, order="C") for array in state_of(module)),
+        state=tuple(state_specs_of(module)),
+        metadata=metadata_of(module),
         failures=tuple(translation.failures),
     )

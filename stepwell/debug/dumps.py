@@ -7,15 +7,16 @@ import os
 import re
 import sys
 from collections.abc import Collection, Sequence
+from pathlib import Path
 
 from stepwell.codegen.machine import assembly
 from stepwell.codegen.translation import Translation
 from stepwell.driver.job import CompileObserver
 from stepwell.ir import Module, Value
 from stepwell.ir.passes import Pass
-from stepwell.ir.text.files import save_module
+from stepwell.ir.text.files import is_weights_file, save_module
 from stepwell.ir.text.printer import Printer
-from stepwell.runtime.saving import as_path, make_folder, write_text
+from stepwell.runtime.saving import as_path, check_no_input, check_replaceable, holds, make_folder, write_text
 
 
 class Dumper(CompileObserver):
@@ -23,14 +24,33 @@ class Dumper(CompileObserver):
 
     verifies = True
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    def __init__(self, folder: str | os.PathLike[str], source: Path | None = None) -> None:
         self.folder = as_path(folder)
+        self.source = source
         self.rows: list[str] = []
 
     def begin(self, module: Module, passes: Sequence[Pass]) -> None:
+        self.check_folder(passes)
         make_folder(self.folder)
         self.rows = []
         self.save("import", module, "")
+
+    def check_folder(self, passes: Sequence[Pass]) -> None:
+        """Refuse before anything is written, if a file would be lost."""
+        steps = ["import", *(step.name for step in passes)]
+        files = [(_ir_name(step), holds(r"stepwell \{[^\n]*after = ")) for step in steps]
+        files += [
+            ("llvm.ll", holds(r"target triple.*@stepwell\w*_run\(")),
+            ("assembly.s", holds(r".*stepwell\w*_run:")),
+        ]
+        for number, (name, is_ours) in enumerate(files):
+            path = self.folder / _numbered(number, name)
+            check_no_input(path, *filter(None, [self.source]))
+            check_replaceable(path, is_ours)
+        check_replaceable(self.folder / "passes.txt", holds(re.escape(_HEADING)))
+        # It is only ever added to, so it may be an input too.
+        if not is_weights_file(self.folder / "weights.npz"):
+            check_replaceable(self.folder / "weights.npz", is_weights_file)
 
     def after(self, step: Pass, module: Module, seconds: float) -> None:
         self.save(step.name, module, f"{1e3 * seconds:.1f}")
@@ -43,22 +63,33 @@ class Dumper(CompileObserver):
 
     def save(self, name: str, module: Module, milliseconds: str) -> None:
         ops = sum(1 for _ in module.body.walk())
-        name = self.listed(re.sub(r"[^\w-]", "_", name) + ".ir", milliseconds, str(ops))
+        name = self.listed(_ir_name(name), milliseconds, str(ops))
         save_module(module, self.folder / name, "weights.npz")
 
     def listed(self, name: str, milliseconds: str = "", ops: str = "") -> str:
         """Number a file and add it to the table, which is rewritten each time so as to outlive a crash."""
-        name = f"{len(self.rows):02}-{name}"
+        name = _numbered(len(self.rows), name)
         self.rows.append(_row(name, milliseconds, ops))
-        self.write("passes.txt", "".join([_row("file", "ms", "ops"), *self.rows]))
+        self.write("passes.txt", "".join([_HEADING, *self.rows]))
         return name
 
     def write(self, name: str, text: str) -> None:
         write_text(self.folder / name, text)
 
 
+def _ir_name(step: str) -> str:
+    return re.sub(r"[^\w-]", "_", step) + ".ir"
+
+
+def _numbered(number: int, name: str) -> str:
+    return f"{number:02}-{name}"
+
+
 def _row(name: str, milliseconds: str, ops: str) -> str:
     return f"{name:<28} {milliseconds:>9} {ops:>8}".rstrip() + "\n"
+
+
+_HEADING = _row("file", "ms", "ops")
 
 
 class Tracer(CompileObserver):

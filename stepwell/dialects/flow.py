@@ -11,18 +11,30 @@ from stepwell.ir import builder, dims
 from stepwell.ir.attributes import Blob
 from stepwell.ir.core import Op, OpDef, Region, Value
 from stepwell.ir.dims.polynomial import Dim, Expr
-from stepwell.ir.types import BOOL, UNTYPED, TensorType, Type
+from stepwell.ir.types import BOOL, UNTYPED, Array, TensorType, Type
 
 MAX_RESIZING_LOOPS = 6
 """How deep loops may nest if their values change size. Each builds those inside it at least twice."""
+
+MAX_PEELED = 3
+"""Within how many iterations the ranks of a loop's values must settle."""
 
 
 class NotStatic(UnsupportedError):
     """A value that decides a rank or an axis is not known. The model can be compiled once it is."""
 
-    def __init__(self, value: Value, what: str) -> None:
+    def __init__(self, value: Value, what: str, *, takes_outcome: bool = False) -> None:
         super().__init__(f"{what} must be known when compiling, but is computed as the model runs")
         self.value = value
+        self.takes_outcome = takes_outcome
+
+
+def outcome(value: Value, what: str) -> Array:
+    """What a value that is computed at run time comes to, in the calls that this compile is for."""
+    found = builder.current().outcome(value, what)
+    if found is None:
+        raise NotStatic(value, what, takes_outcome=True)
+    return found
 
 
 def func(name: str, region: Region, **attributes: Any) -> None:
@@ -30,6 +42,7 @@ def func(name: str, region: Region, **attributes: Any) -> None:
 
     Its other attributes are optional: `state` (the first values of hidden trailing inputs and outputs),
     `defaults` (constants that a caller may replace), `aliases` (pairs of another name and an input's name),
+    `state_names`, `state_shapes` (where a size is open), `metadata` (pairs of a key and a value),
     and `input_quantization` and `output_quantization` (a scale and zero point, or none, for each).
     """
     builder.emit("flow.func", (), {"name": name, **attributes}, None, [region])
@@ -53,7 +66,17 @@ def _check_interface(main: Op, role: str, values: Sequence[Value]) -> None:
     check(len(names) == count, f"main names {len(names)} {role}, but has {count}")
     check(all(v.type is UNTYPED or isinstance(v.type, TensorType) for v in values), f"{role} must be tensors")
     for blob, value in zip(state, values[count:], strict=True):
-        check(isinstance(blob, Blob) and value.type in (blob.type, UNTYPED), "the state changes its type")
+        check(isinstance(blob, Blob) and _can_hold(value.type, blob.type), "the state changes its type")
+    for key in ("state_names", "state_shapes"):
+        check(len(main.attributes.get(key, state)) == len(state), f"{key} must have one item for each state")
+
+
+def _can_hold(type: Type, first: Type) -> bool:
+    """Whether state can have this type. Its first value is empty along each axis whose size is open."""
+    if type is UNTYPED:
+        return True
+    is_alike = (type.dtype, len(type.shape)) == (first.dtype, len(first.shape))
+    return is_alike and all(start in (size, 0) for size, start in zip(type.shape, first.shape, strict=True))
 
 
 def call(*operands: Value, callee: str) -> None:
@@ -88,11 +111,23 @@ def _infer_require(op: Op) -> list[Type]:
 def if_(
     condition: Value, then: Callable[[], Sequence[Value]], otherwise: Callable[[], Sequence[Value]]
 ) -> Sequence[Value]:
-    """Run one of two regions. Where their results differ in a size, that size is found at run time."""
+    """Run one of two regions. Where their results differ in a size, that size is found at run time.
+
+    Where they differ in rank, the model is compiled for each outcome of the condition.
+    """
     if condition.constant is not None:
         return then() if condition.constant.item() else otherwise()
     regions = [builder.build_region((), branch) for branch in (then, otherwise)]
+    if _ranks_differ(regions[0].yielded, regions[1].yielded):
+        _check_condition(condition)
+        return then() if outcome(condition, "the choice between branches of different ranks") else otherwise()
     return builder.emit("flow.if", [condition], {}, None, regions)
+
+
+def _ranks_differ(first: Sequence[Value], second: Sequence[Value]) -> bool:
+    """Whether that is all that keeps two lists of values from standing for each other."""
+    is_alike = [value.dtype for value in first] == [value.dtype for value in second]
+    return is_alike and [value.rank for value in first] != [value.rank for value in second]
 
 
 def _check_condition(condition: Value) -> None:
@@ -126,11 +161,24 @@ def while_(
 ) -> Sequence[Value]:
     """Repeat a region while a condition holds. It yields the next condition, then the carried values.
 
-    Carried values may change size. `body` is then called again with those sizes unknown.
+    Carried values may change size. `body` is then called again with those sizes unknown. They may also change
+    rank in the first few iterations, which then run ahead of the loop.
     """
+    return _loop(condition, initial, body, MAX_PEELED)
+
+
+def _loop(
+    condition: Value, initial: Sequence[Value], body: Callable[..., Sequence[Value]], may_peel: int
+) -> Sequence[Value]:
+    def peeled() -> Sequence[Value]:
+        again, *carried = body(*initial)
+        return _loop(again, carried, body, may_peel - 1)
+
     types = [value.type for value in initial]
     while True:
         region = builder.build_region(types, body)
+        if may_peel and _ranks_differ(initial, region.yielded[1:]):
+            return if_(condition, peeled, lambda: initial)
         _check_carried(initial, region)
         widened = [
             TensorType(start.dtype, tuple(map(_widen, start.shape, type.shape, end.shape)))

@@ -20,7 +20,7 @@ def dims_of(x: Value) -> list[Dim]:
     """The elements of a small tensor as dims, which may be negative. Floats are truncated."""
     count = x.size
     if not isinstance(count, int):
-        raise flow.NotStatic(tensor.from_dims(values=[count], shape=()), "the length of a list of sizes")
+        return dims_of(tensor.conform(x, static_dims(x.shape, "the length of a list of sizes")))
     check(count <= 4096, f"{x.type} is too long for a list of sizes")
     memo, key = builder.current().memo, (dims_of, x)
     if key not in memo:
@@ -60,7 +60,7 @@ def as_size(dim: Dim, what: str = "a size") -> Dim:
 def static(x: Value, what: str = "an operand") -> Array:
     """The contents of a tensor that decides a rank, an axis or a mode.
 
-    If they come from the model's inputs, the model is compiled at its first call, for those inputs. A
+    If they come from the model's inputs, the model is compiled at its first call, for that outcome. A
     composite must not call this: it takes such things as attributes.
     """
     if x.constant is not None:
@@ -72,7 +72,7 @@ def static(x: Value, what: str = "an operand") -> Array:
         if value.constant is not None:
             evaluator.arrays[value] = value.constant
         elif value.op is None or value.op.regions or attributes.free_symbols(value.op.attributes):
-            raise flow.NotStatic(x, what)
+            return flow.outcome(x, what)
         elif value.op not in producers:
             producers[value.op] = [v.op for v in value.op.operands if v.op and v.constant is None]
             pending += value.op.operands

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from stepwell.errors import OptionError
 from stepwell.ir import Array, Dim, Module, Value, dims
 from stepwell.ir.dims.polynomial import Kind
 from stepwell.ir.levels import is_loops
-from stepwell.runtime.arrays import ordered_inputs
-from stepwell.runtime.spec import TensorSpec
+from stepwell.runtime.arrays import ordered_inputs, sizes_by_name
+from stepwell.runtime.spec import StateSpec, TensorSpec, default_state_names
 
 
 def inputs_of(module: Module) -> list[TensorSpec]:
@@ -31,11 +33,26 @@ def state_of(module: Module) -> list[Array]:
     return [blob.array for blob in module.main.attributes.get("state", ())]
 
 
+def state_specs_of(module: Module) -> list[StateSpec]:
+    arrays, attributes = state_of(module), module.main.attributes
+    names = attributes.get("state_names") or default_state_names(arrays)
+    shapes = attributes.get("state_shapes") or [array.shape for array in arrays]
+    described = zip(names, arrays, shapes, strict=True)
+    return [StateSpec(name, np.array(array, order="C"), shape) for name, array, shape in described]
+
+
+def metadata_of(module: Module) -> dict[str, str]:
+    """What the model's file says about itself."""
+    return dict(module.main.attributes.get("metadata", ()))
+
+
 def first_arguments(module: Module, inputs: Mapping[str, Any]) -> list[Array]:
     """What the evaluator needs for a module's first call: the inputs, checked, and then the state."""
     if is_loops(module):
         raise OptionError("a module of loops cannot be evaluated; compile it, or give an earlier level")
-    return ordered_inputs(inputs_of(module), inputs, aliases_of(module)) + state_of(module)
+    arrays = ordered_inputs(inputs_of(module), inputs, aliases_of(module))
+    sizes = sizes_by_name(inputs_of(module), arrays)
+    return arrays + [spec.first_value(sizes) for spec in state_specs_of(module)]
 
 
 def _specs(module: Module, role: str, values: Sequence[Value]) -> list[TensorSpec]:
@@ -44,10 +61,15 @@ def _specs(module: Module, role: str, values: Sequence[Value]) -> list[TensorSpe
     if is_loops(module):
         types = main[f"{role}_types"]
     else:
-        types = [(value.dtype, tuple(map(_spelled, value.shape))) for value in values]
+        types = [(value.dtype, spelled(value.shape)) for value in values]
     quantization = main.attributes.get(f"{role}_quantization", [None] * len(names))
     described = zip(names, types, quantization, strict=False)
     return [TensorSpec(name, *type, *(pair or ())) for name, type, pair in described]
+
+
+def spelled(shape: Sequence[Dim]) -> tuple[int | str, ...]:
+    """A shape as users see it."""
+    return tuple(map(_spelled, shape))
 
 
 def _spelled(size: Dim) -> int | str:

@@ -10,7 +10,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import importlib.util
 import json
 import os
 import re
@@ -19,10 +18,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import llvmlite
 import numpy as np
 import xxhash
 
+from stepwell.driver import garbage
 from stepwell.driver.request import Request
 from stepwell.errors import StepwellError
 from stepwell.frontends import provenance
@@ -36,6 +35,10 @@ MOST_BYTES = 4 << 30
 # The folder may hold other things, which are never removed. A name goes on while its file is being written.
 _OUR_NAMES = re.compile(r"[0-9a-f]{32}\.(swell|files)(\.[0-9a-f]+\.part)?")
 _LEAST_FILE_BYTES = 4096
+_LIBRARY_RECORD = re.compile(
+    r"(flatbuffers|llvmlite|ml_dtypes|networkx|numpy|onnx|onnx_weekly|protobuf|tensorboard|tflite|torch|jaxlib)"
+    r"-.+\.(dist|egg)-info"
+)
 # A fault in the cache only costs a compile, and one in the request is for the compiler to report.
 _CACHE_FAULTS = (OSError, ValueError, TypeError, AttributeError, RuntimeError, StepwellError)
 
@@ -57,6 +60,7 @@ def program_for(request: Request) -> Program:
 
         job = Job.of(request)
         program = dataclasses.replace(job.program(job.imported()), warnings=tuple(record.warnings))
+    garbage.collect(max(record.size, program.weights.nbytes))
     if lookup is not None:
         with contextlib.suppress(*_CACHE_FAULTS):
             lookup.store(program, record)
@@ -97,7 +101,8 @@ class _Lookup:
             self.contents(model),
             sorted(options.shapes.items()),
             sorted((name, _constant(value)) for name, value in options.constants.items()),
-            (options.outputs, options.signature, sorted(options.overridden)),
+            (options.outputs, options.signature, sorted(options.overridden), sorted(options.unshared)),
+            (sorted(options.state.items()), sorted(options.outcomes.items())),
             target_named(request.target),
             None if pipeline is None or pipeline.passes == _standard_passes() else list(pipeline),
         )
@@ -174,10 +179,16 @@ def _compiler() -> str:
         for name in sorted(names):
             with open(os.path.join(folder, name), "rb", buffering=0) as file:
                 digest.update(os.fsencode(name) + file.read())
-    # Importing onnx, or even the machinery that reads its version, would take longer than a hit does.
-    onnx = importlib.util.find_spec("onnx")
-    installed = onnx and onnx.origin and os.stat(onnx.origin).st_mtime_ns
-    return _digest(digest.digest(), llvmlite.__version__, np.__version__, installed, sys.platform)
+    return _digest(digest.digest(), _installed_versions(), sys.platform)
+
+
+def _installed_versions() -> list[str]:
+    """As the names of the installer's records state them. `importlib.metadata` would add 50 ms to a hit."""
+    found = []
+    for folder in sys.path:
+        with contextlib.suppress(OSError):
+            found += sorted(filter(_LIBRARY_RECORD.fullmatch, os.listdir(folder or ".")))
+    return found
 
 
 _compiler_at_start = functools.cache(_compiler)

@@ -1,112 +1,79 @@
-"""Models that are compiled when they are called, once for each kind of call.
-
-That is needed where a rank, an axis or a rank-changing branch is known only from the inputs, and where a
-caller replaces an input's default value. Each variant is specialised on only what it must be.
-"""
+"""Chooses the kind of model that answers a request: one program, variants, or one with variants behind it."""
 
 from __future__ import annotations
 
-import dataclasses
 import os
-import threading
-import weakref
-from collections import OrderedDict
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from stepwell.driver import garbage
 from stepwell.driver.cache import program_for
 from stepwell.driver.request import Request
+from stepwell.driver.settling import loose_names
+from stepwell.driver.snapshot import Snapshot
+from stepwell.driver.variants import Interface, Variants
 from stepwell.errors import OptionError, UnsupportedError
+from stepwell.frontends import provenance
 from stepwell.frontends.options import Needs, NeedsInputs
-from stepwell.runtime.arrays import ordered_inputs
-from stepwell.runtime.executable import Array
+from stepwell.runtime.arrays import UnequalSizes
+from stepwell.runtime.blocks import Array
 from stepwell.runtime.model import Model
 from stepwell.runtime.program import Program
 from stepwell.runtime.spec import TensorSpec
-
-_MOST_VARIANTS = 32
-_all_variants: weakref.WeakSet[_Variants] = weakref.WeakSet()
+from stepwell.runtime.state import State
 
 
 def compiled(request: Request, threads: int | None) -> Model:
-    try:
-        program = program_for(request)
-    except NeedsInputs as error:
-        return _Deferred(_anchored(request), threads, error.needs)
+    found: Program | Needs
+    with provenance.recording() as record:
+        try:
+            found = program_for(request)
+        except NeedsInputs as error:
+            found = error.needs
     # In IR, a default is a constant like any other, and can no longer be replaced.
-    if program.defaults and not request.is_ir:
-        return _WithDefaults(program, threads, _anchored(request))
-    return Model(program, threads)
+    defaults = frozenset(() if request.is_ir else found.defaults)
+    interface = Interface(found.inputs, found.aliases, defaults, loose_names(request, found.inputs))
+    if isinstance(found, Program) and not (interface.defaults or interface.loose_names):
+        return Model(found, threads)
+    # Most files share names between dims, and hardly any is wrong to, so that is not worth a copy.
+    snapshot = Snapshot.of(request, record, keeps_contents=isinstance(found, Needs) or bool(defaults))
+    variants = Variants(request, snapshot, interface, threads)
+    if isinstance(found, Program):
+        return _WithVariants(found, threads, variants)
+    garbage.collect(record.size)
+    return _Deferred(found, variants)
 
 
-def _anchored(request: Request) -> Request:
-    """The request in a form that holds in any working directory."""
-    path = request.framework_path
-    return request if path is None else dataclasses.replace(request, source=path.absolute())
+class _WithVariants(Model):
+    """Its program takes defaults for constants, and dims of one name for equal. Other calls get a variant."""
 
-
-class _Variants:
-    """The models compiled most recently."""
-
-    def __init__(self, threads: int | None, models: Mapping[Hashable, Model] | None = None) -> None:
-        self.threads = threads
-        self.models = OrderedDict(models or {})
-        self.lock = threading.Lock()
-        _all_variants.add(self)
-
-    def __reduce__(self) -> tuple[object, ...]:
-        with self.lock:
-            return _Variants, (self.threads, dict(self.models))
-
-    def get(self, key: Hashable, request: Request) -> Model:
-        with self.lock:
-            if key not in self.models:
-                self.models[key] = compiled(request, self.threads)
-                if len(self.models) > _MOST_VARIANTS:
-                    self.models.popitem(last=False)
-            self.models.move_to_end(key)
-            return self.models[key]
-
-    def reset(self) -> None:
-        for model in list(self.models.values()):
-            model.reset()
-
-
-def _drop_locks_of_parent() -> None:
-    for variants in _all_variants:
-        variants.lock = threading.Lock()
-
-
-os.register_at_fork(after_in_child=_drop_locks_of_parent)
-
-
-class _WithDefaults(Model):
-    """Its defaults are constants. A call that replaces some gets a variant that has them as inputs."""
-
-    def __init__(self, program: Program, threads: int | None, request: Request) -> None:
+    def __init__(self, program: Program, threads: int | None, variants: Variants) -> None:
         super().__init__(program, threads)
-        self._request, self._variants = request, _Variants(threads)
-        self._defaults = frozenset(program.defaults)
+        self._variants = variants
+        self._defaults = frozenset(variants.interface.defaults)
 
     def run(self, inputs: Mapping[str, Any]) -> list[Array]:
-        if not isinstance(inputs, Mapping) or self._defaults.isdisjoint(inputs):
-            return super().run(inputs)
-        replaced = self._defaults.intersection(inputs)
-        return self._variants.get(replaced, self._request.overriding(replaced)).run(inputs)
-
-    def reset(self) -> None:
-        super().reset()
-        self._variants.reset()
+        if not (self._defaults and isinstance(inputs, Mapping)) or self._defaults.isdisjoint(inputs):
+            try:
+                return (self._executable or self._loaded()).run(inputs)
+            except UnequalSizes:
+                pass
+        return self._variants.run(inputs, self._state)
 
 
 class _Deferred(Model):
-    def __init__(self, request: Request, threads: int | None, needs: Needs) -> None:
-        has_open_shape = not all(_is_fixed(request.options.shapes.get(name)) for name in needs.shapes)
-        if not (needs.ranks or needs.values or has_open_shape):
+    """It has no program until it is called."""
+
+    def __init__(self, needs: Needs, variants: Variants) -> None:
+        shapes = variants.request.options.shapes
+        has_open_shape = not all(_is_fixed(shapes.get(name)) for name in needs.shapes)
+        if not (needs.ranks or needs.values or needs.is_outcome or has_open_shape):
             raise UnsupportedError(str(needs))
-        self._request, self._needs, self._variants = request, needs, _Variants(threads)
+        self._needs = needs
+        self._variants = variants
+        self._state = State()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         raise OptionError(f"a model that is compiled at its first call cannot be saved: {self._needs}")
@@ -119,21 +86,12 @@ class _Deferred(Model):
     def outputs(self) -> list[TensorSpec]:
         return list(self._needs.outputs)
 
-    def run(self, inputs: Mapping[str, Any]) -> list[Array]:
-        needs, replaced = self._needs, {}
-        if isinstance(inputs, Mapping):
-            replaced = {name: value for name, value in inputs.items() if name in needs.defaults}
-            inputs = {name: value for name, value in inputs.items() if name not in replaced}
-        ordered = ordered_inputs(needs.inputs, inputs, needs.aliases)
-        arrays = {spec.name: array for spec, array in zip(needs.inputs, ordered, strict=True)}
-        found = needs.met_by(arrays)
-        values = [(array.shape, array.tobytes()) for array in found.constants.values()]
-        key: tuple[object, ...] = (*found.shapes.values(), *values, frozenset(replaced))
-        variant = self._variants.get(key, self._request.knowing(found).overriding(replaced))
-        return variant.run({name: x for name, x in arrays.items() if name not in found.constants} | replaced)
+    @property
+    def metadata(self) -> dict[str, str]:
+        return dict(self._needs.metadata)
 
-    def reset(self) -> None:
-        self._variants.reset()
+    def run(self, inputs: Mapping[str, Any]) -> list[Array]:
+        return self._variants.run(inputs, self._state)
 
 
 def _is_fixed(shape: Any) -> bool:

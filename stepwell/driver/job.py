@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from stepwell.codegen.machine import build_program
 from stepwell.codegen.translate import translate
@@ -11,6 +13,8 @@ from stepwell.driver.request import Request
 from stepwell.errors import OptionError, quoted
 from stepwell.frontends.formats import import_source
 from stepwell.frontends.ir import apply_options
+from stepwell.frontends.options import ImportOptions
+from stepwell.frontends.state import imported_with_state
 from stepwell.ir import Module
 from stepwell.ir.levels import is_loops
 from stepwell.ir.passes import Observer
@@ -39,8 +43,13 @@ class Job(Request):
 
     pipeline: Pipeline = field(default_factory=Pipeline.default)
 
+    reading: Callable[[Path], Path] = Path
+    """Is told of each file that IR is read from."""
+
     @classmethod
     def of(cls, request: Request) -> Job:
+        if isinstance(request, Job):
+            return request
         pipeline = Pipeline.default() if request.pipeline is None else request.pipeline
         if not isinstance(pipeline, Pipeline):
             raise OptionError(f"pipeline must be a Pipeline, not {type(pipeline).__name__}")
@@ -48,6 +57,11 @@ class Job(Request):
 
     def imported(self) -> Module:
         """A module that the caller may change. Raises `NeedsInputs` if the options say too little."""
+        return (
+            imported_with_state(self._read, self.options) if self.options.state else self._read(self.options)
+        )
+
+    def _read(self, options: ImportOptions) -> Module:
         if self.path is not None and self.path.suffix.lower() == SUFFIX:
             raise OptionError(
                 f"{quoted(str(self.path))} is compiled already: stepwell.load and the run, bench and "
@@ -56,11 +70,11 @@ class Job(Request):
         if isinstance(self.source, Module):
             module = self.source.copy()
         elif self.path is not None and self.is_ir:
-            module = load_module(self.path)
+            module = load_module(self.path, self.reading)
         else:
-            return import_source(self.path or self.source, self.options)
+            return import_source(self.path or self.source, options)
         verify(module)
-        return apply_options(module, self.options)
+        return apply_options(module, options)
 
     def translated(self, module: Module, *, prefix: str = "stepwell", profile: bool = False) -> Translation:
         """Lower a module in place, and translate it to LLVM."""

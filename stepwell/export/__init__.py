@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
+from importlib.resources.abc import Traversable
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from stepwell.errors import OptionError, quoted
 from stepwell.ir.types import MAX_RANK
 from stepwell.runtime.program import ALIGNMENT, Program
-from stepwell.runtime.saving import make_folder, replacing
+from stepwell.runtime.saving import check_replaceable, holds, make_folder, replacing
 from stepwell.runtime.spec import TensorSpec, described
 from stepwell.target import target_named
 
@@ -43,10 +44,33 @@ def _is_usable(name: str) -> bool:
     return bool(re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII)) and name.lower() not in _TAKEN_NAMES.split()
 
 
+def check_folder(folder: Path, name: str) -> None:
+    """Refuse a folder in which exporting would replace anything but an earlier export of this name."""
+    for template in _templates():
+        text = template.read_text(encoding="utf-8")
+        # The example and the Makefile invite changes, so they must be just as they were written.
+        mark = text.partition("\n")[0] if "NAME" in template.name else text
+        pattern = re.escape(mark.replace("@name@", name).replace("@NAME@", name.upper()))
+        pattern = re.sub(r"@\w+@", lambda _: r"[\w-]+", pattern) + r"\Z" * (mark == text)
+        check_replaceable(folder / template.name.replace("NAME", name), holds(pattern))
+    check_replaceable(folder / f"{name}.o", holds(f".*{symbol_prefix(name)}_run\0"))
+    api = folder / f"{name}_api.c"
+
+    def is_known_to_api(weights: Path) -> object:
+        return api.exists() and holds(f".*weight_bytes = {weights.stat().st_size}u;")(api)
+
+    check_replaceable(folder / f"{name}.weights", is_known_to_api)
+
+
+def _templates() -> Iterator[Traversable]:
+    return resources.files(__package__).joinpath("templates").iterdir()
+
+
 def export(program: Program, name: str, folder: Path) -> None:
+    check_folder(folder, name)
     weights, state_offsets = _weights_and_state(program)
     target = target_named(program.target)
-    state = [TensorSpec("state", array.dtype, array.shape) for array in program.state]
+    state = [TensorSpec(spec.name, spec.initial.dtype, spec.shape) for spec in program.state]
     inputs, outputs = [*program.inputs, *state], [*program.outputs, *state]
     values = {
         "name": name,
@@ -63,13 +87,14 @@ def export(program: Program, name: str, folder: Path) -> None:
         "inputs": _items(map(_spec, inputs)),
         "outputs": _items(map(_spec, outputs)),
         "state_offsets": _items(f"{offset}u" for offset in state_offsets),
+        "first_sizes": _items(_first_sizes(program)),
         "table_size": sum(1 + _rank(spec) for spec in inputs) + sum(2 + _rank(spec) for spec in outputs),
         "failures": _items(f"{{{_string(where)}, {_string(what)}}}" for where, what in program.failures),
         "weight_bytes": len(weights),
         "checksum": _checksum(weights),
     }
     files: dict[str, bytes | bytearray] = {f"{name}.o": program.code, f"{name}.weights": weights}
-    for template in resources.files(__package__).joinpath("templates").iterdir():
+    for template in _templates():
         text = re.sub(r"@(\w+)@", lambda match: str(values[match[1]]), template.read_text(encoding="utf-8"))
         files[template.name.replace("NAME", name)] = text.encode()
     make_folder(folder)
@@ -81,12 +106,25 @@ def export(program: Program, name: str, folder: Path) -> None:
 def _weights_and_state(program: Program) -> tuple[bytearray, list[int]]:
     """The weights and then the first value of each state, and where those start. It is never empty."""
     content, offsets = bytearray(program.weights.data), []
-    for array in program.state:
+    for spec in program.state:
         content += bytes(-len(content) % ALIGNMENT)
         offsets.append(len(content))
-        content += array.tobytes()
+        content += spec.initial.tobytes()
     content += bytes(ALIGNMENT - len(content) % ALIGNMENT)
     return content, offsets
+
+
+def _first_sizes(program: Program) -> Iterator[str]:
+    """The axes of the state that start with the size of an input's axis."""
+    places = {
+        size: f"{k}, {axis}"
+        for k, spec in enumerate(program.inputs)
+        for axis, size in enumerate(spec.shape or ())
+    }
+    for k, state in enumerate(program.state):
+        for axis, size in enumerate(state.shape):
+            if isinstance(size, str) and size in places:
+                yield f"{{{k}, {axis}, {places[size]}}}"
 
 
 def _checksum(content: bytearray) -> int:

@@ -6,13 +6,16 @@ import importlib
 import os
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from stepwell.errors import ModelError, OptionError, quoted
 from stepwell.frontends.options import ImportOptions
 from stepwell.frontends.provenance import named
-from stepwell.ir import Module
+
+if TYPE_CHECKING:
+    from stepwell.ir import Module
 
 
 @dataclass(frozen=True)
@@ -28,15 +31,17 @@ class Format:
     """The full names of the classes whose objects it takes."""
     options: tuple[str, ...] = ()
     """Which it takes of the options that only some formats have."""
+    declares_loosely: bool = False
+    """Whether its ops hold for any sizes that fit them, whatever its inputs declare. A trace's do not."""
 
 
 FORMATS = (
-    Format("tflite", (".tflite",), start=rb"....TFL3", options=("signature",)),
+    Format("tflite", (".tflite",), start=rb"....TFL3", options=("signature",), declares_loosely=True),
     # Field 1 of a GraphDef is a message, and field 1 of an ONNX model a number.
-    Format("tensorflow", (".pb", ".pbtxt"), start=rb"\x0a", options=("signature",)),
-    Format("paddle", (".pdmodel", ".json")),
+    Format("tensorflow", (".pb", ".pbtxt"), start=rb"\x0a", options=("signature",), declares_loosely=True),
+    Format("paddle", (".pdmodel", ".json"), declares_loosely=True),
     # It has no mark of its own, so it comes last.
-    Format("onnx", (".onnx",), start=rb"", classes=("onnx.ModelProto",)),
+    Format("onnx", (".onnx",), start=rb"", classes=("onnx.ModelProto",), declares_loosely=True),
 )
 _BY_NAME = {format.frontend: format for format in FORMATS}
 _BY_SUFFIX = {suffix: format for format in FORMATS for suffix in format.suffixes}
@@ -44,10 +49,7 @@ _BY_SUFFIX = {suffix: format for format in FORMATS for suffix in format.suffixes
 
 def import_source(source: object, options: ImportOptions) -> Module:
     """Read a model from a path, from the contents of its file, or from its framework's own object."""
-    if isinstance(source, str | os.PathLike):
-        source = Path(source)
-    elif isinstance(source, bytearray | memoryview):
-        source = bytes(source)
+    source = _plain(source)
     try:
         format = _format_of(source)
         if options.signature is not None and "signature" not in format.options:
@@ -56,10 +58,21 @@ def import_source(source: object, options: ImportOptions) -> Module:
             raise OptionError(f"{named(source)} states its own inputs, so it takes no example")
         # A frontend is imported on demand, because the format libraries are slow to load.
         frontend = importlib.import_module(f"{__package__}.{format.frontend}")
+        options = replace(options, is_resizable=format.declares_loosely)
         module: Module = frontend.import_model(source, options)
     except OSError as error:
         raise ModelError(f"cannot read {named(error.filename or source)}: {error.strerror}") from None
     return module
+
+
+def declares_loosely(source: object) -> bool:
+    return _format_of(_plain(source)).declares_loosely
+
+
+def _plain(source: object) -> object:
+    if isinstance(source, str | os.PathLike):
+        return Path(source)
+    return bytes(source) if isinstance(source, bytearray | memoryview) else source
 
 
 def _format_of(source: object) -> Format:

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from stepwell.dialects.signature import aliases_of, inputs_of, outputs_of, state_of
+from stepwell.dialects.signature import (
+    aliases_of,
+    inputs_of,
+    metadata_of,
+    outputs_of,
+    spelled,
+    state_specs_of,
+)
 from stepwell.errors import OptionError, quoted
 from stepwell.frontends.graph import Graph, Input
 from stepwell.frontends.options import ImportOptions
-from stepwell.ir import Dim, Module, Op, attributes, dims
+from stepwell.ir import Dim, Location, Module, Op, Value, attributes, dims, located
 from stepwell.ir.core import clone_op, defined_values
 from stepwell.ir.dims.polynomial import Symbol
 from stepwell.ir.levels import has_kernels
@@ -30,28 +38,55 @@ def apply_options(module: Module, options: ImportOptions) -> Module:
         return module
     if has_kernels(module):
         raise OptionError("shapes, constants and outputs cannot be changed once a module has kernels")
-    return _rebuilt(module, options)
+    return rebuilt(module, options, {})
 
 
-def _rebuilt(module: Module, options: ImportOptions) -> Module:
+class Feedback(NamedTuple):
+    """How an input becomes state."""
+
+    output: str
+    shape: tuple[int | str, ...]
+
+
+def rebuilt(module: Module, options: ImportOptions, feedback: Mapping[str, Feedback]) -> Module:
+    """The module with the options applied, and with the inputs that have feedback as state."""
     body, outputs = module.main.regions[0], outputs_of(module)
-    with Graph(options) as graph:
+    arguments = dict(zip(module.main["inputs"], body.arguments, strict=False))
+    inputs = [spec for spec in inputs_of(module) if spec.name not in feedback]
+    with Graph(options, metadata=metadata_of(module)) as graph:
         graph.module.symbol_count, graph.module.last_pass = module.symbol_count, module.last_pass
-        inputs = graph.inputs([_declared(spec, aliases_of(module)) for spec in inputs_of(module)])
-        state = list(map(graph.state, state_of(module)))
-        mapping = dict(zip(body.arguments, [*inputs, *state], strict=True))
-        bindings: dict[Symbol, Dim] = {}
-        for old, new in mapping.items():
-            bindings |= dims.bind(old.shape, new.shape)
+        graph.defaults += module.main.attributes.get("defaults", ())
+        values = graph.inputs([_declared(spec, aliases_of(module)) for spec in inputs])
+        mapping = {arguments[spec.name]: value for spec, value in zip(inputs, values, strict=True)}
+        kept = body.arguments[len(arguments) :]
+        for old, spec in zip(kept, state_specs_of(module), strict=True):
+            if spec.shape == spec.initial.shape:
+                mapping[old] = graph.state(spec.initial, spec.name)
+            else:
+                shape = spelled(attributes.substitute(old.shape, _bindings(mapping)))
+                mapping[old] = graph.zero_state(old.dtype, shape, spec.name)
+        for name, (_, shape) in feedback.items():
+            mapping[arguments[name]] = graph.zero_state(arguments[name].dtype, shape, name)
+        bindings = _bindings(mapping)
         for op in body.ops[:-1]:
             graph.insert(_specialized(clone_op(op, mapping), bindings))
-        results = [mapping[value] for value in body.yielded]
-        for k in _chosen([spec.name for spec in outputs], options.outputs):
-            graph.output(outputs[k].name, results[k], _quantization(outputs[k]))
-        for old, new in zip(state, results[len(outputs) :], strict=True):
-            graph.update(old, new)
+
+        results, names = [mapping[value] for value in body.yielded], [spec.name for spec in outputs]
+        hidden = {output for output, _ in feedback.values()}
+        for k in _chosen(names, options.outputs):
+            if names[k] not in hidden:
+                graph.output(names[k], results[k], _quantization(outputs[k]))
+        for old, new in zip(kept, results[len(outputs) :], strict=True):
+            graph.update(mapping[old], new)
+        for name, (output, _) in feedback.items():
+            with located(Location.of(name, "input")):
+                graph.update(mapping[arguments[name]], results[names.index(output)])
     rewrite(graph.module, [])
     return graph.module
+
+
+def _bindings(mapping: Mapping[Value, Value]) -> dict[Symbol, Dim]:
+    return {s: size for old, new in mapping.items() for s, size in dims.bind(old.shape, new.shape).items()}
 
 
 def _chosen(names: list[str], wanted: Sequence[str] | None) -> Sequence[int]:

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import operator
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from stepwell.errors import OptionError, quoted
+from stepwell.runtime.arrays import as_dtype
 from stepwell.runtime.spec import TensorSpec
 
 Size = int | str | None
 """A size as users and files give it. Equal names are one dim; None, "", "?" and -1 are each their own."""
+
+Outcomes = Mapping[str, tuple[int, ...]]
+"""What to assume of each value that decides a rank or an axis, but is computed as the model runs."""
 
 
 @dataclass(frozen=True)
@@ -23,9 +31,20 @@ class ImportOptions:
     """Inputs with a default value that the caller is going to replace."""
     example: tuple[Any, ...] | Mapping[str, Any] | None = None
     """The arguments or keywords to trace a model with, if it is Python code."""
+    state: Mapping[str, str] = field(default_factory=dict)
+    """Patterns for inputs, each with one for the outputs that feed them."""
+    unshared: frozenset[str] = frozenset()
+    """Names that the file gives to dims which are not all equal."""
+    is_resizable: bool = False
+    """Whether `shapes` may contradict the sizes that the model declares."""
+    outcomes: Outcomes = field(default_factory=dict)
+    sample: Mapping[str, Any] | None = None
+    """Arrays for the inputs and state, from which to work out the outcomes that are not given."""
 
 
-def checked_options(shapes: Any, constants: Any, outputs: Any, signature: Any, example: Any) -> ImportOptions:
+def checked_options(
+    shapes: Any, constants: Any, outputs: Any, signature: Any, example: Any, state: Any
+) -> ImportOptions:
     for name, option in (("shapes", shapes), ("constants", constants)):
         if option is not None and not _are_names(option, Mapping):
             raise OptionError(f"{name} must be a dict with the names of inputs as its keys")
@@ -35,9 +54,37 @@ def checked_options(shapes: Any, constants: Any, outputs: Any, signature: Any, e
         raise OptionError(f"signature must be a name, not {type(signature).__name__}")
     if not isinstance(example, tuple | None) and not _are_names(example, Mapping):
         raise OptionError("example must be a tuple of arguments or a dict of keywords")
+    if state is not None and not (_are_names(state, Mapping) and _are_names(list(state.values()), list)):
+        raise OptionError(
+            "state must be a dict from the names of inputs to those of the outputs that feed them"
+        )
     return ImportOptions(
-        dict(shapes or {}), dict(constants or {}), outputs and list(outputs), signature, example=example
+        dict(shapes or {}),
+        dict(constants or {}),
+        outputs and list(outputs),
+        signature,
+        example=example,
+        state=dict(state or {}),
     )
+
+
+def feeding_outputs(state: Mapping[str, str], inputs: Iterable[str]) -> list[str]:
+    """The outputs that feed these inputs. Each `*` in an output stands for what the input's matched."""
+    found = []
+    for pattern, output in state.items():
+        if output.count("*") > pattern.count("*"):
+            raise OptionError(f"in state=, {quoted(output)} has a * that {quoted(pattern)} lacks")
+        expression = "(.*)".join(map(re.escape, pattern.split("*")))
+        first, *rest = output.split("*")
+        for match in filter(None, (re.fullmatch(expression, name, re.DOTALL) for name in inputs)):
+            found.append(first + "".join(map(operator.add, match.groups(), rest)))
+    return list(dict.fromkeys(found))
+
+
+def outcome_message(question: str, outcome: Sequence[int]) -> str:
+    """That of the check that an outcome is as assumed. It shows the real one."""
+    gaps = ", ".join(["{}"] * len(outcome))
+    return f"{question} is [{gaps}] for these inputs, but the model was compiled for {list(outcome)}"
 
 
 def _are_names(given: Any, *kinds: type) -> bool:
@@ -56,20 +103,27 @@ class Needs:
     outputs: Sequence[TensorSpec]
     defaults: Sequence[str]
     aliases: Mapping[str, str]
+    metadata: Mapping[str, str]
+    is_outcome: bool = False
+    """Whether it is enough to know the outcome of one value that is computed from those inputs."""
 
     def __str__(self) -> str:
         asks = [f"the rank of {quoted(name)} (give shapes= or --shape)" for name in self.ranks]
         asks += [f"the shape of {quoted(name)} (give shapes= or --shape)" for name in self.shapes]
         asks += [f"the value of {quoted(name)} (give constants= or -i)" for name in self.values]
-        return "the model's structure depends on " + " and ".join(asks)
+        return "the model's structure depends on " + (" and ".join(asks) or "its state")
 
     def met_by(self, arrays: Mapping[str, Any]) -> ImportOptions:
         """As much of what is needed as these arrays tell, and no more."""
         known = {name: arrays[alias] for alias, name in self.aliases.items() if alias in arrays}
         known |= arrays
-        shapes = {name: (None,) * known[name].ndim for name in self.ranks if name in known}
-        shapes |= {name: known[name].shape for name in self.shapes if name in known}
-        return ImportOptions(shapes, {name: known[name] for name in self.values if name in known})
+        shapes = {name: (None,) * np.ndim(known[name]) for name in self.ranks if name in known}
+        shapes |= {name: np.shape(known[name]) for name in self.shapes if name in known}
+        dtypes = {spec.name: np.dtype(spec.dtype) for spec in self.inputs if spec.name in known}
+        values = {
+            name: as_dtype(known[name], dtypes[name], name).copy() for name in self.values if name in dtypes
+        }
+        return ImportOptions(shapes, values)
 
 
 class NeedsInputs(OptionError):

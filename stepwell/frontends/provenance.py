@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from stepwell.errors import quoted
+from stepwell.runtime.saving import protect
 
 Stamp = tuple[int, ...] | None
 
@@ -23,6 +24,13 @@ class Provenance:
     files: dict[Path, Stamp] = field(default_factory=dict)
     """Each file that was read or looked for, as it stood just before."""
     warnings: list[str] = field(default_factory=list)
+    outcomes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """What was assumed of values that are computed as the model runs."""
+
+    @property
+    def size(self) -> int:
+        """That of the files, in bytes."""
+        return sum(stamp[1] for stamp in self.files.values() if stamp)
 
     def is_current(self) -> bool:
         return all(_stamp(path) == stamp for path, stamp in self.files.items())
@@ -39,13 +47,20 @@ def recording() -> Iterator[Provenance]:
         yield provenance
     finally:
         _listener.reset(token)
+        if (outer := _listener.get()) is not None:
+            outer.files = provenance.files | outer.files
 
 
 def consulted(path: Path) -> Path:
     """Note that the model depends on what is at this path, or on nothing being there. Call it first."""
     if (provenance := _listener.get()) is not None and path not in provenance.files:
         provenance.files[path] = _stamp(path)
-    return path
+    return protect(path)
+
+
+def assumed(question: str, outcome: tuple[int, ...]) -> None:
+    if (provenance := _listener.get()) is not None:
+        provenance.outcomes[question] = outcome
 
 
 def contents(source: Path | bytes) -> bytes:

@@ -14,7 +14,7 @@ from stepwell.ir import dims
 from stepwell.ir.core import Module, Op, Region, Value
 from stepwell.ir.dims.polynomial import Expr, Kind
 from stepwell.ir.location import Location
-from stepwell.ir.types import Type
+from stepwell.ir.types import Array, Type
 
 MAX_NESTING = 48
 """How deep regions may nest."""
@@ -40,6 +40,10 @@ class Builder:
         """Place a finished op, and give the values that stand for its results."""
         self.region.ops.append(op)
         return op.results
+
+    def outcome(self, value: Value, what: str) -> Array | None:
+        """The contents to assume, under a run-time check, for a value that decides a rank or an axis."""
+        return None
 
     def new_symbol(self, kind: Kind = Kind.SIZE) -> Expr:
         if self.module is None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,10 @@ from numpy.typing import NDArray
 
 from stepwell.errors import InputError, quoted
 from stepwell.runtime.spec import TensorSpec, described, dtype_called
+
+
+class UnequalSizes(InputError):
+    """Two axes whose dims have one name differ in size."""
 
 
 def _as_array(given: Any) -> NDArray[Any]:
@@ -49,9 +53,15 @@ def as_dtype(given: Any, dtype: np.dtype[Any], name: str) -> NDArray[Any]:
 
 
 def ordered_inputs(
-    specs: Sequence[TensorSpec], given: Mapping[str, Any], aliases: Mapping[str, str]
+    specs: Sequence[TensorSpec],
+    given: Mapping[str, Any],
+    aliases: Mapping[str, str],
+    loose: Container[str] = (),
 ) -> list[NDArray[Any]]:
-    """The arrays for these inputs, in their order, with dtypes converted and shapes checked."""
+    """The arrays for these inputs, in their order, with dtypes converted and shapes checked.
+
+    Dims of one name must be equal, unless the name is `loose`.
+    """
     if not isinstance(given, Mapping):
         raise InputError(f"inputs must be a dict from names to arrays, not {type(given).__name__}")
     names = [spec.name for spec in specs]
@@ -64,11 +74,21 @@ def ordered_inputs(
     if missing := [spec for spec in specs if spec.name not in named]:
         raise InputError("missing input " + ", ".join(f"{quoted(s.name)} ({described(s)})" for s in missing))
     arrays = [as_dtype(named[spec.name], np.dtype(spec.dtype), spec.name) for spec in specs]
-    _check_shapes(specs, arrays)
+    _check_shapes(specs, arrays, loose)
     return arrays
 
 
-def _check_shapes(specs: Sequence[TensorSpec], arrays: Sequence[NDArray[Any]]) -> None:
+def sizes_by_name(specs: Sequence[TensorSpec], arrays: Sequence[NDArray[Any]]) -> dict[str, int]:
+    """The size of each named dim in these inputs."""
+    return {
+        size: actual
+        for spec, array in zip(specs, arrays, strict=True)
+        for size, actual in zip(spec.shape or (), array.shape, strict=False)
+        if isinstance(size, str)
+    }
+
+
+def _check_shapes(specs: Sequence[TensorSpec], arrays: Sequence[NDArray[Any]], loose: Container[str]) -> None:
     first_seen: dict[str, tuple[int, str]] = {}
     for spec, array in zip(specs, arrays, strict=True):
         if spec.shape is None:
@@ -78,11 +98,10 @@ def _check_shapes(specs: Sequence[TensorSpec], arrays: Sequence[NDArray[Any]]) -
             name, found = quoted(spec.name), list(array.shape)
             raise InputError(f"input {name} must be {described(spec)}, but has the shape {found}")
         for size, actual in pairs:
-            if isinstance(size, str):
+            if isinstance(size, str) and size not in loose:
                 earlier, source = first_seen.setdefault(size, (actual, spec.name))
                 if earlier != actual:
-                    raise InputError(
+                    raise UnequalSizes(
                         f"the dim {quoted(size)} is {earlier} in input {quoted(source)}, "
-                        f"but {actual} in input {quoted(spec.name)}; "
-                        "if they may differ, give them different names with shapes= or --shape"
+                        f"but {actual} in input {quoted(spec.name)}"
                     )

@@ -3,76 +3,87 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import os
 import struct
-import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stepwell.errors import InputError, quoted
-from stepwell.runtime.arrays import ordered_inputs
+from stepwell.runtime.arrays import ordered_inputs, sizes_by_name
+from stepwell.runtime.blocks import Array, Block
 from stepwell.runtime.native import Context, Library
 from stepwell.runtime.program import Program
+from stepwell.runtime.state import Kept, State
 
-Array = NDArray[Any]
 Shapes = tuple[tuple[int, ...], ...]
 
 _MOST_REMEMBERED_SHAPES = 256
+_LARGE_BYTES = 1 << 20
+"""From this size, an output that was left in the arena is taken out of it, and not copied."""
+
 _executables: weakref.WeakSet[Executable] = weakref.WeakSet()
 
 
 class Executable:
     """A loaded program. Any number of threads may call it: each call borrows a context of its own."""
 
-    def __init__(self, program: Program, threads: int) -> None:
-        self.program, self.threads = program, threads
+    def __init__(self, program: Program, threads: int, state: State | None = None) -> None:
+        self.program = program
+        self.threads = threads
+        self.state = State() if state is None else state
         self._library = Library(program)
         self._weights = program.weights.ctypes.data
         self._inputs = [(spec.name, np.dtype(spec.dtype)) for spec in program.inputs]
-        self._output_dtypes = [np.dtype(x.dtype) for x in program.outputs] + [x.dtype for x in program.state]
-        state_ranks = [array.ndim for array in program.state]
+        self._output_dtypes = [np.dtype(spec.dtype) for spec in program.outputs]
+        self._state_names = [spec.name for spec in program.state]
+
+        state_ranks = [spec.initial.ndim for spec in program.state]
         input_ranks = [len(spec.shape or ()) for spec in program.inputs] + state_ranks
-        output_ranks = [len(spec.shape or ()) for spec in program.outputs] + state_ranks
+        output_ranks = [len(spec.shape or ()) for spec in program.outputs]
         end = len(input_ranks) + sum(input_ranks)
-        self._output_entries = []
-        for rank in output_ranks:
-            self._output_entries.append((end, end + 2, end + 2 + rank))
+        places = []
+        for rank in output_ranks + state_ranks:
+            places.append((end, slice(end + 2, end + 2 + rank)))
             end += 2 + rank
         self._table = struct.Struct(f"{end}q")
-        self._first_guess = tuple((0,) * rank for rank in output_ranks)
-        # Inputs of the same shapes mostly give outputs of the same shapes, so those are offered to be filled.
-        self._output_shapes: dict[Shapes, Shapes] = {}
-        self.state = program.state
-        self._after_fork()
-        _executables.add(self)
+        # Where in the table each result has its address and its sizes.
+        self._output_places = places[: len(output_ranks)]
+        self._state_places = places[len(output_ranks) :]
 
-    def _after_fork(self) -> None:
+        # Inputs of the same shapes mostly give outputs of the same shapes, so those are offered to be filled.
+        self._offers: dict[Shapes, Shapes] = {}
+        self._no_offer = tuple((0,) * rank for rank in output_ranks)
+        input_dims = {size for spec in program.inputs for size in spec.shape or ()}
+        self._is_foreseeable = [
+            all(isinstance(size, int) or size in input_dims for size in spec.shape or ())
+            for spec in program.outputs
+        ]
         self._idle: list[Context] = []
-        self._turn = threading.Lock()
+        _executables.add(self)
 
     def new_context(self) -> Context:
         return Context(self._library, self.program, self.threads, self._table.size // 8)
 
-    def reset(self) -> None:
-        with self._turn:
-            self.state = self.program.state
-
-    def run(self, inputs: Mapping[str, Any], context: Context | None = None) -> list[Array]:
+    def run(
+        self, inputs: Mapping[str, Any], context: Context | None = None, state: State | None = None
+    ) -> list[Array]:
+        """A caller may bring its own context or state."""
         arrays = self._ready_arrays(inputs)
         shapes = tuple([array.shape for array in arrays or ()])
-        if arrays is None or shapes not in self._output_shapes:
+        if arrays is None or shapes not in self._offers:
             arrays = self._checked_arrays(inputs)
             shapes = tuple([array.shape for array in arrays])
-        if not self.state:
-            return self._call(arrays, shapes, context)
-        with self._turn:
-            results = self._call([*arrays, *self.state], shapes, context)
-            self.state = tuple(results[len(self.program.outputs) :])
-        return results[: len(self.program.outputs)]
+        if not self._state_names:
+            return self._call(arrays, shapes, (), context)[0]
+        state = self.state if state is None else state
+        with state.turn:
+            outputs, kept = self._call(arrays, shapes, self._before_call(state, arrays), context)
+            state.replace(self._state_names, kept)
+        return outputs
 
     def _ready_arrays(self, inputs: Mapping[str, Any]) -> list[Array] | None:
         """The inputs in order, if they need no conversion at all."""
@@ -95,14 +106,33 @@ class Executable:
                 )
         return ordered_inputs(self.program.inputs, inputs, self.program.aliases)
 
-    def _call(self, arrays: Sequence[Array], shapes: Shapes, given: Context | None) -> list[Array]:
-        expected = self._output_shapes.get(shapes, self._first_guess)
-        outputs = list(map(np.empty, expected, self._output_dtypes))
+    def _before_call(self, state: State, arrays: Sequence[Array]) -> list[Kept]:
+        sizes = sizes_by_name(self.program.inputs, arrays)
+        tensors = []
+        for spec in self.program.state:
+            kept = state.tensors.get(spec.name) or Kept.of(spec.first_value(sizes))
+            spec.check(kept.shape, sizes)
+            tensors.append(kept)
+        return tensors
+
+    def _call(
+        self, arrays: Sequence[Array], shapes: Shapes, state: Sequence[Kept], given: Context | None
+    ) -> tuple[list[Array], Sequence[Kept]]:
+        offer = self._offers.get(shapes, self._no_offer)
+        try:
+            outputs = list(map(np.empty, offer, self._output_dtypes))
+        except MemoryError:  # the call itself says which result has no room
+            outputs = list(map(np.empty, self._no_offer, self._output_dtypes))
+        rooms = list(map(Kept.room_for_next, state))
         entries: list[int] = []
         for array in arrays:
             entries += (_address(array), *array.shape)
+        for kept in state:
+            entries += (kept.block.address, *kept.shape)
         for array in outputs:
             entries += (_address(array), array.nbytes, *array.shape)
+        for k, room in enumerate(rooms):
+            entries += (room.address, room.memory.size, *state[k].shape)
         try:
             context = given or self._idle.pop()
         except IndexError:
@@ -112,33 +142,62 @@ class Executable:
             if status := self._library.run(context.address, self._weights, context.table):
                 raise context.error(status)
             table = self._table.unpack_from(context.table)
-            if table != tuple(entries):
-                outputs = self._resized(outputs, table)
-            if table != tuple(entries) or expected is self._first_guess:
-                if len(self._output_shapes) >= _MOST_REMEMBERED_SHAPES:
-                    self._output_shapes.clear()
-                self._output_shapes[shapes] = tuple([array.shape for array in outputs])
+            if offer is self._no_offer or table != tuple(entries):
+                outputs = self._collected(outputs, table, context)
+                self._remember(shapes, outputs)
+            if state:
+                state = self._after_call(state, rooms, table, context)
         finally:
             if given is None:
                 self._idle.append(context)
-        return outputs
+        return outputs, state
 
-    def _resized(self, offered: Sequence[Array], table: Sequence[int]) -> list[Array]:
-        """Copies of the outputs, from wherever the table says that they are."""
+    def _collected(self, offered: Sequence[Array], table: tuple[int, ...], context: Context) -> list[Array]:
+        """The outputs, from wherever the table says that they are."""
         outputs = []
-        for array, (address, first, last) in zip(offered, self._output_entries, strict=True):
-            if tuple(table[first:last]) != array.shape:
-                array = _new_output(table[first:last], array.dtype)
-                ctypes.memmove(array.ctypes.data, table[address], array.nbytes)
+        for array, (address, sizes) in zip(offered, self._output_places, strict=True):
+            if table[sizes] != array.shape:
+                array = _own_array(context, table[address], table[sizes], array.dtype)
             outputs.append(array)
         return outputs
 
+    def _remember(self, shapes: Shapes, outputs: Sequence[Array]) -> None:
+        """A large output whose size may come from data says nothing of the next call's."""
+        if len(self._offers) >= _MOST_REMEMBERED_SHAPES:
+            self._offers.clear()
+        self._offers[shapes] = tuple(
+            array.shape if is_foreseeable or array.nbytes < _LARGE_BYTES else (0,) * array.ndim
+            for array, is_foreseeable in zip(outputs, self._is_foreseeable, strict=True)
+        )
 
-def _new_output(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
+    def _after_call(
+        self, state: Sequence[Kept], rooms: Sequence[Block], table: tuple[int, ...], context: Context
+    ) -> list[Kept]:
+        found = []
+        for kept, block, (address, sizes) in zip(state, rooms, self._state_places, strict=True):
+            if table[address] != block.address:
+                block = Block.of(_own_array(context, table[address], table[sizes], kept.dtype, least_taken=1))
+            found.append(kept.followed_by(block, table[sizes]))
+        return found
+
+
+def _own_array(
+    context: Context,
+    address: int,
+    shape: Sequence[int],
+    dtype: np.dtype[Any],
+    least_taken: int = _LARGE_BYTES,
+) -> Array:
+    """A result that is not where it was expected, in memory that later calls leave alone."""
+    count = math.prod(shape) * dtype.itemsize
+    if count >= least_taken and context.gives_up(address, count):
+        return Block.adopting(address, count).tensor(shape, dtype)
     try:
-        return np.empty(shape, dtype)
+        array = np.empty(shape, dtype)
     except (ValueError, MemoryError):  # NumPy refuses even an empty array if its other sizes overflow
         raise InputError(f"an output of shape {list(shape)} is too large to allocate") from None
+    ctypes.memmove(array.ctypes.data, address, count)
+    return array
 
 
 def _address(array: Array) -> int:
@@ -150,7 +209,7 @@ def _address(array: Array) -> int:
 
 def _drop_contexts_of_parent() -> None:
     for executable in _executables:
-        executable._after_fork()
+        executable._idle = []
 
 
 os.register_at_fork(after_in_child=_drop_contexts_of_parent)

@@ -13,14 +13,14 @@ from typing import Any
 
 import numpy as np
 import xxhash
+from numpy.typing import NDArray
 
 from stepwell.errors import ModelError, quoted, reason
-from stepwell.runtime.program import ALIGNMENT, Failure, Program
+from stepwell.runtime.program import ALIGNMENT, VERSION, Failure, Program
 from stepwell.runtime.saving import as_path, replacing
-from stepwell.runtime.spec import TensorSpec, as_json, dtype_called
+from stepwell.runtime.spec import StateSpec, TensorSpec, as_json, default_state_names, dtype_called
 
 SUFFIX = ".swell"
-VERSION = 1
 
 _MAGIC = b"\x89SWELL\r\n"
 _PREAMBLE = struct.Struct("<8sQ16s")  # the magic, the version, and a digest of all that follows
@@ -41,7 +41,8 @@ def write_program(program: Program, file: BufferedIOBase) -> None:
         "outputs": [as_json(spec) for spec in program.outputs],
         "aliases": dict(program.aliases),
         "defaults": program.defaults,
-        "state": [{"dtype": array.dtype.name, "shape": array.shape} for array in program.state],
+        "state": [_state_entry(spec) for spec in program.state],
+        "metadata": dict(program.metadata),
         "failures": program.failures,
         "warnings": program.warnings,
         "code_bytes": len(program.code),
@@ -50,7 +51,7 @@ def write_program(program: Program, file: BufferedIOBase) -> None:
     text = json.dumps(header).encode()
     pieces: list[bytes | memoryview] = [_HEADER_SIZE.pack(len(text)), text]
     end = _PREAMBLE.size + _HEADER_SIZE.size + len(text)
-    sections: list[bytes | memoryview] = [program.code, *(array.tobytes() for array in program.state)]
+    sections: list[bytes | memoryview] = [program.code, *(spec.initial.tobytes() for spec in program.state)]
     sections.append(program.weights.data)
     for section in sections:
         pieces += (bytes(_aligned(end) - end), section)
@@ -58,7 +59,7 @@ def write_program(program: Program, file: BufferedIOBase) -> None:
     digest = xxhash.xxh3_128()
     for piece in pieces:
         digest.update(piece)
-    file.writelines([_PREAMBLE.pack(_MAGIC, VERSION, digest.digest()), *pieces])
+    file.writelines([_PREAMBLE.pack(_MAGIC, program.version, digest.digest()), *pieces])
 
 
 def read_program(path: str | os.PathLike[str]) -> Program:
@@ -109,7 +110,9 @@ def _parsed(content: mmap.mmap) -> Program:
         outputs=tuple(map(_spec, header["outputs"])),
         aliases=header["aliases"],
         defaults=tuple(header["defaults"]),
-        state=tuple(state),
+        state=tuple(map(_state_spec, header["state"], state, default_state_names(state))),
+        metadata=header.get("metadata", {}),
+        version=_PREAMBLE.unpack_from(content)[1],
         failures=tuple(Failure(*failure) for failure in header["failures"]),
         warnings=tuple(header["warnings"]),
     )
@@ -126,6 +129,16 @@ def digest_of_rest(file: BufferedIOBase) -> bytes:
 def _spec(entry: dict[str, Any]) -> TensorSpec:
     dtype, shape = dtype_called(entry["dtype"]), tuple(entry["shape"])
     return TensorSpec(entry["name"], dtype, shape, entry["scale"], entry["zero_point"])
+
+
+def _state_entry(spec: StateSpec) -> dict[str, Any]:
+    first = spec.initial
+    return {"dtype": first.dtype.name, "shape": first.shape, "name": spec.name, "dims": spec.shape}
+
+
+def _state_spec(entry: dict[str, Any], initial: NDArray[Any], default_name: str) -> StateSpec:
+    """In version 1, state has no name and only fixed sizes."""
+    return StateSpec(entry.get("name", default_name), initial, tuple(entry.get("dims", initial.shape)))
 
 
 def _aligned(offset: int) -> int:

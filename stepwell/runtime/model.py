@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 from stepwell.errors import InputError, quoted
-from stepwell.runtime.executable import Array, Executable
+from stepwell.runtime.blocks import Array
+from stepwell.runtime.executable import Executable
 from stepwell.runtime.files import save_program
 from stepwell.runtime.program import Program
 from stepwell.runtime.spec import TensorSpec, described
+from stepwell.runtime.state import State
 from stepwell.runtime.threads import thread_count
 
 
@@ -20,14 +23,14 @@ class Model:
     # Loaded at the first call, so that a model for another CPU can still be saved or sent there.
     _executable: Executable | None = None
 
-    def __init__(self, program: Program, threads: int | None) -> None:
-        self._program, self._threads = program, threads
+    def __init__(self, program: Program, threads: int | None, state: State | None = None) -> None:
+        self._program = program
+        self._threads = threads
+        self._state = State() if state is None else state
 
     def _loaded(self) -> Executable:
-        # Threads that make the first call together must end up with one executable, since it has the state.
-        made = Executable(self._program, thread_count(self._threads))
-        kept: Executable = vars(self).setdefault("_executable", made)
-        return kept
+        self._executable = Executable(self._program, thread_count(self._threads), self._state)
+        return self._executable
 
     @property
     def inputs(self) -> list[TensorSpec]:
@@ -36,6 +39,11 @@ class Model:
     @property
     def outputs(self) -> list[TensorSpec]:
         return list(self._program.outputs)
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The keys and values that the model's file holds about itself."""
+        return dict(self._program.metadata)
 
     def run(self, inputs: Mapping[str, Any]) -> list[Array]:
         """New arrays for the outputs, in the model's own order."""
@@ -54,23 +62,20 @@ class Model:
 
     def reset(self) -> None:
         """Put the model's state, if it has any, back to how it started."""
-        if self._executable is not None:
-            self._executable.reset()
+        self._state.reset()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.swell` file for `stepwell.load`. A model with state is saved as it started."""
         save_program(self._program, path)
 
-    def __getstate__(self) -> tuple[dict[str, Any], tuple[Array, ...]]:
-        fields = dict(vars(self))
-        executable = fields.pop("_executable", None)
-        return fields, () if executable is None else executable.state
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: field for name, field in vars(self).items() if name != "_executable"}
 
-    def __setstate__(self, pickled: tuple[dict[str, Any], tuple[Array, ...]]) -> None:
-        fields, state = pickled
-        vars(self).update(fields)
-        if state:
-            self._loaded().state = state
+    def __copy__(self) -> Self:
+        """A copy goes on from the present state, and keeps its own from then on."""
+        twin = object.__new__(type(self))
+        vars(twin).update(self.__getstate__(), _state=copy.copy(self._state))
+        return twin
 
     def __repr__(self) -> str:
         def listed(specs: list[TensorSpec]) -> str:

@@ -6,14 +6,16 @@ import ctypes
 import os
 import sys
 import weakref
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
+from typing import Any
 
 import llvmlite.binding as llvm
 
 from stepwell.errors import InputError, ModelError, OptionError, fill_in, quoted
-from stepwell.runtime.program import CANCELLED, MOST_ERROR_VALUES, Program
+from stepwell.runtime.program import CANCELLED, MOST_ERROR_VALUES, Failure, Program
 from stepwell.target import target_named
 
+_HUGE_PAGE = 2 << 20
 _CancelHook = ctypes.CFUNCTYPE(ctypes.c_int32)
 
 
@@ -39,19 +41,24 @@ class Library:
             )
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        names = [f"{program.prefix}_{name}" for name in ("create", "run", "destroy")]
         linker = llvm.JITLibraryBuilder().add_object_img(program.code).add_current_process()
-        for name in names:
-            linker.export_symbol(name)
-        self._jit = llvm.create_lljit_compiler()
+        for name in ("create", "run", "destroy", *(["take"] if program.version > 1 else [])):
+            linker.export_symbol(f"{program.prefix}_{name}")
+        # The default linker maps code and constants apart, and aborts if they land over 2 GB from each other.
+        self._jit = llvm.create_lljit_compiler(use_jit_link=True)
         try:
             self._loaded = linker.link(self._jit, "model")
         except RuntimeError as error:
             raise ModelError(f"the model's code cannot be loaded on this system: {error}") from None
-        pointer = ctypes.c_void_p
-        self.create = ctypes.CFUNCTYPE(pointer, ctypes.c_int64)(self._loaded[names[0]])
-        self.run = ctypes.CFUNCTYPE(ctypes.c_int32, pointer, pointer, pointer)(self._loaded[names[1]])
-        self.destroy = ctypes.CFUNCTYPE(None, pointer)(self._loaded[names[2]])
+
+        def function(name: str, result: Any, *parameters: Any) -> Any:
+            return ctypes.CFUNCTYPE(result, *parameters)(self._loaded[f"{program.prefix}_{name}"])
+
+        pointer, size = ctypes.c_void_p, ctypes.c_int64
+        self.create = function("create", pointer, size)
+        self.run = function("run", ctypes.c_int32, pointer, pointer, pointer)
+        self.destroy = function("destroy", None, pointer)
+        self.take = function("take", size, pointer, pointer, size) if program.version > 1 else None
 
 
 class Context:
@@ -59,6 +66,7 @@ class Context:
 
     def __init__(self, library: Library, program: Program, threads: int, table_size: int) -> None:
         self.program = program
+        self._take = library.take
         self.address = library.create(threads)
         if not self.address:
             raise MemoryError
@@ -70,12 +78,22 @@ class Context:
         self.head.cancel_hook = self._hook = _CancelHook(watcher.__next__)
         weakref.finalize(self, _destroy, library, self.address, os.getpid()).atexit = False
 
+    def gives_up(self, address: int, count: int) -> bool:
+        """Take a result's memory out of the arena, for the caller to free, unless most of it is unused."""
+        return self._take is not None and bool(self._take(self.address, address, 2 * count + _HUGE_PAGE))
+
     def error(self, status: int) -> BaseException:
         """What to raise for the status of a call that failed."""
         if status == CANCELLED:
             return self._interrupts.pop()
-        location, message = self.program.failures[status - 1]
-        return InputError(f"{location}: {fill_in(message, self.head.error_values)}")
+        return failed_check(self.program.failures[status - 1], self.head.error_values[:])
+
+
+def failed_check(failure: Failure, values: Sequence[int]) -> InputError:
+    """The error also holds the check's `message` and the `values` that it shows."""
+    error = InputError(f"{failure.location}: {fill_in(failure.message, values)}")
+    vars(error).update(message=failure.message, values=tuple(values[: failure.message.count("{}")]))
+    return error
 
 
 def _watch_for_signals(interrupts: list[BaseException]) -> Generator[int, None, None]:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwell.runtime.spec import TensorSpec
+from stepwell.runtime.spec import StateSpec, TensorSpec
+
+VERSION = 2
+"""That of the `.swell` format, of which the calling convention is a part."""
 
 ALIGNMENT = 64
 """The weights start on a cache line."""
@@ -32,7 +35,7 @@ class Failure(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Program:
     code: bytes
-    """An object file with the functions PREFIX_create, PREFIX_run and PREFIX_destroy."""
+    """An object file with the functions PREFIX_create, PREFIX_run, PREFIX_take and PREFIX_destroy."""
     weights: NDArray[np.uint8]
     target: str
     prefix: str
@@ -40,14 +43,18 @@ class Program:
     outputs: tuple[TensorSpec, ...]
     aliases: Mapping[str, str]
     """Other names for inputs."""
-    state: tuple[NDArray[Any], ...]
-    """The first values of the hidden inputs and outputs that follow the others."""
+    state: tuple[StateSpec, ...]
+    """The hidden inputs and outputs that follow the others."""
     failures: tuple[Failure, ...]
     defaults: tuple[str, ...] = ()
     """Inputs of the original model that are fixed here at their default values."""
     warnings: tuple[str, ...] = ()
     """What the frontend had to say about the model."""
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    """What the model's file says about itself."""
     system: str = sys.platform
+    version: int = VERSION
+    """That of the calling convention which the code follows."""
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update(fields)

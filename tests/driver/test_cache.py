@@ -131,6 +131,21 @@ def test_the_key_covers_the_compiler(tmp_path, compiles, monkeypatch):
         assert compiles(Case(SMALL).path) == is_new
 
 
+@pytest.mark.parametrize("library", ["onnx", "tflite", "tensorboard", "protobuf"])
+def test_the_key_covers_the_versions_of_libraries_and_not_their_times(
+    library, tmp_path, compiles, monkeypatch
+):
+    record = tmp_path / "site" / f"{library}-1.0.dist-info"
+    record.mkdir(parents=True)
+    monkeypatch.syspath_prepend(record.parent)
+    monkeypatch.setattr(cache, "_compiler_at_start", cache._compiler)
+    assert compiles(Case(SMALL).path)
+    os.utime(record, (1, 1))
+    assert not compiles(Case(SMALL).path)
+    record.rename(record.with_name(f"{library}-1.1.dist-info"))
+    assert compiles(Case(SMALL).path)
+
+
 def test_what_users_add_always_runs(tmp_path, compiles, monkeypatch):
     path, seen = Case(SMALL).path, []
     assert compiles(path)

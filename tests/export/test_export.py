@@ -12,6 +12,7 @@ from stepwell.frontends.graph import Graph
 from tests import models
 from tests.export.libraries import STRICT, build, command, run_example, succeeds
 from tests.models import Case
+from tests.runtime.cgroups import QUOTAS, write_cgroups
 
 AWKWARD = 'x"*/ ??/ \\ \n%s%n é @name@'
 
@@ -43,7 +44,7 @@ def test_two_models_in_one_program(both, libraries):
         stepwell.compile(both / "first.ir")(models.rows(1), [77], 1)
     assert index == str(caught.value)
     assert '"x"' in size and "axis 1 has size 31, but must have size 32" in size
-    assert dtype.startswith(f'input "{AWKWARD}" must have the dtype')
+    assert dtype.startswith(f'input "{AWKWARD}" must be float32, but is ')
 
 
 def test_a_library_needs_only_the_system_and_shows_only_its_api(both):
@@ -81,6 +82,19 @@ def test_what_cannot_be_exported(tmp_path):
     with pytest.raises(stepwell.OptionError, match="--shape"):
         command("export", Case("onnx/branch_changes_rank").path, "-o", tmp_path / "out")
     assert not list(tmp_path.iterdir())
+
+
+def test_c_finds_the_same_quotas(both, tmp_path):
+    system = (
+        (both / "first/first_system.h").read_text().replace('"/sys/', '"sys/').replace('"/proc/', '"proc/')
+    )
+    start = "#define _GNU_SOURCE\n" + "".join(f"#include <{h}.h>\n" for h in ("stdio", "string", "unistd"))
+    many = "#include <sched.h>\n#undef CPU_COUNT\n#define CPU_COUNT(set) 64\n"
+    (tmp_path / "cpus.c").write_text(start + many + system + 'int main() { printf("%ld", usable_cpus()); }')
+    succeeds("cc", "cpus.c", "-o", "cpus", folder=tmp_path)
+    for k, (memberships, files, cpus) in enumerate(QUOTAS):
+        write_cgroups(tmp_path / str(k), memberships, files)
+        assert int(succeeds("../cpus", folder=tmp_path / str(k))) == (cpus or 64)
 
 
 def test_default_names():

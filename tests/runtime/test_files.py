@@ -7,6 +7,7 @@ import pytest
 import stepwell
 from stepwell.frontends.graph import Graph
 from stepwell.runtime.files import read_program, save_program
+from stepwell.runtime.program import VERSION
 from stepwell.target import TARGETS
 from tests import models
 from tests.models import WEIGHTS, Case, rows
@@ -70,8 +71,8 @@ def test_any_damage_is_refused(saved, tmp_path):
 
 def test_a_newer_format_asks_for_an_upgrade(saved, tmp_path):
     content = saved.read_bytes()
-    (tmp_path / "new.swell").write_bytes(content[:8] + b"\2" + content[9:])
-    with pytest.raises(stepwell.ModelError, match=r"version is 2.*upgrade"):
+    (tmp_path / "new.swell").write_bytes(content[:8] + bytes([VERSION + 1]) + content[9:])
+    with pytest.raises(stepwell.ModelError, match=rf"version is {VERSION + 1}.*upgrade"):
         stepwell.load(tmp_path / "new.swell")
 
 

@@ -14,6 +14,7 @@ import stepwell
 from stepwell.runtime import threads
 from tests import models
 from tests.models import WEIGHTS, Case, rows
+from tests.runtime.cgroups import QUOTAS, write_cgroups
 
 on_linux = pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="it reads Linux's /proc")
 
@@ -46,7 +47,6 @@ def test_eight_threads_call_one_model():
 
 def test_calls_to_a_model_with_state_take_turns_from_the_first(saved):
     model, barrier = copy.copy(stepwell.load(saved, threads=2)), threading.Barrier(8)
-    vars(model).pop("_executable")
 
     def calls(seed):
         barrier.wait()
@@ -140,19 +140,9 @@ def test_dropping_a_model_frees_its_threads_code_and_weights(saved):
     assert models.python(script, saved).splitlines() == ["2 1 1", "0 0 0"]
 
 
-@pytest.mark.parametrize(
-    ("files", "cpus"),
-    [
-        ({"cpu.max": "150000 100000"}, 2),
-        ({"cpu.max": "max 100000"}, None),
-        ({"cpu/cpu.cfs_quota_us": "300000", "cpu/cpu.cfs_period_us": "100000"}, 3),
-        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None),
-    ],
-)
-def test_container_quotas(files, cpus, tmp_path):
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text + "\n")
+@pytest.mark.parametrize(("memberships", "files", "cpus"), QUOTAS)
+def test_quotas_of_containers_and_services(memberships, files, cpus, tmp_path):
+    write_cgroups(tmp_path, memberships, files)
     assert threads._quota(tmp_path) == cpus
 
 

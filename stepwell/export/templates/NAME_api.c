@@ -19,11 +19,12 @@
 #define INTERNAL __attribute__((visibility("hidden")))
 INTERNAL void *@prefix@_create(int64_t threads);
 INTERNAL int32_t @prefix@_run(void *context, const void *weights, int64_t *table);
+INTERNAL int64_t @prefix@_take(void *context, const void *address, int64_t most);
 INTERNAL void @prefix@_destroy(void *context);
 
 /* To the machine code, each state is one more input and one more output. */
 enum { INPUTS = @input_count@, OUTPUTS = @output_count@, STATES = @state_count@, RESULTS = OUTPUTS + STATES };
-enum { MOST_THREADS = 1024, MOST_ERROR_VALUES = 40, ALIGNMENT = 64 };
+enum { MOST_THREADS = 1024, MOST_ERROR_VALUES = 40, ALIGNMENT = 64, HUGE_PAGE = 2 << 20 };
 
 static const size_t weight_bytes = @weight_bytes@u;
 static const uint64_t weight_checksum = @checksum@u;
@@ -35,6 +36,8 @@ const stepwell_spec @name@_outputs[] = {@outputs@
     {0}};
 static const size_t state_offsets[] = {@state_offsets@
     0};
+static const struct { int state, axis, input, input_axis; } first_sizes[] = {@first_sizes@
+    {-1, 0, 0, 0}};
 static const char *const cpu_features[] = {@features@
     0};
 static const struct { const char *location, *message; } failures[] = {@failures@
@@ -53,6 +56,8 @@ struct @name@_model {
     /* Calls write to these two sets in turn, so that what one call gave can be the next one's input. */
     buffer results[2][RESULTS];
     int turn, has_run;
+    stepwell_tensor state[STATES + 1];
+    void *first_state[STATES + 1]; /* zeros, for state whose size the first call decides */
     int64_t table[@table_size@];
     char error[1024];
 };
@@ -119,11 +124,30 @@ stepwell_status @name@_create(const char *weights_path, int threads, @name@_mode
     return status;
 }
 
+static const char *dtype_name(stepwell_dtype dtype) {
+    switch (dtype) {
+    case STEPWELL_BOOL: return "bool";
+    case STEPWELL_INT8: return "int8";
+    case STEPWELL_INT16: return "int16";
+    case STEPWELL_INT32: return "int32";
+    case STEPWELL_INT64: return "int64";
+    case STEPWELL_UINT8: return "uint8";
+    case STEPWELL_UINT16: return "uint16";
+    case STEPWELL_UINT32: return "uint32";
+    case STEPWELL_UINT64: return "uint64";
+    case STEPWELL_FLOAT16: return "float16";
+    case STEPWELL_FLOAT32: return "float32";
+    case STEPWELL_FLOAT64: return "float64";
+    case STEPWELL_BFLOAT16: return "bfloat16";
+    }
+    return "of no known dtype";
+}
+
 /* The machine code checks the sizes. */
 static int is_fit(@name@_model *model, const stepwell_spec *spec, const stepwell_tensor *input) {
     if (input->dtype != spec->dtype)
-        add_to_error(model, "input \"%s\" must have the dtype 0x%02x, but has 0x%02x", spec->name,
-                     (unsigned)spec->dtype, (unsigned)input->dtype);
+        add_to_error(model, "input \"%s\" must be %s, but is %s", spec->name, dtype_name(spec->dtype),
+                     dtype_name(input->dtype));
     else if (input->rank != spec->rank)
         add_to_error(model, "input \"%s\" must have rank %d, but has %d", spec->name, spec->rank, input->rank);
     else if (!input->data && stepwell_bytes(input))
@@ -133,22 +157,54 @@ static int is_fit(@name@_model *model, const stepwell_spec *spec, const stepwell
     return !model->error[0];
 }
 
-static int64_t *put_input(int64_t *entry, const void *data, int rank, const int64_t *shape) {
-    *entry++ = (int64_t)(intptr_t)data;
-    memcpy(entry, shape, (size_t)rank * sizeof *shape);
-    return entry + rank;
+static int64_t *put_input(int64_t *entry, const stepwell_tensor *input) {
+    *entry++ = (int64_t)(intptr_t)input->data;
+    memcpy(entry, input->shape, (size_t)input->rank * sizeof *entry);
+    return entry + input->rank;
 }
 
-/* A result that did not fit the buffer on offer was left in the context's memory, and is copied out. */
-static int keep(buffer *kept, const stepwell_tensor *result) {
-    size_t bytes = stepwell_bytes(result);
-    if (!kept->data || bytes > kept->capacity) {
-        void *larger;
-        if (posix_memalign(&larger, ALIGNMENT, bytes + 1)) return 0;
-        free(kept->data);
-        *kept = (buffer){larger, bytes};
+/* State of fixed sizes starts as the file of weights has it. The rest is zeros, and empty where it grows. */
+static int start_state(@name@_model *model, int k, const stepwell_tensor *inputs) {
+    const stepwell_spec *spec = &@name@_inputs[INPUTS + k];
+    stepwell_tensor *state = &model->state[k];
+    int is_fixed = 1;
+    *state = (stepwell_tensor){model->weights + state_offsets[k], spec->dtype, spec->rank, {0}};
+    for (int axis = 0; axis < spec->rank; axis++) {
+        if (spec->shape[axis] < 0) is_fixed = 0;
+        else state->shape[axis] = spec->shape[axis];
     }
-    if (bytes && result->data != kept->data) memcpy(kept->data, result->data, bytes);
+    if (is_fixed) return 1;
+    for (int n = 0; first_sizes[n].state >= 0; n++)
+        if (first_sizes[n].state == k)
+            state->shape[first_sizes[n].axis] = inputs[first_sizes[n].input].shape[first_sizes[n].input_axis];
+    size_t bytes = spec->dtype & 15;
+    for (int axis = 0; axis < spec->rank; axis++)
+        if (__builtin_mul_overflow(bytes, state->shape[axis], &bytes)) return 0;
+    free(model->first_state[k]);
+    state->data = model->first_state[k] = calloc(bytes ? bytes : 1, 1);
+    return state->data != NULL;
+}
+
+static int grow(buffer *kept, size_t bytes) {
+    void *larger;
+    if (posix_memalign(&larger, ALIGNMENT, bytes + 1)) return 0;
+    free(kept->data);
+    *kept = (buffer){larger, bytes};
+    return 1;
+}
+
+/* A result that did not fit the buffer on offer was left in the context, which is asked for that memory. */
+static int keep(@name@_model *model, buffer *kept, const stepwell_tensor *result) {
+    size_t bytes = stepwell_bytes(result);
+    if (kept->data && result->data == kept->data) return 1;
+    int64_t taken = bytes ? @prefix@_take(model->context, result->data, (int64_t)(2 * bytes + HUGE_PAGE)) : 0;
+    if (taken) {
+        free(kept->data);
+        *kept = (buffer){(void *)result->data, (size_t)taken};
+        return 1;
+    }
+    if ((!kept->data || bytes > kept->capacity) && !grow(kept, bytes)) return 0;
+    if (bytes) memcpy(kept->data, result->data, bytes);
     return 1;
 }
 
@@ -158,15 +214,18 @@ stepwell_status @name@_run(@name@_model *model, const stepwell_tensor *inputs, s
     if ((INPUTS > 0 && !inputs) || !outputs) return failed(model, STEPWELL_BAD_ARGUMENT);
     if (own_context(model)) return failed(model, STEPWELL_NO_MEMORY);
 
-    buffer *results = model->results[model->turn], *earlier = model->results[!model->turn];
+    buffer *results = model->results[model->turn];
     int64_t *entry = model->table;
     for (int k = 0; k < INPUTS; k++) {
         if (!is_fit(model, &@name@_inputs[k], &inputs[k])) return STEPWELL_BAD_INPUT;
-        entry = put_input(entry, inputs[k].data, inputs[k].rank, inputs[k].shape);
+        entry = put_input(entry, &inputs[k]);
     }
     for (int k = 0; k < STATES; k++) {
-        const void *state = model->has_run ? earlier[OUTPUTS + k].data : model->weights + state_offsets[k];
-        entry = put_input(entry, state, @name@_inputs[INPUTS + k].rank, @name@_inputs[INPUTS + k].shape);
+        if (!model->has_run && !start_state(model, k, inputs)) return failed(model, STEPWELL_NO_MEMORY);
+        entry = put_input(entry, &model->state[k]);
+        /* State that has outgrown its other buffer gets twice the room. Without it, the call finds its own. */
+        size_t bytes = stepwell_bytes(&model->state[k]);
+        if (results[OUTPUTS + k].data && results[OUTPUTS + k].capacity < bytes) grow(&results[OUTPUTS + k], 2 * bytes);
     }
     int64_t *answer = entry;
     for (int k = 0; k < RESULTS; entry += 2 + @name@_outputs[k++].rank) {
@@ -177,13 +236,15 @@ stepwell_status @name@_run(@name@_model *model, const stepwell_tensor *inputs, s
     int32_t failure = @prefix@_run(model->context, model->weights, model->table);
     if (failure) return failed_check(model, failure);
 
+    stepwell_tensor found[RESULTS];
     for (int k = 0; k < RESULTS; answer += 2 + @name@_outputs[k++].rank) {
-        stepwell_tensor result = {(void *)(intptr_t)answer[0], @name@_outputs[k].dtype, @name@_outputs[k].rank, {0}};
-        memcpy(result.shape, answer + 2, (size_t)result.rank * sizeof *answer);
-        if (!keep(&results[k], &result)) return failed(model, STEPWELL_NO_MEMORY);
-        result.data = results[k].data;
-        if (k < OUTPUTS) outputs[k] = result;
+        found[k] = (stepwell_tensor){(void *)(intptr_t)answer[0], @name@_outputs[k].dtype, @name@_outputs[k].rank, {0}};
+        memcpy(found[k].shape, answer + 2, (size_t)found[k].rank * sizeof *answer);
+        if (!keep(model, &results[k], &found[k])) return failed(model, STEPWELL_NO_MEMORY);
+        found[k].data = results[k].data;
     }
+    for (int k = 0; k < OUTPUTS; k++) outputs[k] = found[k];
+    for (int k = 0; k < STATES; k++) model->state[k] = found[OUTPUTS + k];
     model->turn = !model->turn;
     model->has_run = 1;
     return STEPWELL_OK;
@@ -201,6 +262,7 @@ void @name@_destroy(@name@_model *model) {
         free(model->results[0][k].data);
         free(model->results[1][k].data);
     }
+    for (int k = 0; k < STATES; k++) free(model->first_state[k]);
     free(model);
 }
 

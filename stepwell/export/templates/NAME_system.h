@@ -57,24 +57,48 @@ static int cpu_has(const char *feature) {
 #if defined(__linux__)
 #include <sched.h>
 
-/* Reads up to two numbers from a file, leaving in place those that it lacks. */
-static void read_numbers(const char *path, long *first, long *second) {
+/* Reads up to two numbers from a file of a cgroup, leaving in place those that it lacks. */
+static void read_numbers(const char *mount, const char *group, const char *name, long *first, long *second) {
+    char path[4352];
+    snprintf(path, sizeof path, "%s%s/%s", mount, group, name);
     FILE *file = fopen(path, "re");
     if (!file) return;
     if (fscanf(file, "%ld %ld", first, second) < 1) *first = 0;
     fclose(file);
 }
 
-/* The CPUs that this process may use, within the quota that version 2 or version 1 of cgroups gives it. */
+/* At most `cpus`, within the quota of a cgroup and of each above it. A container may see only the topmost. */
+static long within_quota(char *group, int version, long cpus) {
+    for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {
+        long quota = 0, period = 0, unused;
+        *end = 0;
+        if (version == 2) {
+            read_numbers("/sys/fs/cgroup", group, "cpu.max", &quota, &period);
+        } else {
+            read_numbers("/sys/fs/cgroup/cpu", group, "cpu.cfs_quota_us", &quota, &unused);
+            read_numbers("/sys/fs/cgroup/cpu", group, "cpu.cfs_period_us", &period, &unused);
+        }
+        if (quota > 0 && period > 0 && (quota + period - 1) / period < cpus) cpus = (quota + period - 1) / period;
+    }
+    return cpus;
+}
+
+/* The CPUs that this process may use, within the quota of its container or service. */
 static long usable_cpus(void) {
     cpu_set_t allowed;
     long cpus = sched_getaffinity(0, sizeof allowed, &allowed) ? sysconf(_SC_NPROCESSORS_ONLN) : CPU_COUNT(&allowed);
-    long quota = 0, period = 0, unused;
-    read_numbers("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", &quota, &unused);
-    read_numbers("/sys/fs/cgroup/cpu/cpu.cfs_period_us", &period, &unused);
-    read_numbers("/sys/fs/cgroup/cpu.max", &quota, &period);
-    long share = quota > 0 && period > 0 ? (quota + period - 1) / period : cpus;
-    return share < cpus ? share : cpus;
+    FILE *memberships = fopen("/proc/self/cgroup", "re");
+    if (!memberships) return cpus;
+    for (char line[4352], controllers[256], group[4096]; fgets(line, sizeof line, memberships);) {
+        if (sscanf(line, "%*d::%4095[^\n]", group) == 1) {
+            cpus = within_quota(group, 2, cpus);
+        } else if (sscanf(line, "%*d:%255[^:]:%4095[^\n]", controllers, group) == 2) {
+            snprintf(line, sizeof line, ",%s,", controllers);
+            if (strstr(line, ",cpu,")) cpus = within_quota(group, 1, cpus);
+        }
+    }
+    fclose(memberships);
+    return cpus;
 }
 
 #else

@@ -13,7 +13,14 @@ from stepwell.dialects.define import check
 from stepwell.errors import OptionError, quoted
 from stepwell.frontends.graph import Graph, Input
 from stepwell.frontends.onnx.node import CONVERTERS
-from stepwell.frontends.onnx.reader import declared_input, read_model, read_tensor, standard_opset
+from stepwell.frontends.onnx.reader import (
+    consult_external_files,
+    declared_input,
+    metadata_of,
+    read_model,
+    read_tensor,
+    standard_opset,
+)
 from stepwell.frontends.onnx.scope import Model, Scope
 from stepwell.frontends.onnx.structure import initializers, kind_of, output_names, reached_ops
 from stepwell.frontends.options import ImportOptions
@@ -23,12 +30,14 @@ from stepwell.ir import Module
 def import_model(source: Path | bytes | ModelProto, options: ImportOptions) -> Module:
     proto = read_model(source)
     path = source if isinstance(source, Path) else None
+    if path is not None:
+        consult_external_files(proto, path)
     opset = standard_opset(proto.opset_import)
     outputs = _chosen_outputs(proto.graph, options.outputs)
     functions = {kind_of(function): function for function in proto.functions if function.name}
     CONVERTERS.require_support(reached_ops(proto.graph, outputs, functions))
     inputs = _inputs(proto, path)
-    with Graph(options, output_names=outputs) as graph:
+    with Graph(options, output_names=outputs, metadata=metadata_of(proto)) as graph:
         model = Model(path, functions, graph)
         values = dict(zip((spec.name for spec in inputs), graph.inputs(inputs), strict=True))
         results = Scope(model, opset, ChainMap(values)).run(

@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, OperatorSetIdProto, SparseTensorProto, TensorProto, ValueInfoProto
+from onnx import (
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    OperatorSetIdProto,
+    SparseTensorProto,
+    TensorProto,
+    ValueInfoProto,
+)
 
 from stepwell.dialects.define import check, within_limits
 from stepwell.errors import ModelError, UnsupportedError, quoted
@@ -44,6 +53,15 @@ def read_model(source: Path | bytes | ModelProto) -> ModelProto:
     start = data[:64].lstrip().lower()
     reason = next((text for prefix, text in _LOOKALIKES.items() if start.startswith(prefix)), reason)
     raise ModelError(f"{named(source)} is not an ONNX model: {reason}")
+
+
+def metadata_of(model: ModelProto) -> dict[str, str]:
+    return {as_text(entry.key): as_text(entry.value) for entry in model.metadata_props}
+
+
+def as_text(field: str | bytes) -> str:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    return field if isinstance(field, str) else field.decode(errors="replace")
 
 
 def standard_opset(imports: Iterable[OperatorSetIdProto], otherwise: int = NEWEST_OPSET) -> int:
@@ -99,19 +117,52 @@ def _densified(tensor: SparseTensorProto, path: Path | None) -> Array:
     return dense
 
 
-def _read_external(tensor: TensorProto, dtype: DType, path: Path | None) -> Array:
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    location, offset = entries.get("location", ""), int(entries.get("offset", 0))
+def consult_external_files(model: ModelProto, path: Path) -> None:
+    """Note every file of weights now, though only a later variant of the model may read it."""
+    tensors = [
+        *_tensors_of(model.graph),
+        *(t for function in model.functions for t in _tensors_in(function.node)),
+    ]
+    entries = (entry for tensor in tensors for entry in tensor.external_data)
+    for location in {entry.value for entry in entries if entry.key == "location"}:
+        with contextlib.suppress(ModelError, OSError, TypeError, ValueError):  # reading it reports the fault
+            _external_file(location, path)
+
+
+def _tensors_of(graph: GraphProto) -> Iterator[TensorProto]:
+    yield from graph.initializer
+    for sparse in graph.sparse_initializer:
+        yield from (sparse.values, sparse.indices)
+    yield from _tensors_in(graph.node)
+
+
+def _tensors_in(nodes: Iterable[NodeProto]) -> Iterator[TensorProto]:
+    for attribute in (attribute for node in nodes for attribute in node.attribute):
+        if attribute.HasField("t"):
+            yield attribute.t
+        if attribute.HasField("g"):
+            yield from _tensors_of(attribute.g)
+
+
+def _external_file(location: str, path: Path | None) -> Path:
     what = f"the file of weights {quoted(location)}"
     if path is None:
         raise ModelError(f"a model in memory has no folder to find {what} in; give the model's path")
-    file = consulted(path.parent / location).resolve()
+    file = (path.parent / location).resolve()
     # A download cache links both the model and its weights into one other folder, which onnx's own loader
     # refuses. There the weights must lie beside the model's real file.
     is_linked = ".." not in Path(location).parts and file.parent == path.resolve().parent
     is_inside = is_linked or file.is_relative_to(path.parent.resolve())
     check(is_inside and not Path(location).is_absolute(), f"{what} lies outside the model's folder")
-    check(file.is_file(), f"{what} is missing from the folder of {quoted(str(path))}")
+    check(consulted(path.parent / location).is_file(), f"{what} is missing from the folder of {named(path)}")
+    return file
+
+
+def _read_external(tensor: TensorProto, dtype: DType, path: Path | None) -> Array:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location, offset = entries.get("location", ""), int(entries.get("offset", 0))
+    what = f"the file of weights {quoted(location)}"
+    file = _external_file(location, path)
     size, count = file.stat().st_size, math.prod(tensor.dims)
     end = offset + count * dtype.itemsize
     message = f"{what} has {size} bytes, but {quoted(tensor.name)} ends at byte {end}"

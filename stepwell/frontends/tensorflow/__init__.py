@@ -10,6 +10,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from stepwell.frontends.options import ImportOptions
+from stepwell.frontends.provenance import consulted
 from stepwell.frontends.tensorflow import ops  # noqa: F401
 from stepwell.frontends.tensorflow.graph_def import read_graph_def
 from stepwell.frontends.tensorflow.translation import CONVERTERS, translate
@@ -29,5 +30,7 @@ def import_model(path: Path | bytes, options: ImportOptions) -> Module:
         # Its schemas take time to load, and a GraphDef does not need them.
         from stepwell.frontends.tensorflow.saved_model import read_saved_model
 
+        for file in path.parent.glob("variables/variables.*"):  # a later variant may be the first to read it
+            consulted(file)
         return translate(read_saved_model(path, options), options)
     return translate(read_graph_def(path, options), options)

@@ -18,6 +18,7 @@ from stepwell.frontends.tensorflow.nodes import Node, Program, Scope, Tensor
 from stepwell.frontends.tensorflow.protos import Proto
 from stepwell.frontends.tensorflow.reader import Library, Reader, by_name, node_name
 from stepwell.frontends.tensorflow.schedule import ancestors
+from stepwell.frontends.tensorflow.variables import check_variables_unshared
 from stepwell.ir import Array
 
 
@@ -27,6 +28,7 @@ def read_saved_model(path: Path, options: ImportOptions) -> Program:
     meta = min(saved.meta_graphs, key=lambda meta: list(meta.meta_info_def.tags) != ["serve"])
     signature = _chosen_signature(meta.signature_def, options.signature)
     library, definitions, scope = Library(meta.graph_def), by_name(meta.graph_def.node), Scope()
+    check_variables_unshared(meta.signature_def, signature, lambda: Reader(library, definitions, {}, Scope()))
 
     declared = [_input(key, signature.inputs[key]) for key in sorted(signature.inputs)]
     inputs = {Node(entry.name, "Placeholder", scope): entry for entry in declared}

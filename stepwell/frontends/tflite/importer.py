@@ -16,6 +16,7 @@ from stepwell.frontends.tflite.model import Model, Operator, Signature, Subgraph
 from stepwell.frontends.tflite.node import CONVERTERS, Node
 from stepwell.frontends.tflite.plan import Plan
 from stepwell.frontends.tflite.reader import read_model
+from stepwell.frontends.tflite.variables import check_variables_unshared
 from stepwell.ir import Location, Module, Value, located
 
 _TAKING_COMPLEX = {
@@ -27,6 +28,7 @@ _TAKING_COMPLEX = {
 def import_model(source: Path | bytes, options: ImportOptions) -> Module:
     model = read_model(source)
     signature = _chosen_signature(model, options.signature)
+    check_variables_unshared(model, signature)
     outputs = _chosen_outputs(signature, options.outputs)
     wanted = [declared for _, declared in outputs]
     plan = Plan(model, signature.subgraph, wanted)

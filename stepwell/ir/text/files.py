@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from stepwell.ir.core import Module
 from stepwell.ir.text.parser import parse_module
 from stepwell.ir.text.printer import print_module
 from stepwell.ir.types import Array
-from stepwell.runtime.saving import as_path, replacing, reporting
+from stepwell.runtime.saving import as_path, check_replaceable, replacing, reporting
 
 FAULTS_OF_AN_ARCHIVE = (
     OSError,
@@ -42,12 +43,29 @@ def save_module(module: Module, path: str | os.PathLike[str], shared_weights: st
     with replacing(path) as text:
         weights = path.with_name(shared_weights or path.stem + ".weights.npz")
         text.write(print_module(module, weights=weights.name if arrays else None).encode())
-        if arrays and shared_weights:
-            with reporting(weights), zipfile.ZipFile(weights, "a") as archive:
-                add_arrays(archive, arrays)
-        elif arrays:
-            with replacing(weights) as file, zipfile.ZipFile(file, "w") as archive:
-                add_arrays(archive, arrays)
+        if arrays:
+            # Weights that lie beside no text of this name belong to another.
+            _save_weights(weights, arrays, is_shared=bool(shared_weights) or not path.exists())
+
+
+def _save_weights(path: Path, arrays: Mapping[str, Array], *, is_shared: bool) -> None:
+    if is_shared and path.is_file() and is_weights_file(path):  # adding to it loses nothing
+        with reporting(path), zipfile.ZipFile(path, "a") as archive:
+            add_arrays(archive, arrays)
+        return
+    check_replaceable(path, is_weights_file)
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        add_arrays(archive, arrays)
+
+
+def is_weights_file(path: Path) -> bool:
+    """Whether `save_module` wrote it. It names each array by a digest of its bytes."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+    except FAULTS_OF_AN_ARCHIVE:
+        return False
+    return bool(names) and all(re.fullmatch(r"[0-9a-f]{20}\.npy", name) for name in names)
 
 
 def add_arrays(archive: zipfile.ZipFile, arrays: Mapping[str, Array]) -> None:
@@ -67,14 +85,17 @@ def _named_blobs(attribute: Any) -> Iterator[Blob]:
             yield from _named_blobs(item)
 
 
-def load_module(path: Path) -> Module:
+def load_module(path: Path, reading: Callable[[Path], Path] = Path) -> Module:
+    """`reading` is told of each file first."""
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = reading(path).read_text(encoding="utf-8-sig")
     except (OSError, ValueError) as error:
         raise ModelError(f"cannot read {quoted(str(path))} as UTF-8 text: {reason(error)}") from None
 
     archives = contextlib.ExitStack()
-    opened = functools.cache(lambda name: archives.enter_context(zipfile.ZipFile(path.parent / name)))
+    opened = functools.cache(
+        lambda name: archives.enter_context(zipfile.ZipFile(reading(path.parent / name)))
+    )
 
     @functools.cache
     def read_blob(file_name: str, name: str) -> Array:

@@ -47,7 +47,7 @@ def variable_handle(op: TfOp) -> list[Item]:
     array = op.translation.program.read_variable(op.node.name)
     if op.node not in op.translation.assigned:
         return [Variable(tensor.constant(array))]
-    state = op.translation.graph.state(array)
+    state = op.translation.graph.state(array, op.node.name)
     return [Variable(state, state)]
 
 
