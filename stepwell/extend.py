@@ -43,15 +43,21 @@ def converts(format: str, *kinds: str) -> Callable[[Converter], Converter]:
     table, adapter = importlib.import_module(f"stepwell.frontends.{format}").CONVERTERS, _ADAPTERS[format]
 
     def add(converter: Converter) -> Converter:
+        def convert(node: Any) -> Any:
+            # The converter is handed the whole node, and answers for all that it states.
+            for stated in node.stated:
+                stated.waive(*stated)
+            return adapter(node, converter)
+
         provenance.extenders.add(converter.__module__)
-        table.converts(*kinds)(lambda node: adapter(node, converter))
+        table.converts(*kinds)(convert)
         return converter
 
     return add
 
 
 def _convert_onnx(node: Any, converter: Converter) -> Value | Sequence[Value]:
-    return converter(Node(node.inputs, {name: node[name] for name in node.attributes}))
+    return converter(Node(list(node.inputs), {name: node[name] for name in node.attributes}))
 
 
 def _convert_paddle(op: Any, converter: Converter) -> None:
@@ -70,7 +76,9 @@ def _convert_tflite(node: Any, converter: Converter) -> Value | Sequence[Value]:
     from flatbuffers import flexbuffers
 
     custom = node.operator.custom_options.tobytes()
-    return converter(Node(node.operands, flexbuffers.Loads(custom) if custom else node.operator.options))
+    return converter(
+        Node(list(node.operands), flexbuffers.Loads(custom) if custom else node.operator.options)
+    )
 
 
 _ADAPTERS: dict[str, Callable[[Any, Converter], object]] = {

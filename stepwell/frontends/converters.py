@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from stepwell.errors import ModelError, StepwellError, UnsupportedError, quoted
 from stepwell.frontends import provenance
+from stepwell.frontends.stated import Stated, Waiver, require_read
 from stepwell.ir import Location, Value, located
 from stepwell.ir.location import Source
 
@@ -52,6 +54,7 @@ class ConverterTable(Generic[Node]):
     def __init__(self, format: str) -> None:
         self.format = format
         self.converters: dict[str, Converter[Node]] = {}
+        self._waivers: dict[str, list[Waiver]] = {}
 
     def converts(self, *kinds: str) -> Callable[[Converter[Node]], Converter[Node]]:
         """Register a function that builds these ops and returns their results."""
@@ -65,6 +68,21 @@ class ConverterTable(Generic[Node]):
 
         return add
 
+    def waive(self, kinds: str, *names: str, **idle_values: object) -> None:
+        """Let the converters of these ops, or with "*" of all, leave some of what a node states unread.
+
+        `names` are regular expressions; one for an input by position reads "input 2". A keyword waives an
+        entry only where it has that value.
+        """
+        waiver = Waiver(re.compile("|".join(names) or "(?!)"), idle_values)
+        for kind in kinds.split():
+            self._waivers.setdefault(kind, []).append(waiver)
+
+    def require_read(self, kind: str, stated: Sequence[Stated[Any, Any]]) -> None:
+        """Refuse by name whatever a node states that has been neither read nor waived."""
+        if any(part.unread for part in stated):
+            require_read(stated, [*self._waivers.get(kind, ()), *self._waivers.get("*", ())])
+
     def require_support(self, nodes: Iterable[tuple[str, str]]) -> None:
         """Given each node's name and kind, refuse in one message all that have no converter."""
         missing = [
@@ -73,9 +91,12 @@ class ConverterTable(Generic[Node]):
         if missing:
             raise UnsupportedOps(missing)
 
-    def convert(self, name: str, kind: str, node: Node) -> Sequence[Value | None]:
+    def convert(
+        self, name: str, kind: str, node: Node, stated: Sequence[Stated[Any, Any]] = ()
+    ) -> Sequence[Value | None]:
         with self.at_node(name, kind):
             results = self.converters[kind](node)
+            self.require_read(kind, stated)
         return [results] if isinstance(results, Value) else results or ()
 
     @contextmanager

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from stepwell.dialects import arith, flow, nn, shapes, tensor
-from stepwell.dialects.define import check, normalize_axis
-from stepwell.ir import Dim, DType, Value, dims
+from stepwell.dialects.define import check, normalize_axis, replaced
+from stepwell.ir import Dim, DType, Shape, Value, dims
+from stepwell.ir.types import value_range
 
 
 def as_scalar(x: Value) -> Value:
@@ -117,7 +118,6 @@ def resized_image(x: Value, sizes: Sequence[Dim], mode: str, *, corners: bool, c
     coordinates = "align_corners" if corners else "asymmetric"
     if centres and not corners:
         coordinates = "tf_half_pixel_for_nn" if mode == "nearest" else "half_pixel"
-    is_keys_cubic = mode == "cubic" and coordinates == "half_pixel"
     return nn.resize(
         x,
         axes=(1, 2),
@@ -125,9 +125,25 @@ def resized_image(x: Value, sizes: Sequence[Dim], mode: str, *, corners: bool, c
         mode=mode,
         coordinates=coordinates,
         rounding="round_prefer_ceil" if corners else "floor",
-        cubic_coefficient=-0.5 if is_keys_cubic else -0.75,
-        exclude_outside=is_keys_cubic,
     )
+
+
+def by_blocks(parameter: Value, shape: Shape, axis: int, block: int) -> Value:
+    """A tensor of this shape, from one that has a value for each block along an axis."""
+    axis = normalize_axis(axis, len(shape))
+    blocks = tensor.conform(parameter, replaced(shape, axis, dims.ceildiv(shape[axis], block)))
+    index = replaced(dims.indices(len(shape)), axis, dims.index(axis) // block)
+    return tensor.view(blocks, shape=shape, index=index)
+
+
+def saturated(x: Value, dtype: DType) -> Value:
+    """Floats as integers, with the nearest for those that do not fit, and the greatest for NaN."""
+    least, most = value_range(dtype)
+    wide = nn.widened(x)
+    # The greatest integer may be no float, but the one after it is a power of two.
+    is_below = wide < float(most + 1)
+    fitting = arith.where(is_below, arith.maximum(wide, float(least)), 0)
+    return arith.where(is_below, arith.cast(fitting, dtype), most)
 
 
 def reinterpreted(x: Value, dtype: DType) -> Value:

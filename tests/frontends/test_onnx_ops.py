@@ -83,12 +83,79 @@ def test_a_sequence_that_is_too_long_to_unroll_is_refused(compiled):
         compiled(g)
 
 
-def test_a_form_of_attention_that_is_not_read_is_refused(compiled):
+def softmax(x):
+    return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
+
+
+def run_microsoft(op, *inputs, **attributes):
     g = OnnxGraph()
-    operands = g.input("x", [1, 2, 4]), g.rand(4, 12), g.rand(12)
-    g.output(g.Attention(*operands, num_heads=2, do_rotary=1, domain="com.microsoft"))
-    with pytest.raises(UnsupportedError, match="do_rotary"):
-        compiled(g)
+    g.output(getattr(g, op)(g.input("x", inputs[0].shape), *inputs[1:], domain="com.microsoft", **attributes))
+    return stepwell.evaluate(stepwell.import_model(g.model()), {"x": inputs[0]})[0]
+
+
+def test_attention_owes_nothing_to_the_installed_function_body(monkeypatch):
+    """onnx 1.19.0's body shares key heads in the wrong order."""
+    monkeypatch.setattr("stepwell.frontends.onnx.scope.Scope.inline", None)
+    g = OnnxGraph()
+    query, key, value = g.rand(1, 4, 3, 2), g.rand(1, 2, 3, 2), g.rand(1, 2, 3, 2)
+    (y,) = run_node("Attention", query, key, value, is_causal=1, opset=23)
+    scores = query @ key.repeat(2, 1).swapaxes(2, 3) / 2**0.5 + np.triu(np.full((3, 3), -np.inf), 1)
+    np.testing.assert_allclose(y, softmax(scores) @ value.repeat(2, 1), atol=1e-6)
+
+
+def test_attention_rotates_by_step_and_takes_a_mask_for_the_longest_sequence():
+    g = OnnxGraph()
+    x, weights, mask = g.rand(1, 3, 4), g.rand(4, 12), np.tri(5, dtype=np.int32)[None, None]
+    y = run_microsoft("Attention", x, weights, np.zeros(12, np.float32), mask, num_heads=1, do_rotary=1)
+    query, key, value = np.split(x[0] @ weights, 3, axis=1)
+    query, key = (
+        (v[:, :2] + 1j * v[:, 2:]) * np.exp(1j * np.outer(range(3), [1, 0.01])) for v in (query, key)
+    )
+    scores = (query @ key.conj().T).real / 2 - 1e4 * (1 - np.tri(3))
+    np.testing.assert_allclose(y[0], softmax(scores) @ value, atol=1e-5)
+
+
+def test_attention_takes_packed_operands():
+    packed = OnnxGraph().rand(1, 3, 2, 3, 4)
+    query, key, value = packed[0].transpose(2, 1, 0, 3)
+    expected = (softmax(query @ key.swapaxes(1, 2) / 2) @ value).swapaxes(0, 1).reshape(1, 3, 8)
+    for operands in ([packed], [packed[..., 0, :].reshape(1, 3, 8), packed[..., 1:, :]]):
+        np.testing.assert_allclose(
+            run_microsoft("MultiHeadAttention", *operands, num_heads=2), expected, atol=1e-6
+        )
+
+
+def test_grouped_queries_and_keys_may_be_normalised():
+    g = OnnxGraph()
+    (query, key, value), factors = g.rand(3, 1, 2, 4), g.rand(2, 4)
+    lengths = np.int32([1]), np.int32(2)
+    y = run_microsoft(
+        "GroupQueryAttention",
+        query,
+        key,
+        value,
+        "",
+        "",
+        *lengths,
+        *[""] * 7,
+        *factors,
+        num_heads=1,
+        kv_num_heads=1,
+    )
+    query, key = (
+        v[0] / np.sqrt((v[0] ** 2).mean(1, keepdims=True) + 1e-6) * f
+        for v, f in zip((query, key), factors, strict=True)
+    )
+    np.testing.assert_allclose(y[0], softmax(query @ key.T / 2 - 1e4 * (1 - np.tri(2))) @ value[0], atol=1e-5)
+
+
+def test_groups_choose_among_packed_zero_points():
+    """ONNX Runtime 1.32 passes over these zero points, against its own definition of the op."""
+    stored, zeros, groups = np.zeros((1, 2, 8), np.uint8), np.uint8([0x53]), np.int32([1, 0] * 16)
+    y = run_microsoft(
+        "MatMulNBits", np.eye(2, 32, dtype="f4"), stored, f32(1, 10), zeros, groups, K=32, N=1, block_size=16
+    )
+    assert y.tolist() == [[-50], [-3]]
 
 
 def test_only_taking_a_branch_that_does_not_fit_is_an_error(compiled):

@@ -38,7 +38,7 @@ def import_model(source: Path | bytes | ModelProto, options: ImportOptions) -> M
     CONVERTERS.require_support(reached_ops(proto.graph, outputs, functions))
     inputs = _inputs(proto, path)
     with Graph(options, output_names=outputs, metadata=metadata_of(proto)) as graph:
-        model = Model(path, functions, graph)
+        model = Model(path, functions, graph, {e.domain: e.version for e in proto.opset_import})
         values = dict(zip((spec.name for spec in inputs), graph.inputs(inputs), strict=True))
         results = Scope(model, opset, ChainMap(values)).run(
             proto.graph.node, initializers(proto.graph), outputs

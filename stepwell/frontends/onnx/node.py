@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ from stepwell.errors import ModelError, UnsupportedError, quoted
 from stepwell.frontends import idioms
 from stepwell.frontends.converters import ConverterTable
 from stepwell.frontends.onnx.reader import NEWEST_OPSET, dtype_of, read_tensor
+from stepwell.frontends.stated import Operands, Stated
 from stepwell.ir import Dim, DType, Value
 
 if TYPE_CHECKING:
@@ -24,8 +25,11 @@ if TYPE_CHECKING:
 
 OLDEST_OPSET = 7
 
-_WITHOUT_SCHEMA = ("SimplifiedLayerNormalization",)
-"""Ops that ONNX Runtime writes into the default domain, although the standard lacks them."""
+_WITHOUT_SCHEMA = (
+    *("SimplifiedLayerNormalization", "Affine", "Crop", "DynamicSlice", "ImageScaler"),
+    *("ParametricSoftplus", "Scale", "ScaledTanh"),
+)
+"""Ops of the default domain that ONNX Runtime runs, although the standard lacks them or has retired them."""
 
 SEQUENCE_READERS = ("ConcatFromSequence", "SequenceAt", "SequenceErase", "SequenceInsert", "SequenceLength")
 """The ops whose first input is a sequence of tensors."""
@@ -62,9 +66,14 @@ def defaults_of(kind: str, opset: int) -> Mapping[str, AttributeProto]:
 class Node:
     proto: NodeProto
     name: str
-    inputs: Sequence[Value | None]
-    attributes: Mapping[str, AttributeProto]
+    inputs: Operands[Value | None]
+    attributes: Stated[str, AttributeProto]
     scope: Scope
+    version: Stated[int, int]
+
+    @property
+    def stated(self) -> Sequence[Stated[Any, Any]]:
+        return self.version, self.attributes, self.inputs.stated
 
     @property
     def kind(self) -> str:
@@ -129,14 +138,6 @@ class Node:
     def flag(self, name: str) -> bool:
         return bool(self.get(name))
 
-    def refuse(self, *flags: str, inputs: Iterable[int] = (), outputs: Iterable[int] = ()) -> None:
-        """Refuse the parts of an op that its converter lacks, and that would otherwise be ignored."""
-        used = [f"attribute {flag}" for flag in flags if self.flag(flag)]
-        used += [f"input {position}" for position in inputs if self.optional(position) is not None]
-        used += [f"output {position}" for position in outputs if self.is_wanted(position)]
-        if used:
-            raise UnsupportedError(f"its {used[0]} is not supported")
-
     def choice(self, name: str, meanings: Mapping[Any, Any], default: Any = None) -> Any:
         """What the value of an attribute stands for."""
         value = self.get(name, default)
@@ -157,6 +158,11 @@ class Node:
         value = self.optional(position)
         return self.get("axes") if value is None else shapes.static_ints(value, "the axes")
 
+    def packed_range(self, position: int) -> tuple[int, int] | None:
+        """The least and greatest values of an input that the file gives 2 or 4 bits. Here it has 8."""
+        names = self.proto.input[position : position + 1]
+        return self.scope.packed.get(names[0]) if names else None
+
     def axis(self, position: int, default: int = 0) -> int:
         value = self.optional(position)
         (axis,) = [self.get("axis", default)] if value is None else shapes.static_ints(value, "the axis")
@@ -165,7 +171,8 @@ class Node:
     def as_standard(self, kind: str, inputs: Sequence[Value | None], opset: int | None = None) -> list[Value]:
         """The results of a standard op that has this node's attributes, on other inputs."""
         scope = replace(self.scope, opset=opset or self.opset)
-        attributes = {**defaults_of(kind, scope.opset), **self.attributes}
-        node = Node(NodeProto(op_type=kind, output=self.proto.output), self.name, inputs, attributes, scope)
+        attributes = self.attributes.over(defaults_of(kind, scope.opset))
+        proto = NodeProto(op_type=kind, output=self.proto.output)
+        node = replace(self, proto=proto, inputs=Operands(inputs), attributes=attributes, scope=scope)
         results = CONVERTERS.converters[kind](node)
         return [results] if isinstance(results, Value) else [v for v in results or () if v is not None]

@@ -25,12 +25,18 @@ from stepwell.errors import ModelError, UnsupportedError, quoted
 from stepwell.frontends.graph import Input
 from stepwell.frontends.provenance import consulted, contents, named
 from stepwell.ir import Array, DType, TensorType
-from stepwell.ir.types import is_supported
+from stepwell.ir.types import I8, U8, is_supported
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 
 NEWEST_OPSET = min(29, onnx.defs.onnx_opset_version())
 """The converters follow the standard up to here, and take defaults and function bodies from `onnx`."""
+
+NEWEST_VERSIONS = {"com.microsoft": 1, "ai.onnx.ml": 5}
+"""The same for the other domains."""
+
+PACKED_RANGES = {21: (0, 15), 22: (-8, 7), 25: (0, 3), 26: (-2, 1)}
+"""The least and greatest values of uint4, int4, uint2 and int2, by their codes. They are read as 8 bits."""
 
 _LOOKALIKES = {
     b"version https://git-lfs": "it is a Git LFS pointer; fetch the model with `git lfs pull`",
@@ -102,12 +108,24 @@ def read_tensor(tensor: TensorProto | SparseTensorProto, path: Path | None) -> A
     try:
         if isinstance(tensor, SparseTensorProto):
             return _densified(tensor, path)
+        if tensor.data_type in PACKED_RANGES:
+            return _unpacked(tensor, path)
         dtype = within_limits(TensorType(dtype_of(tensor.data_type, what), tuple(tensor.dims))).dtype
         if tensor.data_location == TensorProto.EXTERNAL:
-            return _read_external(tensor, dtype, path)
+            return _read_external(tensor, dtype, math.prod(tensor.dims), path).reshape(tuple(tensor.dims))
         return onnx.numpy_helper.to_array(tensor)
     except (IndexError, MemoryError, TypeError, ValueError):
         raise ModelError(f"{what} does not hold the data that its shape {list(tensor.dims)} needs") from None
+
+
+def _unpacked(tensor: TensorProto, path: Path | None) -> Array:
+    least, most = PACKED_RANGES[tensor.data_type]
+    dtype = within_limits(TensorType(I8 if least else U8, tuple(tensor.dims))).dtype
+    if tensor.data_location == TensorProto.EXTERNAL:
+        size = -(-math.prod(tensor.dims) * (most - least).bit_length() // 8)
+        data = _read_external(tensor, U8, size, path).tobytes()
+        tensor = TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=data)
+    return onnx.numpy_helper.to_array(tensor).astype(dtype)
 
 
 def _densified(tensor: SparseTensorProto, path: Path | None) -> Array:
@@ -158,15 +176,15 @@ def _external_file(location: str, path: Path | None) -> Path:
     return file
 
 
-def _read_external(tensor: TensorProto, dtype: DType, path: Path | None) -> Array:
+def _read_external(tensor: TensorProto, dtype: DType, count: int, path: Path | None) -> Array:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location, offset = entries.get("location", ""), int(entries.get("offset", 0))
     what = f"the file of weights {quoted(location)}"
     file = _external_file(location, path)
-    size, count = file.stat().st_size, math.prod(tensor.dims)
+    size = file.stat().st_size
     end = offset + count * dtype.itemsize
     message = f"{what} has {size} bytes, but {quoted(tensor.name)} ends at byte {end}"
     check(0 <= offset <= end <= size, message)
     if int(entries.get("length", end - offset)) != end - offset:
         raise ValueError
-    return np.fromfile(file, dtype, count, offset=offset).reshape(tuple(tensor.dims))
+    return np.fromfile(file, dtype, count, offset=offset)

@@ -8,14 +8,21 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto, helper
 
 from stepwell.dialects import tensor
 from stepwell.dialects.define import check
 from stepwell.errors import UnsupportedError, quoted
+from stepwell.frontends import stated
 from stepwell.frontends.graph import Graph
 from stepwell.frontends.onnx.node import CONVERTERS, SEQUENCE_READERS, Node, defaults_of
-from stepwell.frontends.onnx.reader import STANDARD_DOMAINS, read_tensor, standard_opset
+from stepwell.frontends.onnx.reader import (
+    NEWEST_VERSIONS,
+    PACKED_RANGES,
+    STANDARD_DOMAINS,
+    read_tensor,
+    standard_opset,
+)
 from stepwell.frontends.onnx.structure import (
     initializers,
     kind_of,
@@ -24,8 +31,15 @@ from stepwell.frontends.onnx.structure import (
     needed_nodes,
     output_names,
 )
+from stepwell.frontends.stated import Operands, Stated
 from stepwell.ir import Value
 from stepwell.ir.types import U64
+
+_KEEPING_PACKED = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
+_READING_PACKED = (
+    *("Cast", "DequantizeLinear", "QuantizeLinear", "Shape", "Size", "com.microsoft.DequantizeLinear"),
+    *("com.microsoft.QuantizeLinear", "com.microsoft.GatherBlockQuantized"),
+)
 
 
 @dataclass
@@ -35,6 +49,8 @@ class Model:
     path: Path | None
     functions: Mapping[str, FunctionProto]
     graph: Graph
+    versions: Mapping[str, int]
+    """The version of each domain that the model imports."""
     calls: Value | None = None
     """How often the model has run before. Only a model that draws random numbers keeps this state."""
     refused: dict[str, str] = field(default_factory=dict)
@@ -54,6 +70,8 @@ class Scope:
     opset: int
     values: ChainMap[str, Value] = field(default_factory=ChainMap)
     sequences: ChainMap[str, tuple[Value, ...]] = field(default_factory=ChainMap)
+    packed: ChainMap[str, tuple[int, int]] = field(default_factory=ChainMap)
+    """The range of each tensor that the file gives 2 or 4 bits."""
     attributes: Mapping[str, AttributeProto] = field(default_factory=dict)
     """Those of the function call being inlined."""
     absent: frozenset[str] = frozenset()
@@ -77,6 +95,7 @@ class Scope:
             self,
             values=self.values.new_child(dict(zip(names, arguments, strict=True))),
             sequences=self.sequences.new_child(),
+            packed=self.packed.new_child(),
             iterations=self.iterations if iteration is None else (*self.iterations, iteration),
         )
         return inner.run(graph.node, constants, output_names(graph))
@@ -90,6 +109,7 @@ class Scope:
             opset=standard_opset(function.opset_import, self.opset),
             values=ChainMap(given),
             sequences=ChainMap(),
+            packed=ChainMap(),
             attributes={**{default.name: default for default in function.attribute_proto}, **call.attributes},
             prefix=f"{call.name}/",
             is_library=is_library,
@@ -111,12 +131,15 @@ class Scope:
             if name in constants and name not in own:
                 with CONVERTERS.at_node(str(name), "initializer"):
                     own[name] = tensor.constant(read_tensor(constants[name], self.model.path))
+                if packed := PACKED_RANGES.get(getattr(constants[name], "data_type", 0)):
+                    self.packed[name] = packed
         for node in needed:
             if self.is_library:
                 self._convert(node)
             else:
                 with CONVERTERS.at_node(self.prefix + name_of(node), kind_of(node)):
                     self._convert(node)
+        self._refuse_packed(outputs)
         return [self._value(name) for name in outputs]
 
     def _value(self, name: str) -> Value:
@@ -127,19 +150,41 @@ class Scope:
         check(name in self.values, f"nothing gives the tensor {quoted(str(name))}")
         return self.values[name]
 
+    def _refuse_packed(self, names: Sequence[str]) -> None:
+        if name := next((name for name in names if name in self.packed), None):
+            raise UnsupportedError(f"{quoted(str(name))} holds 2 or 4 bits, which is not supported here")
+
+    def _attributes(
+        self, proto: NodeProto, defaults: Mapping[str, AttributeProto]
+    ) -> Stated[str, AttributeProto]:
+        given = {}
+        for attribute in proto.attribute:
+            if not attribute.ref_attr_name:
+                given[attribute.name] = attribute
+            elif attribute.ref_attr_name in self.attributes:
+                given[attribute.name] = self.attributes[attribute.ref_attr_name]
+        plain = helper.get_attribute_value
+        unread = {
+            name for name in given if name not in defaults or plain(given[name]) != plain(defaults[name])
+        }
+        return Stated("attribute", {**defaults, **given}, unread, plain)
+
     def _convert(self, proto: NodeProto) -> None:
         kind = kind_of(proto)
         function = None if self.is_library else self.model.functions.get(kind)
         is_standard = function is None and proto.domain in STANDARD_DOMAINS
-        attributes = dict(defaults_of(kind, self.opset)) if is_standard else {}
-        for attribute in proto.attribute:
-            if not attribute.ref_attr_name:
-                attributes[attribute.name] = attribute
-            elif attribute.ref_attr_name in self.attributes:
-                attributes[attribute.name] = self.attributes[attribute.ref_attr_name]
+        attributes = self._attributes(proto, defaults_of(kind, self.opset) if is_standard else {})
         names = ["", *proto.input[1:]] if kind in SEQUENCE_READERS else proto.input
         inputs = [self._value(name) if name and name not in self.absent else None for name in names]
-        node = Node(proto, self.prefix + name_of(proto), inputs, attributes, self)
+        if kind in _KEEPING_PACKED and proto.input[0] in self.packed:
+            self.packed[proto.output[0]] = self.packed[proto.input[0]]
+        elif kind not in _READING_PACKED:
+            self._refuse_packed(proto.input)
+        imported = self.model.versions.get(proto.domain, 1)
+        version = stated.version(imported, NEWEST_VERSIONS.get(proto.domain, imported))
+        node = Node(proto, self.prefix + name_of(proto), Operands(inputs), attributes, self, version)
         returned = self.inline(function, node) if function else CONVERTERS.converters[kind](node)
+        if not function:
+            CONVERTERS.require_read(kind, node.stated)
         results = [returned] if isinstance(returned, Value) else returned or ()
         self.values.update({name: v for name, v in zip(proto.output, results, strict=False) if v is not None})

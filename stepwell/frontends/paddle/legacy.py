@@ -41,7 +41,8 @@ def read(data: bytes) -> Program:
     has_scalars = version >= _FIRST_WITH_SCALARS
     vectors = {name for name, tensor in tensors.items() if not has_scalars and tensor.dims == [1]}
     parameters = {name: declared(name) for name in stored}
-    return Program(body, inputs, outputs, parameters, legacy_version=version, one_element_vectors=vectors)
+    op_versions = {_text(entry.name): entry.version.version for entry in message.op_versions.entries}
+    return Program(body, inputs, outputs, parameters, {}, version, vectors, op_versions)
 
 
 def _text(raw: bytes) -> str:

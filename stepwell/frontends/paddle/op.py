@@ -18,9 +18,11 @@ import numpy as np
 from stepwell.dialects import arith, nn, shapes, tensor
 from stepwell.dialects.define import check
 from stepwell.errors import ModelError, quoted
+from stepwell.frontends import stated
 from stepwell.frontends.converters import Converter, ConverterTable
 from stepwell.frontends.paddle.program import Block, Key, Node, Program, as_dtype
 from stepwell.frontends.paddle.tensor_list import EmptyList, TensorList
+from stepwell.frontends.stated import Stated
 from stepwell.ir import Array, Dim, DType, Value
 from stepwell.ir.types import I64, is_integer, value_range
 
@@ -31,6 +33,13 @@ Scope = ChainMap[str, Item]
 Results = Value | Sequence[Value | None] | None
 
 _MAIN_RESULTS = ("Out", "Y", "Output", "Result", "out")
+_NEWEST_VERSIONS = {
+    **dict.fromkeys(("allclose", "conv2d_transpose", "distribute_fpn_proposals", "fill_constant", "roll"), 2),
+    **dict.fromkeys(("generate_proposals", "roi_pool", "moving_average_abs_max_scale"), 2),
+    **{"fake_channel_wise_dequantize_max_abs": 2, "roi_align": 3, "set_value": 4},
+}
+"""The legacy ops that have gone past version 1, as of Paddle 3.3."""
+
 _result_slots: dict[str, Sequence[str]] = {}
 
 
@@ -39,6 +48,23 @@ class PaddleOp:
     node: Node
     scope: Scope
     program: Program
+    slots: Stated[Key, list[str]]
+    attributes: Stated[Key, Any]
+    version: Stated[int, int]
+
+    @staticmethod
+    def of(node: Node, scope: Scope, program: Program) -> PaddleOp:
+        given: dict[Key, Any] = dict(node.attributes.items())
+        # Legacy ops list every switch of every back end. The format is closed, and all those default to off.
+        unread = {key for key, value in given.items() if value or program.legacy_version is None}
+        version = stated.version(program.op_versions.get(node.kind, 0), _NEWEST_VERSIONS.get(node.kind, 1))
+        return PaddleOp(
+            node, scope, program, Stated("input", node.inputs), Stated("attribute", given, unread), version
+        )
+
+    @property
+    def stated(self) -> Sequence[Stated[Any, Any]]:
+        return self.version, self.attributes, self.slots
 
     @property
     def kind(self) -> str:
@@ -47,6 +73,10 @@ class PaddleOp:
     @property
     def is_legacy(self) -> bool:
         return self.program.legacy_version is not None
+
+    @property
+    def is_before_paddle_3(self) -> bool:
+        return self.is_legacy and (self.program.legacy_version or 0) < 3000000
 
     @property
     def is_first_version(self) -> bool:
@@ -73,8 +103,14 @@ class PaddleOp:
     def spatial_sizes(self) -> list[Dim]:
         return [self.x.shape[axis] for axis in self.spatial_axes]
 
+    def waive(self, *keys: Key) -> None:
+        """Declare that whatever is in these places makes no difference to this op."""
+        self.slots.waive(*keys)
+        self.attributes.waive(*keys)
+
     def names(self, *keys: Key) -> list[str]:
-        """The variables in the first of these operands that is given."""
+        """The variables in the first of these operands that is given. It overrules the other places."""
+        self.waive(*keys)
         return next((self.node.inputs[key] for key in keys if key in self.node.inputs), [])
 
     def read(self, name: str) -> Item:
@@ -100,9 +136,10 @@ class PaddleOp:
         return values[0]
 
     def attribute(self, *keys: Key, default: Any = None) -> Any:
+        self.attributes.waive(*keys)
         for key in keys:
-            if key in self.node.attributes:
-                return self.node.attributes[str(key)]
+            if key in self.attributes:
+                return self.attributes[key]
         check(default is not None, f"its attribute {keys[-1]} is missing")
         return default
 
@@ -167,11 +204,7 @@ class PaddleOp:
     @property
     def results(self) -> list[str | None]:
         """The variables that the converter's results go to, in order."""
-        outputs = self.node.outputs
-        if not self.is_legacy:
-            return [name for names in outputs.values() for name in names]
-        slots = _result_slots.get(self.kind) or [slot for slot in _MAIN_RESULTS if slot in outputs][:1]
-        return [name for slot in slots for name in outputs.get(slot, [None])]
+        return results_of(self.node, self.program)
 
     def assign(self, *items: Item | None) -> None:
         """Set the results. Only converters whose results may be lists need to call this themselves."""
@@ -180,6 +213,14 @@ class PaddleOp:
                 if name in self.program.one_element_vectors and isinstance(item, Value) and item.rank == 0:
                     item = nn.unsqueeze(item, axes=[0])
                 self.scope[name] = item
+
+
+def results_of(node: Node, program: Program) -> list[str | None]:
+    """The variables that an op assigns. A legacy one also lists some that it writes only in training."""
+    if program.legacy_version is None:
+        return [name for names in node.outputs.values() for name in names]
+    slots = _result_slots.get(node.kind) or [slot for slot in _MAIN_RESULTS if slot in node.outputs][:1]
+    return [name for slot in slots for name in node.outputs.get(slot, [None])]
 
 
 def as_array(numbers: Sequence[float], dtype: DType) -> Array:
@@ -208,7 +249,7 @@ def converts(*kinds: str, results: Sequence[str] = ()) -> _Decorator:
 def convert_block(block: Block, scope: Scope, program: Program) -> None:
     """Build a block's ops, assigning their results in `scope`."""
     for node in block.nodes:
-        op = PaddleOp(node, scope, program)
-        results = CONVERTERS.convert(node.name, node.kind, op)
+        op = PaddleOp.of(node, scope, program)
+        results = CONVERTERS.convert(node.name, node.kind, op, op.stated)
         with CONVERTERS.at_node(node.name, node.kind):
             op.assign(*results)

@@ -6,15 +6,20 @@ names, so the ops that pack and unpack lists leave nothing behind.
 
 from __future__ import annotations
 
+import contextlib
 import json
 import operator
+from collections.abc import Iterator
 from typing import Any
 
 from stepwell.dialects.define import check
-from stepwell.errors import ModelError
+from stepwell.errors import ModelError, UnsupportedError, quoted
 from stepwell.frontends.graph import Input
 from stepwell.frontends.paddle.program import Block, Declared, Key, Node, Program, as_dtype
 from stepwell.ir.builder import MAX_NESTING
+
+NEWEST_VERSION = 4
+"""That of the files of Paddle 3.3. Each version changes what some ops' attributes hold."""
 
 _OVERWRITTEN = {
     "array_pop": 0,
@@ -34,10 +39,25 @@ def read(data: bytes) -> Program:
     except (ValueError, RecursionError) as error:
         raise ModelError(f"it is truncated, damaged or not JSON ({error})") from None
     check(isinstance(document, dict) and "program" in document, "it is JSON, but holds no program")
-    try:
+    with _blaming("its header"):
+        version = operator.index(document.get("base_code", {}).get("version", 1))
+    if version > NEWEST_VERSION:
+        raise UnsupportedError(f"it has version {version}; the newest that is supported is {NEWEST_VERSION}")
+    with _blaming("its program"):
         return _Reader().program(document["program"])
-    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
-        raise ModelError(f"its program is damaged ({error!r})") from error
+
+
+@contextlib.contextmanager
+def _blaming(part: str) -> Iterator[None]:
+    """Report JSON of the wrong structure as damage to this part."""
+    try:
+        yield
+    except KeyError as error:
+        raise ModelError(f"{part} is damaged: it lacks the field {quoted(str(error.args[0]))}") from None
+    except IndexError:
+        raise ModelError(f"{part} is damaged: one of its lists is too short") from None
+    except (ArithmeticError, AttributeError, RecursionError, TypeError, ValueError):
+        raise ModelError(f"{part} is damaged: one of its fields holds the wrong kind of value") from None
 
 
 class _Reader:
@@ -60,11 +80,14 @@ class _Reader:
         block = Block()
         for written in region["blocks"][:1]:
             block.arguments = [name for a in written["args"] for name in self.define(a["#"], a["TT"])]
-            for op in written["ops"]:
-                if op["#"] == "p":
-                    self.parameter(op)
-                else:
-                    self.op(op, block, depth)
+            for position, op in enumerate(written["ops"]):
+                with _blaming(f"op {position}"):
+                    kind = str(op["#"])
+                with _blaming(f"op {position} ({quoted(kind)})"):
+                    if kind == "p":
+                        self.parameter(op)
+                    else:
+                        self.op(op, block, depth)
         return block
 
     def define(self, id: int, type: Any) -> list[str]:
@@ -81,6 +104,11 @@ class _Reader:
 
     def op(self, op: Any, block: Block, depth: int) -> None:
         kind, results = op["#"], op["O"]
+        for id in (operand["%"] for operand in op["I"]):
+            check(
+                id in self.variables,
+                f"op {quoted(kind)} reads the value %{quoted(str(id))[1:-1]}, which no op before it gives",
+            )
         operands = [self.variables[operand["%"]] for operand in op["I"]]
         flat = [name for names in operands for name in names]
         attributes = {str(attribute["N"]): _attribute(attribute["AT"]) for attribute in op["A"]}
@@ -97,6 +125,10 @@ class _Reader:
                 self.variables.update((r["%"], [name]) for r, name in zip(results, flat, strict=True))
             case "0.slice":
                 self.variables[results[0]["%"]] = [flat[attributes["index"]]]
+            case "0.set_parameter" | "0.shadow_output":
+                name = attributes["parameter_name" if kind == "0.set_parameter" else "output_name"]
+                if name in self.parameters:
+                    block.nodes.append(Node(name, "assign", {0: flat}, {0: [name]}, {}))
             case "2.yield":
                 block.results = flat
             case _:

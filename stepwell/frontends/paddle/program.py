@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -103,3 +103,4 @@ class Program:
     """2006002 for Paddle 2.6.2, 0 where a legacy file has no stamp, and None for PIR."""
     one_element_vectors: Set[str] = frozenset()
     """The variables that would be scalars, had the program not been saved before Paddle had scalars."""
+    op_versions: Mapping[str, int] = field(default_factory=dict)

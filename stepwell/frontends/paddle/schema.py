@@ -9,7 +9,9 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 # Each field is "type name number", and a star marks a repeated one. Enums are read as integers, and strings
 # as bytes, because proto2 does not promise that they are UTF-8.
 _MESSAGES = {
-    "Program": ["Block* blocks 1", "Version version 4"],
+    "Program": ["Block* blocks 1", "Version version 4", "OpVersions op_versions 5"],
+    "OpVersions": ["OpVersion* entries 1"],
+    "OpVersion": ["bytes name 1", "Version version 2"],
     "Version": ["int64 version 1"],
     "Block": ["Variable* variables 3", "Op* ops 4"],
     "Variable": ["bytes name 1", "Type type 2", "bool persistable 3"],

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from stepwell.frontends.options import ImportOptions
 from stepwell.frontends.provenance import consulted
-from stepwell.frontends.tensorflow import ops  # noqa: F401
+from stepwell.frontends.tensorflow import ops, waivers  # noqa: F401
 from stepwell.frontends.tensorflow.graph_def import read_graph_def
 from stepwell.frontends.tensorflow.translation import CONVERTERS, translate
 from stepwell.ir import Module

@@ -29,7 +29,18 @@ message_type {
   field { name: "shard_id" number: 3 type: TYPE_INT32 }
   field { name: "offset" number: 4 type: TYPE_UINT64 }
   field { name: "size" number: 5 type: TYPE_UINT64 }
-  field { name: "slices" number: 7 label: LABEL_REPEATED type: TYPE_BYTES }
+  field { name: "checksum" number: 6 type: TYPE_FIXED32 }
+  field { name: "slices" number: 7 label: LABEL_REPEATED type_name: ".stepwell.Slice" }
+}
+message_type {
+  name: "Slice"
+  field { name: "extents" number: 1 label: LABEL_REPEATED type_name: ".stepwell.Extent" }
+}
+message_type {
+  name: "Extent"
+  field { name: "start" number: 1 type: TYPE_INT64 }
+  field { name: "length" number: 2 type: TYPE_INT64 oneof_index: 0 }
+  oneof_decl { name: "unless_whole" }
 }
 """
 

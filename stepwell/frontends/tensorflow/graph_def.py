@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from stepwell.dialects.define import check
-from stepwell.errors import ModelError, OptionError, StepwellError, quoted
+from stepwell.errors import OptionError, StepwellError, quoted
 from stepwell.frontends.graph import Input
 from stepwell.frontends.options import ImportOptions
 from stepwell.frontends.provenance import named
@@ -15,7 +15,8 @@ from stepwell.frontends.tensorflow import protos
 from stepwell.frontends.tensorflow.nodes import Block, Node, Program, Scope, Tensor
 from stepwell.frontends.tensorflow.protos import Proto
 from stepwell.frontends.tensorflow.reader import Library, Reader, by_name, node_name
-from stepwell.ir import Array, Location, builder
+from stepwell.frontends.tensorflow.startup import Startup
+from stepwell.ir import Location, builder
 
 _PLACEHOLDERS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
 _NEVER_OUTPUTS = (*_PLACEHOLDERS, "Const", "NoOp", "Assert")
@@ -40,7 +41,14 @@ def read_graph_def(path: Path | bytes, options: ImportOptions) -> Program:
         outputs = [(name, tensor) for name, tensor in outputs if tensor.node.scope is reader.scope]
     reached = [reader.nodes[name] for name in definitions if name in reader.nodes]
     inputs = {node: _input(node, graph.versions.producer) for node in reached if _is_input(node)}
-    return Program(inputs, [name for name, _ in outputs], main_block(outputs, reader.scope), _no_variable)
+    # A frozen graph keeps the ops that fill its tables, for whoever loads it to run.
+    fillers = [
+        name
+        for name, node in definitions.items()
+        if node.op.startswith(("InitializeTable", "LookupTableImport"))
+    ]
+    startup = Startup(reader.library, definitions, fillers, None)
+    return Program(inputs, [name for name, _ in outputs], main_block(outputs, reader.scope), startup)
 
 
 def unknown_output(name: str, known: Collection[str]) -> OptionError:
@@ -66,10 +74,16 @@ def _is_input(node: Node) -> bool:
     return node.kind in _PLACEHOLDERS
 
 
+def declared_shape(kind: str, attributes: Mapping[str, Proto], version: int) -> list[int] | None:
+    """The shape of a placeholder."""
+    if kind not in _PLACEHOLDERS or "shape" not in attributes:
+        return None
+    shape = protos.to_shape(attributes["shape"].shape)
+    return None if not shape and version <= _LAST_VAGUE_VERSION and kind == "Placeholder" else shape
+
+
 def _input(node: Node, version: int) -> Input:
-    shape = protos.to_shape(node.attributes["shape"].shape) if "shape" in node.attributes else None
-    if not shape and version <= _LAST_VAGUE_VERSION and node.kind == "Placeholder":
-        shape = None
+    shape = declared_shape(node.kind, node.attributes, version)
     try:
         dtype, default = protos.to_dtype(node.attributes["dtype"].type), None
         if node.kind == "PlaceholderWithDefault":
@@ -78,7 +92,3 @@ def _input(node: Node, version: int) -> Input:
         builder.blame(error, Location.of(node.name, f"tensorflow {node.kind}"))
         raise
     return Input(node.name, dtype, shape, default=default, aliases=[f"{node.name}:0"])
-
-
-def _no_variable(name: str) -> Array:
-    raise ModelError("a GraphDef holds no values for its variables; freeze it, or give the SavedModel folder")

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from stepwell.dialects.define import check
 from stepwell.frontends.graph import Input
 from stepwell.frontends.tensorflow.protos import Proto
 from stepwell.ir import Array
 from stepwell.ir.builder import MAX_NESTING
+
+REFERENCE_VARIABLES = ("Variable", "VariableV2")
 
 
 @dataclass(eq=False, slots=True)
@@ -83,6 +85,15 @@ class Node:
                 yield from node.walk()
 
 
+class Resources(Protocol):
+    """What the variable or the table that a node stands for holds once the model is loaded."""
+
+    def variable(self, node: Node) -> Array: ...
+
+    def table(self, node: Node) -> tuple[Array, Array]:
+        """Its keys and its values."""
+
+
 @dataclass(frozen=True)
 class Program:
     """What either kind of file comes to."""
@@ -90,5 +101,4 @@ class Program:
     inputs: Mapping[Node, Input]
     output_names: Sequence[str]
     main: Block
-    read_variable: Callable[[str], Array]
-    """The stored value of the variable that the node of this name stands for."""
+    resources: Resources

@@ -12,6 +12,9 @@ from stepwell.frontends.tensorflow.frames import Frames
 from stepwell.frontends.tensorflow.nodes import Block, Node, Scope, Tensor
 from stepwell.frontends.tensorflow.protos import Proto
 
+NEWEST_VERSION = 2474
+"""The version of graphs that TensorFlow 2.22 writes."""
+
 MOST_NODES = 1_000_000
 """How many nodes a function may come to once its calls are inlined."""
 
@@ -75,6 +78,10 @@ class Library:
     """The functions of a graph."""
 
     def __init__(self, graph: Proto) -> None:
+        if (needed := graph.versions.min_consumer) > NEWEST_VERSION:
+            raise UnsupportedError(
+                f"the graph needs version {needed}; the newest that is supported is {NEWEST_VERSION}"
+            )
         self.functions = {function.signature.name: function for function in graph.library.function}
         self._sizes: dict[str, tuple[int, int]] = {}
 

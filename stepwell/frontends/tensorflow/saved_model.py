@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from stepwell.dialects.define import check
@@ -13,24 +12,29 @@ from stepwell.frontends.options import ImportOptions
 from stepwell.frontends.tensorflow import protos
 from stepwell.frontends.tensorflow.checkpoint import Checkpoint
 from stepwell.frontends.tensorflow.containers import MESSAGES
-from stepwell.frontends.tensorflow.graph_def import main_block, unknown_output
+from stepwell.frontends.tensorflow.graph_def import declared_shape, main_block, unknown_output
 from stepwell.frontends.tensorflow.nodes import Node, Program, Scope, Tensor
 from stepwell.frontends.tensorflow.protos import Proto
 from stepwell.frontends.tensorflow.reader import Library, Reader, by_name, node_name
 from stepwell.frontends.tensorflow.schedule import ancestors
+from stepwell.frontends.tensorflow.startup import Restored, Startup
 from stepwell.frontends.tensorflow.variables import check_variables_unshared
-from stepwell.ir import Array
+
+_INIT_OP = "__saved_model_init_op"
 
 
 def read_saved_model(path: Path, options: ImportOptions) -> Program:
     saved = protos.read_message(path, MESSAGES["SavedModel"])
     check(saved.meta_graphs, f"{quoted(str(path))} is not a TensorFlow SavedModel, or holds no graph")
-    meta = min(saved.meta_graphs, key=lambda meta: list(meta.meta_info_def.tags) != ["serve"])
+    meta = _serving_graph(saved.meta_graphs)
     signature = _chosen_signature(meta.signature_def, options.signature)
     library, definitions, scope = Library(meta.graph_def), by_name(meta.graph_def.node), Scope()
     check_variables_unshared(meta.signature_def, signature, lambda: Reader(library, definitions, {}, Scope()))
 
-    declared = [_input(key, signature.inputs[key]) for key in sorted(signature.inputs)]
+    declared = [
+        _input(key, signature.inputs[key], definitions, meta.graph_def.versions.producer)
+        for key in sorted(signature.inputs)
+    ]
     inputs = {Node(entry.name, "Placeholder", scope): entry for entry in declared}
     reader = Reader(library, definitions, {}, scope)
     reader.fed = {reader.address(signature.inputs[node.name].name): Tensor(node) for node in inputs}
@@ -38,13 +42,30 @@ def read_saved_model(path: Path, options: ImportOptions) -> Program:
     outputs = _find_outputs(reader, signature, names)
 
     checkpoint = Checkpoint(path.parent / "variables")
-    keys = functools.cache(lambda: _checkpoint_keys(library, definitions, meta.saver_def.restore_op_name))
+    restored = Restored(library, definitions, meta.saver_def.restore_op_name, checkpoint)
+    startup = Startup(library, definitions, _initializer(meta), restored)
+    return Program(inputs, names, main_block(list(zip(names, outputs, strict=True)), scope), startup)
 
-    def read_variable(name: str) -> Array:
-        check(name in keys(), "the SavedModel stores no value for this variable")
-        return checkpoint.read(keys()[name])
 
-    return Program(inputs, names, main_block(list(zip(names, outputs, strict=True)), scope), read_variable)
+def _serving_graph(metas: Sequence[Proto]) -> Proto:
+    """The graph for serving on the plainest hardware. Failing that, the only one, or one without tags."""
+
+    def tags(meta: Proto) -> list[str]:
+        return sorted(meta.meta_info_def.tags)
+
+    serving = [meta for meta in metas if "serve" in tags(meta)]
+    if found := serving or [meta for meta in metas if len(metas) == 1 or not tags(meta)]:
+        return min(found, key=lambda meta: ("train" in tags(meta), "tpu" in tags(meta), len(tags(meta))))
+    listing = " and ".join(quoted(",".join(tags(meta))) for meta in metas)
+    raise ModelError(f'the SavedModel has no graph with the tag "serve", but only {listing}')
+
+
+def _initializer(meta: Proto) -> list[str]:
+    """The op that TensorFlow runs once it has restored the variables, if there is one."""
+    if _INIT_OP in meta.signature_def:
+        return [info.name for info in meta.signature_def[_INIT_OP].outputs.values()]
+    keys = [key for key in ("saved_model_main_op", "legacy_init_op") if key in meta.collection_def]
+    return list(meta.collection_def[keys[0]].node_list.value) if keys else []
 
 
 def _chosen_signature(signatures: Mapping[str, Proto], name: str | None) -> Proto:
@@ -66,10 +87,15 @@ def _tensor_name(key: str, info: Proto) -> str:
     return str(info.name).removeprefix("^")
 
 
-def _input(key: str, info: Proto) -> Input:
-    _tensor_name(key, info)
+def _input(key: str, info: Proto, definitions: Mapping[str, Proto], version: int) -> Input:
+    """What a signature leaves unsaid, the placeholder may say."""
+    node = definitions.get(node_name(_tensor_name(key, info)))
+    shape = protos.to_shape(info.tensor_shape) if info.HasField("tensor_shape") else None
+    if shape is None and node is not None:
+        shape = declared_shape(node.op, node.attr, version)
+    code = info.dtype or (node.attr["dtype"].type if node is not None and "dtype" in node.attr else 0)
     try:
-        return Input(key, protos.to_dtype(info.dtype), protos.to_shape(info.tensor_shape))
+        return Input(key, protos.to_dtype(code), shape)
     except UnsupportedError as error:
         raise UnsupportedError(f"input {quoted(key)}: {error}") from None
 
@@ -93,16 +119,3 @@ def _find_outputs(reader: Reader, signature: Proto, names: list[str]) -> list[Te
             raise OptionError(f"{len(others) + 1} tensors in the model's functions are named {quoted(name)}")
         found[name] = Tensor(node, reader.address(name)[1])
     return [found[name] for name in names]
-
-
-def _checkpoint_keys(library: Library, definitions: Mapping[str, Proto], restore: str) -> dict[str, bytes]:
-    """Each variable's key, from the ops that would restore it. This holds for TensorFlow 1 and 2 alike."""
-    keys = {}
-    block = Reader(library, definitions, {}, Scope()).read([f"^{node_name(restore)}"] if restore else [])
-    for node in ancestors(block):
-        if node.kind in ("Assign", "AssignVariableOp") and len(node.inputs) == 2:
-            (variable, _), (restorer, position) = (tensor.source() for tensor in node.inputs)
-            if restorer.kind == "RestoreV2":
-                stored = restorer.inputs[1].source().node.attributes["value"].tensor.string_val
-                keys[variable.name] = stored[position]
-    return keys

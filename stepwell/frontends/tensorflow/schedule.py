@@ -8,8 +8,33 @@ from collections.abc import Iterator
 from stepwell.errors import ModelError, quoted
 from stepwell.frontends.tensorflow.nodes import Block, Node, Tensor
 
-_EFFECTS = re.compile(r"Assert|Assign.*|(Resource)?(Scatter(?!Nd$)|Apply|CountUpTo|StridedSliceAssign).*")
-"""The ops that matter without their results: checks, and writes to variables."""
+_VARIABLE_WRITES = re.compile(r"(Resource)?(Assign|Scatter(?!Nd$)|Apply|CountUpTo|StridedSliceAssign|Rng).*")
+_TABLE_WRITES = re.compile(r"(InitializeTable|LookupTable(Import|Insert|Remove)).*")
+
+
+def writes_variable(node: Node) -> bool:
+    return bool(node.inputs and _VARIABLE_WRITES.fullmatch(node.kind))
+
+
+def writes_resource(node: Node) -> bool:
+    return writes_variable(node) or bool(node.inputs and _TABLE_WRITES.fullmatch(node.kind))
+
+
+def resource_of(node: Node) -> Node:
+    """The node that stands for the variable or the table that is an op's first input."""
+    source, port = node.inputs[0].source()
+    while source.kind == "While" and port < len(source.inputs):
+        source, port = source.inputs[port].source()
+    return (
+        resource_of(source)
+        if source.kind in ("Assign", "AssignAdd", "AssignSub") and source.inputs
+        else source
+    )
+
+
+def _has_effect(node: Node) -> bool:
+    """Whether a node matters without its results."""
+    return node.kind == "Assert" or writes_resource(node)
 
 
 def schedule(main: Block) -> set[Tensor]:
@@ -18,7 +43,7 @@ def schedule(main: Block) -> set[Tensor]:
     A function, conditional or loop often has results that serve training alone. They are left out.
     """
     nodes = ancestors(main)
-    effects = [node for node in nodes if any(_EFFECTS.fullmatch(inner.kind) for inner in node.walk())]
+    effects = [node for node in nodes if any(map(_has_effect, node.walk()))]
     needed, read = set(effects), set[Tensor]()
     pending = [*main.results, *(tensor for node in effects for tensor in _always_read(node))]
     while pending:

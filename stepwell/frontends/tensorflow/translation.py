@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, ClassVar, TypeAlias, TypeVar
 
 from stepwell.dialects import shapes
 from stepwell.dialects.define import check
+from stepwell.dialects.tensor import constant
 from stepwell.errors import ModelError, UnsupportedError, quoted
 from stepwell.frontends.converters import ConverterTable
 from stepwell.frontends.graph import Graph
 from stepwell.frontends.options import ImportOptions
+from stepwell.frontends.stated import Operands, Stated
 from stepwell.frontends.tensorflow import protos
-from stepwell.frontends.tensorflow.nodes import Block, Node, Program, Tensor
-from stepwell.frontends.tensorflow.schedule import schedule
-from stepwell.ir import Dim, DType, Module, Value
+from stepwell.frontends.tensorflow.nodes import REFERENCE_VARIABLES, Block, Node, Program, Tensor
+from stepwell.frontends.tensorflow.schedule import resource_of, schedule, writes_variable
+from stepwell.ir import Array, Dim, DType, Module, Value
 
 Item: TypeAlias = Any
 """What flows along an edge: a Value, a complex tensor, a list, a variable, or None if it is not read."""
@@ -28,13 +30,27 @@ _CHANNELS_LAST = ("NHWC", "NDHWC", "CHANNELS_LAST")
 _CHANNELS_FIRST = ("NCHW", "NCDHW", "CHANNELS_FIRST")
 
 
+@dataclass(eq=False)
+class Variable:
+    description: ClassVar[str] = "variable"
+
+    value: Value
+    start: Value | None = None
+    """Its value at the start of a call, if the model writes it."""
+
+
 @dataclass(frozen=True, slots=True)
 class TfOp:
     """A node, with what its inputs were converted to."""
 
     node: Node
-    items: Sequence[Item]
+    items: Operands[Item]
+    attributes: Stated[str, protos.Proto]
     translation: Translation
+
+    @property
+    def stated(self) -> Sequence[Stated[Any, Any]]:
+        return self.attributes, self.items.stated
 
     @property
     def kind(self) -> str:
@@ -82,7 +98,7 @@ class TfOp:
     def attr(self, name: str, default: Any = _REQUIRED) -> Any:
         """An attribute. SavedModels leave out those that have their default value."""
         if name in self.node.attributes:
-            return protos.to_python(self.node.attributes[name])
+            return protos.to_python(self.attributes[name])
         check(default is not _REQUIRED, f"the attribute {name} is missing")
         return default
 
@@ -121,15 +137,27 @@ def _described(item: Item) -> str:
 class Translation:
     """Holds what each node was last converted to. The nodes of a loop are converted more than once."""
 
-    def __init__(self, program: Program, read: set[Tensor], graph: Graph) -> None:
+    def __init__(
+        self, program: Program, read: set[Tensor], graph: Graph, *, keeps_state: bool = True
+    ) -> None:
         self.program, self.read, self.graph = program, read, graph
+        self._keeps_state = keeps_state
         self.results: dict[Node, Sequence[Item]] = {}
-        self.assigned = {
-            node.inputs[0].source().node
-            for node in program.main.nodes
-            if node.kind.startswith("Assign") and node.inputs
-        }
-        """The variables that the model writes, which are its state."""
+        nodes = [inner for node in program.main.nodes for inner in node.walk()]
+        self.variables: dict[Node, Variable] = {}
+        """Those that the model writes, which are its state, by the node that stands for each."""
+        self.assigned = {resource_of(node) for node in nodes if writes_variable(node)}
+
+    def variable(self, node: Node, first_value: Callable[[], Array]) -> Variable:
+        """The variable that a node stands for. Unless something writes it, it is a constant."""
+        if node not in self.assigned:
+            return Variable(constant(first_value()))
+        if node not in self.variables:
+            start = (
+                self.graph.state(first_value(), node.name) if self._keeps_state else constant(first_value())
+            )
+            self.variables[node] = Variable(start, start)
+        return self.variables[node]
 
     def run(self, block: Block) -> list[Item]:
         """Convert a block's nodes, and give its results."""
@@ -137,14 +165,27 @@ class Translation:
             if node.kind not in CONVERTERS.converters:
                 _refuse_unsupported(self.program)
             if node not in self.program.inputs:
-                op = TfOp(node, self._items(node.inputs), self)
-                self.results[node] = _table_for(node).convert(node.name, node.kind, op)
+                self.results[node] = self.convert(node, self._items(node.inputs))
         return self._items(block.results)
+
+    def convert(self, node: Node, items: Sequence[Item]) -> Sequence[Item]:
+        op = TfOp(node, Operands(items), Stated("attribute", node.attributes), self)
+        results = _table_for(node).convert(node.name, node.kind, op)
+        with CONVERTERS.at_node(node.name, node.kind):
+            CONVERTERS.require_read(node.kind, op.stated)
+        return results
 
     def _items(self, tensors: Sequence[Tensor]) -> list[Item]:
         return [self._item(tensor) if tensor in self.read else None for tensor in tensors]
 
     def _item(self, tensor: Tensor) -> Item:
+        if (
+            self.variables
+            and (source := tensor.source().node).kind in REFERENCE_VARIABLES
+            and source in self.variables
+        ):
+            # A copy of a reference shares its memory, and so shows every write up to now.
+            return self.variables[source].value
         results = self.results.get(tensor.node, ())
         if tensor.port >= len(results):
             raise UnsupportedError(
@@ -177,4 +218,7 @@ def translate(program: Program, options: ImportOptions) -> Module:
             if not isinstance(item, Value):
                 raise UnsupportedError(f"the output {quoted(name)} is a {_described(item)}, not a tensor")
             graph.output(name, item)
+        for variable in translation.variables.values():
+            assert variable.start is not None
+            graph.update(variable.start, variable.value)
     return graph.module

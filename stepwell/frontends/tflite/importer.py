@@ -136,7 +136,8 @@ class Importer:
         if operator.kind not in _TAKING_COMPLEX and any(t and t.type == "COMPLEX64" for t in operator.inputs):
             raise UnsupportedError("complex numbers are not supported here")
         operands = [None if t is None else self._value(t, values) for t in operator.inputs]
-        converted = CONVERTERS.convert(operator.name, operator.kind, Node(operator, operands, self))
+        node = Node.of(operator, operands, self)
+        converted = CONVERTERS.convert(operator.name, operator.kind, node, node.stated)
         results, count = [value for value in converted if value is not None], len(operator.outputs)
         check(len(results) == count, f"it has {len(results)} results, but the file lists {count}")
         for declared, value in zip(operator.outputs, results, strict=True):

@@ -33,6 +33,16 @@ class Quantization:
     axis: int
     is_affine: bool
     """False for the block-wise and custom schemes."""
+    blocks: Blocks | None = None
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Blocks:
+    """A scale, and perhaps a zero point, for each `size` values along the last axis."""
+
+    size: int
+    scales: Tensor
+    zero_points: Tensor | None
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -85,7 +95,7 @@ class Tensor:
         check(found, f"tensor {name} has no scale and zero point")
         assert found is not None
         if not found.is_affine:
-            raise UnsupportedError(f"tensor {name} has block-wise or custom quantisation")
+            raise UnsupportedError(f"tensor {name} has a form of quantisation that is not supported here")
         scales, zero_points = found.scales, found.zero_points
         check(np.isfinite(scales).all() and scales.min() >= 0, f"tensor {name} has an impossible scale")
         least, most = value_range(self.dtype)
@@ -121,11 +131,12 @@ class Operator:
     name: str
     """Operators have no names of their own, so this is that of the first output."""
     kind: str
+    version: int
     inputs: Sequence[Tensor | None]
     outputs: Sequence[Tensor]
     intermediates: Sequence[Tensor]
     options: Mapping[str, Any]
-    """By the names that the schema package gives them, such as "StrideW"."""
+    """By the names that the schema package gives them, such as "StrideW". Newer ones are only True."""
     custom_options: Array
 
     @property

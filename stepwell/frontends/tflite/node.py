@@ -10,13 +10,19 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from stepwell.dialects import arith, nn, shapes, tensor
 from stepwell.dialects.define import check
 from stepwell.errors import UnsupportedError
+from stepwell.frontends import idioms, stated
 from stepwell.frontends.converters import ConverterTable
+from stepwell.frontends.stated import Operands, Stated
+from stepwell.frontends.tflite import weights
 from stepwell.frontends.tflite.model import Operator, Tensor
+from stepwell.frontends.tflite.versions import NEWEST_VERSIONS
 from stepwell.ir import Dim, Value
-from stepwell.ir.types import is_float, value_range
+from stepwell.ir.types import F32, I8, is_float, value_range
 
 if TYPE_CHECKING:
     from stepwell.frontends.tflite.importer import Importer
@@ -28,8 +34,22 @@ _ACTIVATION_RANGES = {NONE: (None, None), RELU: (0, None), RELU_N1_TO_1: (-1, 1)
 @dataclasses.dataclass(frozen=True)
 class Node:
     operator: Operator
-    operands: Sequence[Value | None]
+    operands: Operands[Value | None]
     importer: Importer
+    options: Stated[str, Any]
+    version: Stated[int, int]
+
+    @staticmethod
+    def of(operator: Operator, operands: Sequence[Value | None], importer: Importer) -> Node:
+        # An option that is zero is one that the file has left out.
+        given = {name for name, value in operator.options.items() if np.any(value)}
+        newest = NEWEST_VERSIONS.get(operator.kind, 1)
+        options = Stated("option", operator.options, given)
+        return Node(operator, Operands(operands), importer, options, stated.version(operator.version, newest))
+
+    @property
+    def stated(self) -> Sequence[Stated[Any, Any]]:
+        return self.version, self.options, self.operands.stated
 
     @property
     def kind(self) -> str:
@@ -55,7 +75,7 @@ class Node:
 
     def option(self, name: str) -> Any:
         """As in LiteRT, every option is zero where the file has none."""
-        return self.operator.options.get(name, 0)
+        return self.options.get(name, 0)
 
     def has(self, position: int) -> bool:
         return position < len(self.operands) and self.operands[position] is not None
@@ -75,6 +95,9 @@ class Node:
 
     def real(self, position: int) -> Value:
         return real(self.input(position), self.declared(position))
+
+    def weights(self, position: int) -> Value:
+        return real_weights(self.input(position), self.declared(position))
 
     def dims(self, position: int) -> list[Dim]:
         return shapes.dims_of(self.input(position))
@@ -108,7 +131,9 @@ def computes(*kinds: str) -> Callable[[RealConverter], RealConverter]:
                 node.real(position) if value is not None and value.dtype.itemsize <= 2 else value
                 for position, value in enumerate(node.operands)
             ]
-            result = converter(dataclasses.replace(node, operands=operands))
+            in_reals = dataclasses.replace(node, operands=Operands(operands))
+            result = converter(in_reals)
+            CONVERTERS.require_read(node.kind, [in_reals.operands.stated])
             return stored(activated(result, node.activation), node.output)
 
         return converter
@@ -121,9 +146,31 @@ def grid_of(declared: Tensor) -> tuple[Value, Value]:
     return tensor.constant(scale), tensor.constant(zero_point)
 
 
-def real(x: Value, declared: Tensor) -> Value:
-    """The numbers that a tensor's stored values stand for."""
-    return nn.dequantize(x, *grid_of(declared)) if declared.quantization else nn.widened(x)
+def real(x: Value, declared: Tensor, rows_of: Callable[[Value], Value] = lambda table: table) -> Value:
+    """The numbers that a tensor's stored values stand for, in all its rows or in those that are picked."""
+    if declared.quantization is None:
+        return nn.widened(rows_of(x))
+    if (blocks := declared.quantization.blocks) is None:
+        return nn.dequantize(*(rows_of(v) if v.rank == x.rank else v for v in (x, *grid_of(declared))))
+    rows = rows_of(x)
+
+    def spread(parameter: Tensor) -> Value:
+        table = nn.reshape(tensor.constant(weights.contents(parameter)), shape=[*x.shape[:-1], -1])
+        return idioms.by_blocks(nn.widened(rows_of(table)), rows.shape, -1, blocks.size)
+
+    if blocks.zero_points is None:
+        return nn.dequantize(rows, spread(blocks.scales))
+    return (arith.cast(rows, F32) - arith.cast(spread(blocks.zero_points), F32)) * spread(blocks.scales)
+
+
+def real_weights(
+    x: Value, declared: Tensor, rows_of: Callable[[Value], Value] = lambda table: table
+) -> Value:
+    """`real`, for the weights of a float layer. Early converters labelled symmetric int8 ones as uint8."""
+    found = declared.quantization
+    if found and found.is_affine and declared.type == "UINT8" and not found.zero_points.any():
+        return real(arith.bitcast(x, I8), dataclasses.replace(declared, type="INT8"), rows_of)
+    return real(x, declared, rows_of)
 
 
 def stored(x: Value, declared: Tensor) -> Value:

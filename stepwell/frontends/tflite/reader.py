@@ -11,11 +11,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 import tflite as schema
-from flatbuffers.number_types import Int32Flags
+from flatbuffers import Builder
+from flatbuffers.number_types import Int32Flags, Uint16Flags
+from flatbuffers.table import Table
 
-from stepwell.errors import ModelError, quoted
+from stepwell.errors import ModelError, UnsupportedError, quoted
 from stepwell.frontends.provenance import contents, named
 from stepwell.frontends.tflite.model import (
+    Blocks,
     Model,
     Operator,
     Quantization,
@@ -32,6 +35,15 @@ T = TypeVar("T")
 
 _NEWER_TYPES = {19: "INT2", 20: "UINT4"}
 """Those that the converter writes, and the schema package does not know yet."""
+
+_NEWER_FIELDS = {
+    ("FullyConnectedOptions", 5): "quant_spec",
+    ("Tensor", 10): "external_buffer",
+    ("BlockwiseQuantization", 3): "block_shape",
+}
+"""The same for the fields of tables, by position."""
+
+_BLOCKWISE = 2
 
 
 def read_model(source: Path | bytes) -> Model:
@@ -56,7 +68,7 @@ class _Reader:
         self.root = schema.Model.GetRootAs(content)
         self.tables_left = len(content) // 4
         self.buffers = [self.buffer(table) for table in self.tables(self.root, "Buffers")]
-        self.kinds = [_kind(table) for table in self.tables(self.root, "OperatorCodes")]
+        self.codes = [(_kind(table), table.Version()) for table in self.tables(self.root, "OperatorCodes")]
 
     def tables(self, parent: Any, field: str) -> Iterator[Any]:
         count = getattr(parent, field + "Length")()
@@ -95,7 +107,8 @@ class _Reader:
         return Signature(graph, by_key("Inputs"), by_key("Outputs"))
 
     def subgraph(self, number: int, table: Any) -> Subgraph:
-        tensors = [self.tensor(k, entry) for k, entry in enumerate(self.tables(table, "Tensors"))]
+        entries = list(self.tables(table, "Tensors"))
+        tensors = [self.tensor(k, entry, entries) for k, entry in enumerate(entries)]
         return Subgraph(
             _text(table.Name()) or f"subgraph_{number}",
             tensors,
@@ -104,8 +117,9 @@ class _Reader:
             [self.operator(k, entry, tensors) for k, entry in enumerate(self.tables(table, "Operators"))],
         )
 
-    def tensor(self, number: int, table: Any) -> Tensor:
+    def tensor(self, number: int, table: Any, siblings: Sequence[Any] = ()) -> Tensor:
         name = _text(table.Name()) or f"tensor_{number}"
+        _refuse_newer_fields(table._tab, "Tensor", _field_count("Tensor"), name)
         shape, signature = _vector(table.ShapeAsNumpy()), _vector(table.ShapeSignatureAsNumpy())
         if shape.size > MAX_RANK:
             raise _Damage(f"tensor {quoted(name)} has {shape.size} axes")
@@ -118,11 +132,29 @@ class _Reader:
             tuple(shape.tolist()),
             tuple((signature if signature.size == shape.size else shape).tolist()),
             table.HasRank(),
-            quantization and _quantization(quantization),
+            quantization and _quantization(quantization, self.blocks(quantization, name, siblings)),
             sparsity and self.sparsity(sparsity),
             table.IsVariable(),
             _item(self.buffers, buffer, "buffer") if buffer else None,
         )
+
+    def blocks(self, quantization: Any, name: str, siblings: Sequence[Any]) -> Blocks | None:
+        """The schema package lacks this table. Its fields number two other tensors, and give the size."""
+        _refuse_newer_fields(
+            quantization._tab, "QuantizationParameters", _field_count("QuantizationParameters"), name
+        )
+        if quantization.DetailsType() != _BLOCKWISE or (table := quantization.Details()) is None:
+            return None
+        _refuse_newer_fields(table, "BlockwiseQuantization", 3, name)
+        scales, zero_points, size = (table.GetSlot(_slot(k), 0, Int32Flags) for k in range(3))
+        if size < 1:
+            raise _Damage(f"tensor {quoted(name)} has blocks of {size}")
+
+        def sibling(number: int) -> Tensor:
+            return self.tensor(number, _item(siblings, number, "tensor"))
+
+        has_zero_points = table.Offset(_slot(1)) and zero_points >= 0
+        return Blocks(size, sibling(scales), sibling(zero_points) if has_zero_points else None)
 
     def sparsity(self, table: Any) -> Sparsity:
         def positions(kind: int, union: Any) -> Array | None:
@@ -144,10 +176,11 @@ class _Reader:
         outputs = _chosen(tensors, table.OutputsAsNumpy())
         options = _union(schema.BuiltinOptions, table.BuiltinOptionsType(), table.BuiltinOptions())
         options |= _union(schema.BuiltinOptions2, table.BuiltinOptions2Type(), table.BuiltinOptions2())
+        options |= dict.fromkeys(_newer_fields(table._tab, "Operator", _field_count("Operator")), True)
         custom = self.outside(table.LargeCustomOptionsOffset(), table.LargeCustomOptionsSize())
         return Operator(
             outputs[0].name if outputs else f"operator_{number}",
-            _item(self.kinds, table.OpcodeIndex(), "operator code"),
+            *_item(self.codes, table.OpcodeIndex(), "operator code"),
             inputs,
             outputs,
             _chosen(tensors, table.IntermediatesAsNumpy()),
@@ -163,26 +196,54 @@ def _kind(table: Any) -> str:
     return _text(table.CustomCode()) or kind if kind == "CUSTOM" else kind
 
 
-def _quantization(table: Any) -> Quantization | None:
+def _quantization(table: Any, blocks: Blocks | None) -> Quantization | None:
     scales, is_affine = _vector(table.ScaleAsNumpy()), not table.DetailsType()
     if is_affine and not scales.view(U8).any():
         return None
     zero_points = _vector(table.ZeroPointAsNumpy())
     zero_points = zero_points.copy() if zero_points.size else np.zeros(1, I64)
-    return Quantization(scales.copy(), zero_points, table.QuantizedDimension(), is_affine)
+    return Quantization(scales.copy(), zero_points, table.QuantizedDimension(), is_affine, blocks)
 
 
 def _union(kinds: type, kind: int, union: Any) -> dict[str, Any]:
-    """The fields of a union's table. One that is newer than the schema package has none."""
-    table_class = getattr(schema, _name(kinds, kind), None)
-    if table_class is None or union is None:
+    """The fields of a union's table. Those that are newer than the schema package are True if present."""
+    if union is None or not kind:
         return {}
+    name = _name(kinds, kind)
+    if (table_class := getattr(schema, name, None)) is None:
+        return dict.fromkeys(_newer_fields(union, name, 0), True)
     table = table_class()
     table.Init(union.Bytes, union.Pos)
     return {
         field.removesuffix("AsNumpy"): _vector(read(table)) if field.endswith("AsNumpy") else read(table)
         for field, read in _accessors(table_class)
-    }
+    } | dict.fromkeys(_newer_fields(union, name, _field_count(name)), True)
+
+
+def _slot(position: int) -> int:
+    """Where a table's layout tells of a field. It starts with two sizes, and all take two bytes."""
+    return 4 + 2 * position
+
+
+@functools.cache
+def _field_count(table_name: str) -> int:
+    """How many fields the schema package knows a table to have."""
+    builder = Builder()
+    getattr(schema, f"{table_name}Start")(builder)
+    return len(builder.current_vtable)
+
+
+def _newer_fields(table: Table, table_name: str, known: int) -> list[str]:
+    """The names of the fields that a table holds beyond those that are known."""
+    layout = table.Pos - table.Get(Int32Flags, table.Pos)
+    count = (table.Get(Uint16Flags, layout) - _slot(0)) // 2
+    present = [k for k in range(known, count) if table.Offset(_slot(k))]
+    return [_NEWER_FIELDS.get((table_name, k), f"field {k} of {table_name}") for k in present]
+
+
+def _refuse_newer_fields(table: Table, table_name: str, known: int, tensor: str) -> None:
+    if found := _newer_fields(table, table_name, known):
+        raise UnsupportedError(f"tensor {quoted(tensor)} has {quoted(found[0])}, which is not supported")
 
 
 @functools.cache

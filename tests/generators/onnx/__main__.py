@@ -1,4 +1,4 @@
-"""Write tests/cases/onnx and tests/cases/bad_input: python -m tests.generators.onnx
+"""Write tests/cases/onnx and tests/cases/bad_input: python -m tests.generators.onnx [NAME]...
 
 Each saved model is run by ONNX Runtime, with its graph optimisations off, and by onnx.reference. They must
 agree, unless the case has a formula that sides with one of them. The stored arrays are then that one's.
@@ -7,6 +7,7 @@ agree, unless the case has a formula that sides with one of them. The stored arr
 import inspect
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,7 @@ from tests.generators.onnx import (  # noqa: F401
     microsoft,
     microsoft_attention,
     movement,
+    rare_forms,
     rewrites,
 )
 from tests.generators.onnx.bad_input import MISTAKES
@@ -78,19 +80,23 @@ def write(folder, build, runs, answers, **spec):
         np.savez_compressed(folder / f"run{k}.npz", **arrays)
 
 
-def main():
+def main(names):
     np.seterr(all="ignore")
     for build, tolerance, opset, is_in_reference in CASES:
+        if names and build.__name__ not in names:
+            continue
         g, folder = OnnxGraph(build.__name__, opset), fresh_folder("onnx", build)
         build(g)
         reference, answers = trusted_answers(g, g.save(folder / "model.onnx"), tolerance, is_in_reference)
         rtol, atol = tolerance
         write(folder, build, g.runs, answers, model="model.onnx", reference=reference, rtol=rtol, atol=atol)
     for build, words, model in MISTAKES:
+        if names and build.__name__ not in names:
+            continue
         g, folder = OnnxGraph(build.__name__), fresh_folder("bad_input", build)
         build(g, folder / model)
         write(folder, build, g.runs, [()] * len(g.runs), model=model, refuse=words)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

@@ -44,9 +44,12 @@ class Table:
 
     def write(self, builder):
         fields = {key: _write(builder, value) for key, value in self.fields.items() if value is not None}
-        getattr(tflite, f"{self.kind}Start")(builder)
+        builder.StartObject(32)
         for key, value in fields.items():
-            getattr(tflite, f"{self.kind}Add{key}")(builder, value)
+            if key.startswith("Field"):  # one that the schema package lacks, by its position
+                builder.PrependInt32Slot(int(key.removeprefix("Field")), value, 0)
+            else:
+                getattr(tflite, f"{self.kind}Add{key}")(builder, value)
         return builder.EndObject()
 
 
@@ -136,10 +139,10 @@ def _option_fields(options):
     return {union: options, f"{union}Type": getattr(getattr(tflite, union), options.kind)}
 
 
-def _code_table(kind):
+def _code_table(kind, versions):
     code = getattr(tflite.BuiltinOperator, kind, tflite.BuiltinOperator.CUSTOM)
     custom = kind if code == tflite.BuiltinOperator.CUSTOM else None
-    version = 2 if kind == "BROADCAST_TO" else 1  # LiteRT has withdrawn that op's first version
+    version = {"BROADCAST_TO": 2, **versions}.get(kind, 1)  # LiteRT has withdrawn that op's first version
     return Table(
         "OperatorCode",
         BuiltinCode=code,
@@ -149,7 +152,7 @@ def _code_table(kind):
     )
 
 
-def model_table(*graphs, signatures=None):
+def model_table(*graphs, signatures=None, versions=None):
     """`signatures` maps each key to a graph, and its inputs and outputs by their keys."""
     buffers = [Table("Buffer")]
     kinds = sorted({operator[0] for graph in graphs for operator in graph.operators})
@@ -186,7 +189,7 @@ def model_table(*graphs, signatures=None):
     return Table(
         "Model",
         Version=3,
-        OperatorCodes=list(map(_code_table, kinds)),
+        OperatorCodes=[_code_table(kind, versions or {}) for kind in kinds],
         Subgraphs=list(map(subgraph, graphs)),
         Buffers=buffers,
         SignatureDefs=[signature(key, *parts) for key, parts in (signatures or {}).items()],

@@ -1,6 +1,7 @@
 """The converters, one module for each family of operators. Importing this package registers them."""
 
 from stepwell.frontends.onnx.ops import (  # noqa: F401
+    attention,
     control,
     creation,
     elementwise,
@@ -20,6 +21,7 @@ from stepwell.frontends.onnx.ops import (  # noqa: F401
     random,
     recurrent,
     reduction,
+    retired,
     sequences,
     signal,
     text,

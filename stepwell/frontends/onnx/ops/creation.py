@@ -6,6 +6,7 @@ from stepwell.dialects import arith, nn, shapes, tensor
 from stepwell.dialects.define import check
 from stepwell.errors import UnsupportedError
 from stepwell.frontends.onnx.node import Node, converts
+from stepwell.frontends.onnx.reader import PACKED_RANGES
 from stepwell.ir import DType, Value
 from stepwell.ir.types import F32, F64, I64
 
@@ -25,6 +26,8 @@ def constant(node: Node) -> Value:
     (form,) = node.attributes
     if form not in _CONSTANT_FORMS:
         raise UnsupportedError("strings are not supported")
+    if packed := PACKED_RANGES.get(node.attributes[form].t.data_type):
+        node.scope.packed[node.proto.output[0]] = packed
     return tensor.constant(node[form], _CONSTANT_FORMS[form])
 
 

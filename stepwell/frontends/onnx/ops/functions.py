@@ -11,11 +11,11 @@ from onnx import FunctionProto, NodeProto, TypeProto
 
 from stepwell.dialects.define import check
 from stepwell.frontends.onnx.node import Node, converts, schema_of
+from stepwell.frontends.stated import Stated
 from stepwell.ir import Value
 
 
 @converts(
-    "Attention",
     "BlackmanWindow",
     "CausalConvWithState",
     "CenterCropPad",
@@ -48,7 +48,11 @@ def standard_function(node: Node) -> Sequence[Value | None]:
         call = _resolved(node).SerializeToString()
         body = schema.get_context_dependent_function_with_opset_version(version, call, types)
     check(body, "the standard does not define it for these inputs and attributes")
-    return replace(node.scope, opset=version).inline(FunctionProto.FromString(body), node, is_library=True)
+    # The body answers for the attributes that its schema has, and for no others.
+    known = {name: node.attributes[name] for name in node.attributes if name in schema.attributes}
+    known_call = replace(node, attributes=Stated("attribute", known))
+    function = FunctionProto.FromString(body)
+    return replace(node.scope, opset=version).inline(function, known_call, is_library=True)
 
 
 def _type_of(value: Value | None) -> TypeProto:
@@ -64,6 +68,6 @@ def _resolved(node: Node) -> NodeProto:
     proto = NodeProto(op_type=node.kind, input=inputs, output=node.proto.output)
     for written in node.proto.attribute:
         if written.name in node.attributes:
-            proto.attribute.append(node.attributes[written.name])
+            proto.attribute.append(node.attributes.entries[written.name])
             proto.attribute[-1].name = written.name
     return proto

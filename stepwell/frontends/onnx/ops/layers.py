@@ -111,29 +111,42 @@ def group_normalization(node: Node) -> Value:
     return nn.group_norm(x, *factors, groups=groups, epsilon=node["epsilon"])
 
 
+def norm_statistics(x: Value, axis: int, epsilon: float, *, is_centred: bool = True) -> tuple[Value, Value]:
+    """What a norm over the axes from `axis` on takes away, and what it then multiplies by."""
+    wide, axes = nn.widened(x), range(normalize_axis(axis, x.rank), x.rank)
+    if is_centred:
+        mean, spread = (statistic(wide, axes=axes, keep_dims=True) for statistic in (nn.mean, nn.var))
+    else:
+        spread = nn.mean(wide * wide, axes=axes, keep_dims=True)
+        mean = nn.zeros_like(spread)
+    return mean, 1 / arith.sqrt(spread + epsilon)
+
+
 @converts("LayerNormalization")
 def layer_normalization(node: Node) -> Sequence[Value]:
     x, axis, epsilon = node.x, node["axis"], node["epsilon"]
     result = nn.layer_norm(x, node.input(1), node.optional(2), axis=axis, epsilon=epsilon)
     if node.output_count == 1:
         return [result]
-    wide, axes = nn.widened(x), range(normalize_axis(axis, x.rank), x.rank)
-    mean, variance = (statistic(wide, axes=axes, keep_dims=True) for statistic in (nn.mean, nn.var))
-    inverse_deviation, stored = 1 / arith.sqrt(variance + epsilon), node.dtype("stash_type")
-    return [result, arith.cast(mean, stored), arith.cast(inverse_deviation, stored)]
+    return [result, *(arith.cast(v, node.dtype("stash_type")) for v in norm_statistics(x, axis, epsilon))]
 
 
 @converts("RMSNormalization", "SimplifiedLayerNormalization")
-def rms_normalization(node: Node) -> Value:
+def rms_normalization(node: Node) -> Sequence[Value]:
     x, scale = node.operands
-    result = nn.rms_norm(nn.widened(x), axis=node.get("axis", -1), epsilon=node.get("epsilon", 1e-5))
-    return arith.cast(result, scale.dtype) * scale
+    axis, epsilon = node.get("axis", -1), node.get("epsilon", 1e-5)
+    result = arith.cast(nn.rms_norm(nn.widened(x), axis=axis, epsilon=epsilon), scale.dtype) * scale
+    return [result, norm_statistics(x, axis, epsilon, is_centred=False)[1]] if node.is_wanted(1) else [result]
 
 
 @converts("MeanVarianceNormalization")
 def mean_variance_normalization(node: Node) -> Value:
     x, axes, epsilon = nn.widened(node.x), node["axes"] or None, node.get("epsilon", 1e-9)
+    if node.opset < 9 and node.flag("across_channels"):
+        axes = None
     mean, variance = (statistic(x, axes=axes, keep_dims=True) for statistic in (nn.mean, nn.var))
+    if node.opset < 9 and not node.get("normalize_variance", 1):
+        return arith.cast(x - mean, node.x.dtype)
     return arith.cast((x - mean) / (arith.sqrt(variance) + epsilon), node.x.dtype)
 
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from stepwell.dialects import arith, nn
 from stepwell.dialects.define import check
 from stepwell.frontends.onnx.node import Node, converts
-from stepwell.frontends.onnx.ops.layers import transposed_if
+from stepwell.frontends.onnx.ops.layers import norm_statistics, transposed_if
 from stepwell.ir import Value
-from stepwell.ir.types import I32
+from stepwell.ir.types import F32, I32
 
 _ACTIVATIONS: dict[str | None, Callable[..., Value]] = {
     None: lambda x: x,
@@ -75,13 +75,18 @@ def quick_gelu(node: Node) -> Value:
 
 @converts("com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization")
 def skip_layer_normalization(node: Node) -> Sequence[Value | None]:
-    """The last result is the sum before it is normalised. The two between serve training alone."""
+    """The other results are the mean, the inverse of the deviation, and the sum before it is normalised."""
     is_rms = "Simplified" in node.kind
     scale, epsilon = node.input(2), node.get("epsilon", 1e-12)
     total = plus(node.x + node.input(1), node.optional(3 if is_rms else 4))
     if is_rms:
-        return [nn.rms_norm(total, epsilon=epsilon) * scale, None, None, total]
-    return [nn.layer_norm(total, scale, node.optional(3), epsilon=epsilon), None, None, total]
+        result = nn.rms_norm(total, epsilon=epsilon) * scale
+    else:
+        result = nn.layer_norm(total, scale, node.optional(3), epsilon=epsilon)
+    if not node.is_wanted(1) and not node.is_wanted(2):
+        return [result, None, None, total]
+    statistics = norm_statistics(total, -1, epsilon, is_centred=not is_rms)
+    return [result, *(arith.cast(statistic, F32) for statistic in statistics), total]
 
 
 @converts("com.microsoft.EmbedLayerNormalization")

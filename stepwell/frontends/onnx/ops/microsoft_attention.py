@@ -4,44 +4,29 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from stepwell.dialects import arith, flow, nn, shapes, tensor
 from stepwell.dialects.define import check, replaced
 from stepwell.frontends import idioms
 from stepwell.frontends.onnx.node import Node, converts
+from stepwell.frontends.onnx.ops.attention import (
+    capped,
+    grouped_product,
+    joined_heads,
+    scaled_scores,
+    split_heads,
+)
 from stepwell.frontends.onnx.ops.microsoft import plus
 from stepwell.ir import Dim, Shape, Value, dims
-from stepwell.ir.types import I64
+from stepwell.ir.types import F32, I64
 
 _MASKED = -10000.0
 """What a mask adds to the scores that it hides, unless the node says otherwise."""
 
 
-def _split_heads(x: Value, count: Dim) -> Value:
-    """[batch, steps, heads * depth] with its heads apart. A tensor of rank 4 already has them so."""
-    if x.rank == 4:
-        return x
-    check(x.rank == 3, f"{x.type} must have rank 3")
-    batch, steps, width = x.shape
-    return nn.move_axis(nn.reshape(x, shape=[batch, steps, count, dims.floordiv(width, count)]), 2, 1)
-
-
-def _joined_heads(x: Value) -> Value:
-    batch, heads, steps, depth = x.shape
-    return nn.reshape(nn.move_axis(x, 1, 2), shape=[batch, steps, heads * depth])
-
-
-def _grouped_product(a: Value, b: Value) -> Value:
-    """A product for each head of a, where runs of its heads share one of b's."""
-    (batch, heads, rows, inner), groups = a.shape, b.shape[1]
-    stacked = nn.reshape(nn.widened(a), shape=[batch, groups, dims.floordiv(heads, groups) * rows, inner])
-    return nn.reshape(nn.matmul(stacked, nn.widened(b)), shape=[batch, heads, rows, b.shape[3]])
-
-
 def _scores(node: Node, query: Value, key: Value) -> Value:
-    products = _grouped_product(query, nn.move_axis(key, 3, 2))
-    scale = node.get("scale") or 1 / arith.sqrt(arith.scalar(query.shape[3], products.dtype))
-    return products * scale
+    return scaled_scores(query, key, node.get("scale") or None)
 
 
 def _biased(scores: Value, bias: Value | None) -> Value:
@@ -49,44 +34,97 @@ def _biased(scores: Value, bias: Value | None) -> Value:
 
 
 def _mixed(weights: Value, value: Value) -> Value:
-    return arith.cast(_joined_heads(_grouped_product(weights, value)), value.dtype)
+    return arith.cast(joined_heads(grouped_product(weights, value)), value.dtype)
 
 
-def _unmasked(mask: Value, scores: Value) -> Value:
-    """Which keys count, given each sample's length, or flags for its keys and perhaps for each query."""
-    check(1 <= mask.rank <= 3, f"the mask must have rank 1, 2 or 3, but is {mask.type}")
+def _between_bounds(mask: Value, scores: Value) -> Value:
+    """Which keys count, given where each sample ends and then, for left padding, where each starts."""
+    batch, count, columns = scores.shape[0], mask.size, nn.positions(scores.shape, 3)
+    is_known = dims.any_of(*(dims.equal(count, size) for size in (batch, 2 * batch, 3 * batch + 2)))
+    flow.require(is_known, "a mask of {} positions does not fit a batch of {}", count, batch)
+
+    def bounds(first: Dim) -> Value:
+        return nn.along_axis(nn.slice_axis(arith.cast(mask, I64), 0, first, batch), scores, 0)
+
+    if dims.proven(dims.equal(count, batch)):
+        return columns < bounds(0)
+    has_starts = dims.select(dims.equal(count, 2 * batch), 1, 0)
+    return (columns < bounds(0)) & (columns >= bounds(count - batch) * has_starts)
+
+
+def _unmasked(mask: Value, scores: Value, past: Dim) -> Value:
+    """Which keys count, given bounds, or flags for each sample's keys and perhaps for each query."""
+    check(1 <= mask.rank <= 4, f"the mask must have rank 1 to 4, but is {mask.type}")
     if mask.rank == 1:
-        return nn.positions(scores.shape, 3) < nn.along_axis(arith.cast(mask, I64), scores, 0)
+        return _between_bounds(mask, scores)
+    if mask.rank == 4:
+        # It covers the longest sequence, of which these queries are a part.
+        mask = idioms.box(mask, [0, 0, past, 0], [*mask.shape[:2], *scores.shape[2:]])
     return tensor.broadcast_to(nn.unsqueeze(mask > 0, axes=range(1, 5 - mask.rank)), scores.shape)
 
 
-def _attend(
-    node: Node, query: Value, key: Value, value: Value, mask: Value | None, bias: Value | None, past: Dim
+def _masked_scores(
+    node: Node, query: Value, key: Value, mask: Value | None, bias: Value | None, past: Dim
 ) -> Value:
     """The first `past` keys come before the first query."""
     scores = _biased(_scores(node, query, key), bias)
     if mask is not None:
-        scores = arith.where(_unmasked(mask, scores), scores, scores + node.get("mask_filter_value", _MASKED))
+        is_kept = _unmasked(mask, scores, past)
+        scores = arith.where(is_kept, scores, scores + node.get("mask_filter_value", _MASKED))
     if node.flag("unidirectional"):
-        # A lone query sees every key, even those of another sequence.
-        is_earlier = nn.positions(scores.shape, 3) <= nn.positions(scores.shape, 2) + past
-        scores = arith.where(is_earlier | (arith.scalar(query.shape[2], I64) <= 1), scores, -math.inf)
-    return _mixed(nn.softmax(scores), value)
+        steps, rows = query.shape[2], nn.positions(scores.shape, 2)
+        is_seen = nn.positions(scores.shape, 3) <= rows + past
+        if not dims.proven(key.shape[2] <= past + steps):
+            # The last query sees every key, even where there are more keys than queries.
+            is_seen |= rows >= steps - 1
+        scores = arith.where(is_seen, scores, -math.inf)
+    return scores
+
+
+class _Cached(NamedTuple):
+    kept: Value
+    """The cache to give back."""
+    used: Value
+    """The steps in it that count."""
+
+
+def _appended(past: Value | None, new: Value, filled: Value | None) -> _Cached:
+    """A cache with new steps. If `filled` says how many it holds, it has room for them already."""
+    if past is None or filled is None:
+        joined = new if past is None else nn.concat(past, new, axis=2)
+        return _Cached(joined, joined)
+    start = shapes.as_size(shapes.dim_of(filled), "the length of the past")
+    kept = nn.put_along_axis(past, nn.positions(new.shape, 2) + start, new, axis=2, wrap=False)
+    return _Cached(kept, idioms.box(kept, [0] * 4, replaced(kept.shape, 2, start + new.shape[2])))
+
+
+def _turned_by_step(node: Node, x: Value, past: Dim) -> Value:
+    """Rotate with the usual angles, which fall from 1 towards 1/10000 of a radian for each step."""
+    pairs = (node.get("rotary_embedding_dim") or x.shape[3]) // 2
+    grid = (past + x.shape[2], pairs)
+    angles = nn.positions(grid, 0, F32) * arith.exp(nn.positions(grid, 1, F32) * -math.log(10000) / pairs)
+    places = nn.positions([1, x.shape[2]], 1) + past
+    return _rotated(x, places, arith.cos(angles), arith.sin(angles), is_interleaved=False)
 
 
 def self_attention(
     node: Node, projected: Value, mask: Value | None, cache: Value | None, bias: Value | None = None
 ) -> Sequence[Value | None]:
     """Attention among queries, keys and values that lie side by side. A cache stacks keys and values."""
-    node.refuse("do_rotary", "past_present_share_buffer")
     widths = node.get("qkv_hidden_sizes") or [projected.shape[-1] // 3] * 3
     parts = nn.split(projected, axis=2, sizes=widths)
-    query, key, value = (_split_heads(part, node["num_heads"]) for part in parts)
-    if cache is not None:
-        past_key, past_value = nn.unstack(cache, axis=0, count=2)
-        key, value = nn.concat(past_key, key, axis=2), nn.concat(past_value, value, axis=2)
-    result = _attend(node, query, key, value, mask, bias, past=key.shape[2] - query.shape[2])
-    return [result, nn.stack(key, value, axis=0) if node.is_wanted(1) else None]
+    query, key, value = (split_heads(part, node["num_heads"]) for part in parts)
+    past_key, past_value = (None, None) if cache is None else nn.unstack(cache, axis=0, count=2)
+    is_shared = node.flag("past_present_share_buffer")
+    check(not is_shared or node.kind == "Attention", "its past_present_share_buffer needs the past's length")
+    filled = node.input(6) if is_shared else None
+    values = _appended(past_value, value, filled)
+    past = values.used.shape[2] - query.shape[2]
+    if node.flag("do_rotary"):
+        query, key = (_turned_by_step(node, x, past) for x in (query, key))
+    keys = _appended(past_key, key, filled)
+    result = _mixed(nn.softmax(_masked_scores(node, query, keys.used, mask, bias, past)), values.used)
+    return [result, nn.stack(keys.kept, values.kept, axis=0) if node.is_wanted(1) else None]
 
 
 @converts("com.microsoft.Attention")
@@ -95,21 +133,44 @@ def attention(node: Node) -> Sequence[Value | None]:
     return self_attention(node, projected, node.optional(3), node.optional(4), node.optional(5))
 
 
+def _separate_operands(node: Node) -> list[Value]:
+    """Queries, keys and values. Those that are packed come as [batch, steps, heads, which, depth]."""
+    operands: list[Value] = []
+    for given in (x for x in node.inputs[:3] if x is not None):
+        if given.rank != 5:
+            operands.append(given)
+            continue
+        for part in nn.unstack(given, axis=3, count=3 - len(operands)):
+            operands.append(nn.reshape(part, shape=[*part.shape[:2], dims.product(part.shape[2:])]))
+    return operands
+
+
+def _from_beams(x: Value, beams: Value, past: Dim) -> Value:
+    """Each past step from the beam that it came from. `beams` is [samples, beams, most steps]."""
+    width, batch, steps = beams.shape[1], x.shape[0], x.shape[2]
+    origins = idioms.box(nn.reshape(arith.cast(beams, I64), shape=[batch, -1]), [0, 0], [batch, steps])
+    own = nn.positions(origins.shape, 0)
+    rows = arith.where(nn.positions(origins.shape, 1) < past, own / width * width + origins, own)
+    return nn.take_along_axis(x, tensor.spread(rows, x.shape, [0, 2]), axis=0, wrap=False)
+
+
 @converts("com.microsoft.MultiHeadAttention")
 def multi_head_attention(node: Node) -> Sequence[Value]:
-    node.refuse(inputs=[8, 9], outputs=[3])
-    operands = [node.input(position) for position in range(3)]
+    operands = _separate_operands(node)
     if (biases := node.optional(3)) is not None:
-        width = node.x.shape[-1]
+        width = operands[0].shape[-1]
         parts = nn.split(biases, axis=0, sizes=[width, width, biases.size - 2 * width])
         # Keys and values whose heads are apart come from a cache, and have had their bias.
         operands = [x + part if x.rank == 3 else x for x, part in zip(operands, parts, strict=True)]
-    query, key, value = (_split_heads(x, node["num_heads"]) for x in operands)
-    past: Dim = 0
-    if (past_key := node.optional(6)) is not None:
-        key, value = nn.concat(past_key, key, axis=2), nn.concat(node.input(7), value, axis=2)
-        past = past_key.shape[2]
-    return [_attend(node, query, key, value, node.optional(4), node.optional(5), past), key, value]
+    query, new_key, new_value = (split_heads(x, node["num_heads"]) for x in operands)
+    kept_key, key = _appended(node.optional(6), new_key, node.optional(8))
+    kept_value, value = _appended(node.optional(7), new_value, node.optional(8))
+    past = key.shape[2] - new_key.shape[2]
+    if (beams := node.optional(9)) is not None:
+        key, value = (_from_beams(x, beams, past) for x in (key, value))
+    scores = _masked_scores(node, query, key, node.optional(4), node.optional(5), past)
+    results = [_mixed(nn.softmax(scores), value), kept_key, kept_value]
+    return [*results, arith.cast(scores, query.dtype)] if node.is_wanted(3) else results
 
 
 def _rotated(x: Value, places: Value, cosines: Value, sines: Value, is_interleaved: bool) -> Value:
@@ -125,15 +186,14 @@ def _rotated(x: Value, places: Value, cosines: Value, sines: Value, is_interleav
 
 @converts("com.microsoft.RotaryEmbedding")
 def rotary_embedding(node: Node) -> Value:
-    node.refuse("is_packed_batching")
     x, places, cosines, sines = node.operands
     if width := node.get("rotary_embedding_dim"):
         cosines = tensor.conform(cosines, [cosines.shape[0], width // 2], "the tables have {} angles, not {}")
-    heads = _split_heads(x, node.get("num_heads") or dims.floordiv(x.shape[-1], 2 * cosines.shape[1]))
+    heads = split_heads(x, node.get("num_heads") or dims.floordiv(x.shape[-1], 2 * cosines.shape[1]))
     if places.rank < 2:
         places = nn.reshape(places, shape=()) + nn.positions([1, heads.shape[2]], 1)
     result = _rotated(heads, places, cosines, sines, node.flag("interleaved"))
-    return result if x.rank == 4 else _joined_heads(result)
+    return result if x.rank == 4 else joined_heads(result)
 
 
 def _cached(past: Value | None, new: Value, starts: Value, total: Dim) -> Value:
@@ -148,11 +208,16 @@ def _cached(past: Value | None, new: Value, starts: Value, total: Dim) -> Value:
     return nn.put_along_axis(cache, places, new, axis=2, wrap=False)
 
 
+def _normalized(node: Node, x: Value, position: int, role: str) -> Value:
+    epsilon = node.get(f"{role}_norm_epsilon", node.get("qk_norm_epsilon", 1e-6))
+    return nn.rms_norm(x, epsilon=epsilon) * node.input(position)
+
+
 def _grouped_operands(node: Node) -> Sequence[Value]:
     counts = [node["num_heads"], node["kv_num_heads"], node["kv_num_heads"]]
     if node.optional(1) is None:
-        return nn.split(_split_heads(node.x, sum(counts)), axis=1, sizes=counts)
-    return [_split_heads(node.input(position), count) for position, count in enumerate(counts)]
+        return nn.split(split_heads(node.x, sum(counts)), axis=1, sizes=counts)
+    return [split_heads(node.input(position), count) for position, count in enumerate(counts)]
 
 
 def _seen_keys(node: Node, shape: Shape, places: Value, ends: Value) -> Value:
@@ -189,27 +254,32 @@ def _rotary_places(given: Value | None, places: Value, total: Dim) -> Value:
 
 @converts("com.microsoft.GroupQueryAttention")
 def group_query_attention(node: Node) -> Sequence[Value]:
-    node.refuse("sliding_window_cache", inputs=range(12, len(node.inputs)), outputs=[3])
     query, key, value = _grouped_operands(node)
     batch, _, steps, _ = query.shape
     flow.require(dims.equal(key.shape[2], steps), "there are {} keys for {} queries", key.shape[2], steps)
     total = shapes.dim_of(node.input(6))
     # The new steps are each sample's last, but a first prompt may be padded past its end.
     ends = nn.reshape(arith.cast(node.input(5), I64), shape=[batch]) + 1
-    starts = arith.maximum(ends - steps, 0)
+    counts = node.optional(16)
+    starts = arith.maximum(ends - (steps if counts is None else arith.cast(counts, I64)), 0)
     places = nn.unsqueeze(starts, axes=[1]) + nn.positions([batch, steps], 1)
+    if node.optional(14) is not None:
+        query, key = _normalized(node, query, 14, "q"), _normalized(node, key, 15, "k")
     if node.flag("do_rotary"):
-        angles = _rotary_places(node.optional(9), places, total), node.input(7), node.input(8)
+        given = node.optional(9)
+        turns = _rotary_places(given, places, total) if counts is None or given is None else given
+        angles = turns, node.input(7), node.input(8)
         query, key = (_rotated(x, *angles, node.flag("rotary_interleaved")) for x in (query, key))
     key = _cached(node.optional(3), key, starts, total)
     value = _cached(node.optional(4), value, starts, total)
-
-    scores = _scores(node, query, key)
-    if cap := node.get("softcap"):
-        scores = arith.tanh(scores / cap) * cap
+    scores = capped(_scores(node, query, key), node.get("softcap"))
     if (bias := node.optional(10)) is not None:
         scores = _biased(scores, nn.pad(bias, low=[0] * 4, high=[0, 0, 0, key.shape[2] - bias.shape[3]]))
     is_seen = _seen_keys(node, scores.shape, places, ends)
     weights = _softmax_with_sinks(node, arith.where(is_seen, scores, -math.inf))
     # A padded query may see no key at all, which makes its softmax NaN.
-    return [_mixed(arith.where(is_seen, weights, 0), value), key, value]
+    results = [_mixed(arith.where(is_seen, weights, 0), value), key, value]
+    if not node.is_wanted(3):
+        return results
+    shown = arith.where(is_seen, node.choice("qk_output", {1: scores, 2: weights}), 0)
+    return [*results, arith.cast(idioms.box(shown, [0] * 4, [*shown.shape[:3], total]), query.dtype)]

@@ -22,9 +22,18 @@ def _unpacked(packed: Value, bits: int, count: Dim) -> Value:
 
 
 def _from_blocks(
-    packed: Value, scales: Value, zeros: Value | None, bits: int, block: int, count: Dim
+    packed: Value,
+    scales: Value,
+    zeros: Value | None,
+    bits: int,
+    block: int,
+    count: Dim,
+    groups: Value | None = None,
 ) -> Value:
-    """Rows of `count` real numbers, in blocks that each have a scale, and a zero point that may be packed."""
+    """Rows of `count` real numbers, in blocks that each have a scale, and a zero point that may be packed.
+
+    `groups` gives each number's block, where those of one block do not lie together.
+    """
     check(bits in (2, 4, 8) and block >= 1, f"there are no blocks of {block} numbers of {bits} bits")
     scales = nn.widened(scales)
     stored = arith.cast(_unpacked(packed, bits, count), scales.dtype)
@@ -32,20 +41,24 @@ def _from_blocks(
         zeros = arith.scalar(2 ** (bits - 1), U8)
     elif zeros.dtype == U8:
         zeros = _unpacked(zeros, bits, scales.shape[-1])
+    if groups is not None:
+        groups = idioms.box(groups, [0], [count])
+        zeros, scales = (nn.take(v, groups, axis=-1, wrap=False) if v.rank else v for v in (zeros, scales))
+        return (stored - arith.cast(zeros, scales.dtype)) * scales
     centred = stored - fitted(arith.cast(zeros, scales.dtype), stored, -1, block)
     return centred * fitted(scales, stored, -1, block)
 
 
 @converts("com.microsoft.MatMulNBits")
 def matmul_n_bits(node: Node) -> Value:
-    node.refuse("weight_prepacked", inputs=[4])
-
     def by_column(x: Value) -> Value:
         return nn.reshape(x, shape=[node["N"], -1])
 
     packed, scales, zeros = by_column(node.input(1)), by_column(node.input(2)), node.optional(3)
     zeros = None if zeros is None else by_column(zeros)
-    weights = _from_blocks(packed, scales, zeros, node.get("bits", 4), node["block_size"], node["K"])
+    weights = _from_blocks(
+        packed, scales, zeros, node.get("bits", 4), node["block_size"], node["K"], node.optional(4)
+    )
     product = nn.matmul(nn.widened(node.x), nn.transpose(weights, order=[1, 0]))
     return plus(arith.cast(product, node.x.dtype), node.optional(5))
 
@@ -55,8 +68,19 @@ def gather_block_quantized(node: Node) -> Value:
     table, indices, scales, zeros = node.x, node.input(1), node.input(2), node.optional(3)
     gathered = normalize_axis(node.get("gather_axis", 0), table.rank)
     blocked = normalize_axis(node.get("quantize_axis", 1), table.rank)
-    check((gathered, blocked) == (0, table.rank - 1), "it must gather the first axis and quantise the last")
     bits, block = node.get("bits", 4), node.get("block_size", 128)
+    if node.packed_range(0):
+        rows = nn.take(table, indices, axis=gathered)
+
+        def for_rows(parameter: Value) -> Value:
+            if gathered == blocked:
+                places = nn.checked_indices(indices, table.shape[gathered], wrap=True)
+                return nn.take(parameter, places / block, axis=gathered)
+            axis = blocked + (indices.rank - 1) * (blocked > gathered)
+            return fitted(nn.take(parameter, indices, axis=gathered), rows, axis, block)
+
+        return nn.dequantize(rows, for_rows(scales), None if zeros is None else for_rows(zeros))
+    check((gathered, blocked) == (0, table.rank - 1), "it must gather the first axis and quantise the last")
     zeros = None if zeros is None else nn.take(zeros, indices)
     count = table.shape[-1] * 8 // bits
     rows = _from_blocks(nn.take(table, indices), nn.take(scales, indices), zeros, bits, block, count)

@@ -64,8 +64,8 @@ def concat(node: Node) -> Value:
 
 
 def _factors(sums: Value, left: Value, right: Value) -> Value:
-    """What a product's sums stand for, from the scales of its operands' rows and columns."""
-    return arith.cast(fitted(left, sums, -2), F32) * arith.cast(fitted(right, sums, -1), F32)
+    """What a product's sums stand for. The scales come in either order, and a list is one for each column."""
+    return arith.cast(fitted(left, sums, -1), F32) * arith.cast(fitted(right, sums, -1), F32)
 
 
 @converts("com.microsoft.QGemm")

@@ -11,6 +11,8 @@ from stepwell.frontends.onnx.node import Node, converts
 from stepwell.ir import Dim, Value, dims
 from stepwell.ir.dims.polynomial import symbols_of
 
+_OPEN_ENDS = (2**31 - 1, 2**63 - 1)
+
 
 @converts("Reshape")
 def reshape(node: Node) -> Value:
@@ -72,6 +74,8 @@ def concat(node: Node) -> Value:
 def split(node: Node) -> Sequence[Value]:
     x, count, sizes = node.x, node.output_count, node.dims("split", 1)
     length = x.shape[normalize_axis(node["axis"], x.rank)]
+    parts = node.get("num_outputs", count)
+    check(parts == count, f"it makes {parts} parts for {count} outputs")
     if not sizes and "num_outputs" in node.attributes:
         share = dims.ceildiv(length, count)
         sizes = [dims.clamp(length - k * share, 0, share) for k in range(count)]
@@ -80,7 +84,7 @@ def split(node: Node) -> Sequence[Value]:
     return nn.split(x, axis=node["axis"], sizes=sizes)
 
 
-@converts("Slice")
+@converts("Slice", "DynamicSlice")
 def slice_(node: Node) -> Value:
     x, starts, stops = node.x, node.dims("starts", 1) or [], node.dims("ends", 2) or []
     axes, steps = node.axes(3) or range(len(starts)), node.dims("steps", 4) or [1] * len(starts)
@@ -89,6 +93,9 @@ def slice_(node: Node) -> Value:
         # Unlike Python's, a backward slice that starts before the axis still gives the first element.
         if not dims.proven(dims.any_of(step >= 0, start >= -1)):
             starts[k] = dims.maximum(start, -x.shape[axis])
+        # Exporters write an open end as the largest integer, whichever way the slice runs.
+        if stops[k] in _OPEN_ENDS and not dims.proven(step >= 0):
+            stops[k] = dims.select(step < 0, -dims.MAX_SIZE, dims.MAX_SIZE)
     return nn.slice_(x, axes=axes, starts=starts, stops=stops, steps=steps)
 
 

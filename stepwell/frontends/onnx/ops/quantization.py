@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from stepwell.dialects import arith, nn, tensor
-from stepwell.dialects.define import normalize_axis, replaced
+from stepwell.dialects import arith, nn
 from stepwell.frontends import idioms
 from stepwell.frontends.onnx.node import Node, converts
 from stepwell.frontends.onnx.ops.windows import window_attributes
-from stepwell.ir import Value, dims
-from stepwell.ir.types import F32, U8
+from stepwell.frontends.onnx.reader import PACKED_RANGES
+from stepwell.ir import Value
+from stepwell.ir.types import F32, I8, U8
 
 
 def fitted(parameter: Value, x: Value, axis: int, block: int = 0) -> Value:
@@ -19,10 +19,7 @@ def fitted(parameter: Value, x: Value, axis: int, block: int = 0) -> Value:
         return idioms.as_scalar(parameter)
     if not block:
         return nn.along_axis(parameter, x, axis) if parameter.rank == 1 else parameter
-    axis = normalize_axis(axis, x.rank)
-    blocks = tensor.conform(parameter, replaced(x.shape, axis, dims.ceildiv(x.shape[axis], block)))
-    index = replaced(dims.indices(x.rank), axis, dims.index(axis) // block)
-    return tensor.view(blocks, shape=x.shape, index=index)
+    return idioms.by_blocks(parameter, x.shape, axis, block)
 
 
 def _optional(parameter: Value | None, x: Value, axis: int, block: int = 0) -> Value | None:
@@ -37,8 +34,11 @@ def _scale_and_zero_point(node: Node) -> tuple[Value, Value | None]:
 @converts("QuantizeLinear", "com.microsoft.QuantizeLinear")
 def quantize_linear(node: Node) -> Value:
     scale, zero_point = _scale_and_zero_point(node)
-    dtype = node.dtype("output_dtype", U8) if zero_point is None else zero_point.dtype
     x = arith.cast(node.x, node.dtype("precision", scale.dtype))
+    if packed := node.packed_range(2) or PACKED_RANGES.get(node.get("output_dtype")):
+        low, high = node.scope.packed[node.proto.output[0]] = packed
+        return nn.quantize(x, scale, zero_point, dtype=I8 if low else U8, low=low, high=high)
+    dtype = node.dtype("output_dtype", U8) if zero_point is None else zero_point.dtype
     return nn.quantize(x, scale, zero_point, dtype=dtype)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from stepwell.dialects import nn
+from stepwell.dialects import arith, nn
 from stepwell.dialects.define import check
 from stepwell.dialects.nn.recurrent import Activation
 from stepwell.errors import quoted
@@ -49,6 +49,10 @@ def recurrent(node: Node) -> Sequence[Value]:
     outputs, *states = zip(*(_direction(node, x, k, reversals) for k in range(len(reversals))), strict=True)
     joined = nn.stack(*outputs, axis=1)
     last_states = [nn.stack(*state, axis=int(is_batch_first)) for state in states]
+    if (lengths := node.optional(4)) is not None:
+        # As in ONNX Runtime, an empty sequence ends in zeros and not in its first state.
+        batch_axis = 0 if is_batch_first else 1
+        last_states = [arith.where(nn.along_axis(lengths, s, batch_axis) > 0, s, 0) for s in last_states]
     return [nn.move_axis(joined, 2, 0) if is_batch_first else joined, *last_states]
 
 

@@ -43,7 +43,8 @@ _REDUCERS: dict[str, Reducer] = {
 @converts(*_REDUCERS)
 def reduce(node: Node) -> Value:
     x = node.x
-    listed = node.axes(1) or (() if node.flag("noop_with_empty_axes") else range(x.rank))
+    if_none = () if node.flag("noop_with_empty_axes") else range(x.rank)
+    listed = node.axes(1) or if_none
     axes = sorted({normalize_axis(axis, x.rank) for axis in listed})
     result = arith.cast(_REDUCERS[node.kind](nn.widened(x), axes), x.dtype)
     return result if node.flag("keepdims") else nn.squeeze(result, axes=axes)

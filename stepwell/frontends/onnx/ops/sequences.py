@@ -27,6 +27,7 @@ def _position(given: Value | None, length: int, last: int) -> int:
 
 @converts("SequenceEmpty", "SequenceConstruct")
 def construct(node: Node) -> None:
+    node.get("dtype")
     _give(node, node.operands)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from stepwell.dialects import arith, nn, shapes, tensor
 from stepwell.dialects.define import check
-from stepwell.dialects.nn.windows import Padding, per_axis, spans
+from stepwell.dialects.nn.windows import Padding, explicit_padding, per_axis, spans
 from stepwell.frontends.onnx.node import Node, converts
 from stepwell.ir import Dim, Value, dims
 
@@ -35,6 +35,7 @@ def window_attributes(node: Node) -> dict[str, Any]:
     check(rank >= 1, f"its input {node.x.type} has no spatial axis")
     strides, dilations = _steps(node, rank)
     padding: Padding = node.choice("auto_pad", _AUTO_PADS, "NOTSET") or _pads(node, rank)
+    node.attributes.waive("pads")  # which exporters write beside an `auto_pad` that overrules them
     return {"strides": strides, "dilations": dilations, "padding": padding}
 
 
@@ -86,15 +87,46 @@ def col2im(node: Node) -> Value:
     )
 
 
+def _overhangs(node: Node) -> list[Dim]:
+    """How far a window that is larger than its padded axis reaches past it.
+
+    Runtimes round the count of windows towards zero, which allows one that is less than a stride too long.
+    """
+    window = window_attributes(node)
+    sizes, extents = node.x.shape[2:], spans(node["kernel_shape"], window["dilations"])
+    if node.flag("ceil_mode") or window["padding"] in ("same_upper", "same_lower"):
+        return [0] * len(sizes)
+    amounts = explicit_padding(window["padding"], sizes, extents, window["strides"])
+    return [
+        0
+        if dims.proven(extent <= 1 + before + after)
+        else dims.clamp(extent - before - size - after, 0, stride - 1)
+        for size, extent, stride, (before, after) in zip(
+            sizes, extents, window["strides"], amounts, strict=True
+        )
+    ]
+
+
 def _pool_attributes(node: Node) -> dict[str, Any]:
-    return {"kernel": node["kernel_shape"], "ceil_mode": node.flag("ceil_mode"), **window_attributes(node)}
+    found = {"kernel": node["kernel_shape"], "ceil_mode": node.flag("ceil_mode"), **window_attributes(node)}
+    overhangs = _overhangs(node)
+    if any(overhang != 0 for overhang in overhangs):
+        amounts = [(0, 0)] * len(overhangs) if found["padding"] == "valid" else found["padding"]
+        found["padding"] = [(a, b + extra) for (a, b), extra in zip(amounts, overhangs, strict=True)]
+    return found
 
 
 @converts("AveragePool")
 def average_pool(node: Node) -> Value:
-    return nn.pool(
-        node.x, combine="mean", count_padding=node.flag("count_include_pad"), **_pool_attributes(node)
-    )
+    x, attributes, overhangs = node.x, _pool_attributes(node), _overhangs(node)
+    counts_padding = node.flag("count_include_pad")
+    if counts_padding and node.opset >= 19 and any(overhang != 0 for overhang in overhangs):
+        # From this opset on, ONNX Runtime counts the padding but not the overhang.
+        low = [before for before, _ in attributes["padding"]]
+        high = [after - extra for (_, after), extra in zip(attributes["padding"], overhangs, strict=True)]
+        attributes["padding"] = [(0, overhang) for overhang in overhangs]
+        return nn.pool(nn.pad(x, low=[0, 0, *low], high=[0, 0, *high]), combine="mean", **attributes)
+    return nn.pool(x, combine="mean", count_padding=counts_padding, **attributes)
 
 
 @converts("MaxPool")

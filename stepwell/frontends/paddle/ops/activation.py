@@ -96,7 +96,7 @@ def softplus(op: PaddleOp) -> Value:
 @converts("logit")
 def logit(op: PaddleOp) -> Value:
     margin = op.number("eps", default=1e-6)
-    p = minimum(maximum(op.x, margin), 1 - margin)
+    p = maximum(minimum(op.x, 1 - margin), margin)
     odds = arith.log(p / (1 - p))
     return odds if margin else where((op.x < 0) | (op.x > 1), math.nan, odds)
 

@@ -14,7 +14,7 @@ from stepwell.dialects.arith import where
 from stepwell.dialects.define import check
 from stepwell.frontends.paddle.op import PaddleOp, converts
 from stepwell.ir import DType, Value, dims
-from stepwell.ir.types import BOOL, F32, F64, is_float
+from stepwell.ir.types import BOOL, F32, F64, is_float, value_range
 
 # Paddle's notes do not say when `floor_divide` stopped truncating. Its docs changed with this release.
 _FIRST_THAT_FLOORS = 2005000
@@ -76,6 +76,16 @@ def _copysign(a: Value, b: Value) -> Value:
     return where(_bits(b, "i") < 0, -abs(a), abs(a)) if b.dtype.kind in "if" else a
 
 
+def _power(a: Value, b: Value) -> Value:
+    """Paddle raises integers in float64, and a result that does not fit becomes the least integer."""
+    if is_float(a.dtype):
+        return arith.pow_(a, b)
+    real = arith.pow_(arith.cast(a, F64), arith.cast(b, F64))
+    least, most = value_range(a.dtype)
+    fits = abs(real) < float(most + 1)
+    return where(fits, arith.cast(where(fits, real, 0), a.dtype), least)
+
+
 _BINARY: dict[str, Callable[[Value, Value], Value]] = {
     "add elementwise_add": _on_bools_too(arith.add, arith.or_),
     "subtract elementwise_sub": arith.sub,
@@ -83,7 +93,7 @@ _BINARY: dict[str, Callable[[Value, Value], Value]] = {
     "divide elementwise_div": nn.divide,
     "trunc_divide": lambda a, b: _rounding(arith.trunc)(nn.divide(a, b)),
     "remainder elementwise_mod": nn.floor_mod,
-    "elementwise_pow": arith.pow_,
+    "elementwise_pow": _power,
     "maximum elementwise_max": arith.maximum,
     "minimum elementwise_min": arith.minimum,
     "fmax elementwise_fmax": _ignoring_nan(arith.maximum),

@@ -193,7 +193,10 @@ def diag_embed(op: PaddleOp) -> Value:
 
 @converts("diagonal", "trace")
 def diagonal(op: PaddleOp) -> Value:
-    order = _with_last(op.x.rank, op.integer("axis1", default=0), op.integer("axis2", default=1))
+    axes = [normalize_axis(op.integer(key, default=k), op.x.rank) for k, key in enumerate(("axis1", "axis2"))]
+    if op.kind == "trace" and op.is_before_paddle_3:
+        axes.sort()  # so the offset runs along the later axis, whichever is named first
+    order = _with_last(op.x.rank, *axes)
     found = nn.diag_part(nn.transpose(op.x, order=order), low=op.integer("offset", default=0))
     return found if op.kind == "diagonal" else nn.reduce(found, combine="add", axes=[-1])
 

@@ -26,7 +26,8 @@ def batch_norm(op: PaddleOp) -> Value:
     x, mean, variance = op.x, op.input(1, "Mean"), op.input(2, "Variance")
     axis = x.rank - 1 if op.channels_last else 1
     # A layer made with `use_global_stats=False` takes the batch's own statistics, even at inference.
-    if op.flag("trainable_statistics") and not op.flag("use_global_stats"):
+    is_training = not op.is_legacy and not op.flag("is_test", default=True)
+    if (op.flag("trainable_statistics") or is_training) and not op.flag("use_global_stats"):
         others = [other for other in range(x.rank) if other != axis]
         mean, variance = nn.mean(x, axes=others), nn.var(x, axes=others)
     scale, bias = op.optional(3, "Scale"), op.optional(4, "Bias")

@@ -10,7 +10,7 @@ from stepwell.frontends.paddle.op import PaddleOp, converts
 from stepwell.ir import Value
 
 
-@converts("rnn", results=("Out", "DropoutState", "State"))
+@converts("rnn", results=("Out", "", "State"))
 def rnn(op: PaddleOp) -> list[Value | None]:
     """A stack of layers. Its list of weights has two matrices for each direction, and then two biases."""
     x, weights, lengths = op.x, op.inputs(2, "WeightList"), op.optional(3, "SequenceLength")
@@ -18,6 +18,8 @@ def rnn(op: PaddleOp) -> list[Value | None]:
     count = layers * directions
     check(len(weights) == 4 * count, f"{count} layers and directions need {4 * count} weights and biases")
     initial = [nn.unstack(state, axis=0, count=count) for state in op.inputs(1, "PreState")]
+    if layers == 1 or not op.number("dropout_prob", default=0):
+        op.attributes.waive("is_test")
     mode = op.choice("mode", {"LSTM": "lstm", "GRU": "gru", "RNN_TANH": "tanh", "RNN_RELU": "relu"})
 
     def direction(x: Value, k: int) -> Sequence[Value]:

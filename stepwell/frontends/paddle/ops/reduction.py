@@ -9,6 +9,7 @@ from stepwell.dialects.define import normalize_axes, normalize_axis
 from stepwell.frontends import idioms
 from stepwell.frontends.paddle.op import PaddleOp, Results, converts
 from stepwell.frontends.paddle.ops.elementwise import add_n
+from stepwell.frontends.paddle.program import Key
 from stepwell.ir import Value, dims
 from stepwell.ir.types import BOOL, I32, I64
 
@@ -24,9 +25,11 @@ _COMBINERS = {
 
 
 def reduced_axes(op: PaddleOp) -> Sequence[int] | None:
-    if op.flag("reduce_all") or op.x.rank == 0:
+    places: list[Key] = [1, "dim", "axis"]
+    if op.flag("reduce_all") or op.flag("asvector") or op.x.rank == 0:
+        op.waive(*places)
         return None
-    return op.integers(1, "dim", "axis", default=()) or None
+    return op.integers(*places, default=()) or None
 
 
 def keeps_dims(op: PaddleOp) -> bool:
@@ -51,6 +54,8 @@ def sum_(op: PaddleOp) -> Results:
 
 @converts("mean", "mean_all", "reduce_mean")
 def mean(op: PaddleOp) -> Value:
+    if op.x.dtype == BOOL:
+        return nn.reduce(op.x, combine="max", axes=reduced_axes(op), keep_dims=keeps_dims(op))
     return nn.mean(op.x, axes=reduced_axes(op), keep_dims=keeps_dims(op))
 
 
@@ -70,8 +75,7 @@ def logsumexp(op: PaddleOp) -> Value:
 
 @converts("p_norm")
 def p_norm(op: PaddleOp) -> Value:
-    axes = None if op.flag("asvector") else reduced_axes(op)
-    return nn.p_norm(op.x, p=op.number("porder", default=2), axes=axes, keep_dims=keeps_dims(op))
+    return nn.p_norm(op.x, p=op.number("porder", default=2), axes=reduced_axes(op), keep_dims=keeps_dims(op))
 
 
 @converts("frobenius_norm")
@@ -87,6 +91,7 @@ def dist(op: PaddleOp) -> Value:
 def along_axis(op: PaddleOp, *keys: int | str) -> tuple[Value, int]:
     """The input and the one axis that an op works along. A scalar counts as a vector."""
     if op.flag("flatten") or op.x.rank == 0:
+        op.waive(*keys)
         return idioms.flattened(op.x), 0
     return op.x, normalize_axis(op.integer(*keys, default=-1), op.x.rank)
 

@@ -12,8 +12,6 @@ from stepwell.frontends.paddle.ops.creation import listed_values
 from stepwell.frontends.paddle.ops.lists import slice_list
 from stepwell.ir import Dim, Value, dims
 
-_FIRST_LIKE_PYTHON = 3000000
-
 
 class _Range(NamedTuple):
     axis: int
@@ -33,7 +31,7 @@ def _ranges(op: PaddleOp, first_operand: int) -> list[_Range]:
     steps = op.sizes(first_operand + 2, *slots, default=[1] * len(axes))
     bounds = zip(axes, starts, stops, steps, strict=True)
     ranges = [_Range(axis, start, stop, step, axis in dropped) for axis, start, stop, step in bounds]
-    if op.is_legacy and (op.program.legacy_version or 0) < _FIRST_LIKE_PYTHON:
+    if op.is_before_paddle_3:
         return [_as_in_paddle_2(op, r) for r in ranges]
     return ranges
 

@@ -14,6 +14,7 @@ from stepwell.frontends.tensorflow.ops import (  # noqa: F401
     random,
     reductions,
     resampling,
+    resources,
     segments,
     sources,
     tensor_lists,

@@ -10,6 +10,7 @@ from typing import ClassVar
 from stepwell.dialects import arith, nn, tensor
 from stepwell.dialects.define import check
 from stepwell.frontends import spectra
+from stepwell.frontends.stated import Operands
 from stepwell.frontends.tensorflow import protos
 from stepwell.frontends.tensorflow.translation import CONVERTERS, Item, TfOp, converts, converts_complex
 from stepwell.ir import Value
@@ -82,7 +83,7 @@ def measure(op: TfOp) -> Sequence[Item]:
 
 def _on_part(op: TfOp, part: str) -> Sequence[Item]:
     items = [getattr(item, part) if isinstance(item, Complex) else item for item in op.items]
-    return CONVERTERS.convert(op.node.name, op.kind, replace(op, items=items))
+    return CONVERTERS.convert(op.node.name, op.kind, replace(op, items=Operands(items)))
 
 
 @converts("Complex")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -12,7 +13,7 @@ from stepwell.dialects.arith import where
 from stepwell.frontends import idioms
 from stepwell.frontends.tensorflow.translation import TfOp, converts
 from stepwell.ir import Value
-from stepwell.ir.types import float_info, is_float
+from stepwell.ir.types import float_info, is_float, is_integer
 
 
 def _unless_zero(x: Value, result: Value) -> Value:
@@ -118,6 +119,10 @@ def cast(op: TfOp) -> Value:
     x, dtype = op.input(0), op.dtype("DstT")
     if op.attr("Truncate", False) and is_float(x.dtype) and is_float(dtype):
         x = _truncated(x, int(float_info(dtype).nmant))
+    if is_float(x.dtype) and is_integer(dtype) and dtype.itemsize < 4:
+        # TensorFlow saturates from int32, whose least value is what NaN and the floats beyond it become.
+        x = nn.widened(x)
+        return idioms.saturated(where(x < 2.0**31, x, -math.inf), dtype)
     return arith.cast(x, dtype)
 
 

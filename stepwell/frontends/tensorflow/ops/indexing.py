@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from stepwell.dialects import arith, nn, tensor
 from stepwell.frontends import idioms
-from stepwell.frontends.tensorflow.ops.sources import Variable
-from stepwell.frontends.tensorflow.translation import TfOp, converts
+from stepwell.frontends.tensorflow.translation import TfOp, Variable, converts
 from stepwell.ir import Value
 from stepwell.ir.types import I64
 

@@ -76,7 +76,12 @@ def _conv(op: TfOp, weights: Value, groups: int) -> Value:
 @converts("Conv", "Conv2D", "Conv3D")
 def conv(op: TfOp) -> Value:
     x, weights = op.inputs
-    return _conv(op, weights, _groups(x.shape[-1 if op.channels_last else 1], weights))
+    if op.attr("batch_dims", 1) != 1:
+        raise UnsupportedError("its batch_dims must be 1")
+    stated = op.attr("groups", 1)
+    return _conv(
+        op, weights, stated if stated > 1 else _groups(x.shape[-1 if op.channels_last else 1], weights)
+    )
 
 
 @converts("DepthwiseConv2dNative")

@@ -25,6 +25,11 @@ def resize(op: TfOp) -> Value:
     mode = _MODES[op.kind]
     x = op.input(0) if mode == "nearest" else arith.cast(op.input(0), F32)
     corners, centres = op.attr("align_corners", False), op.attr("half_pixel_centers", False)
+    if mode == "cubic":
+        check(x.rank == 4, f"the input must have rank 4, but is {x.type}")
+        for axis, size in enumerate(map(as_size, op.dims(1)), 1):
+            x = _bicubic(x, axis, size, corners, centres)
+        return x
     return idioms.resized_image(x, op.dims(1), mode, corners=corners, centres=centres)
 
 
@@ -56,6 +61,20 @@ def _averaged(x: Value, axis: int, pixels: Value, weights: Value) -> Value:
     shares = where(arith.equal(total, 0), 0, weights / total)
     taps = nn.take(x, arith.cast(_within(pixels, x.shape[axis]), I64), axis=axis, wrap=False)
     return nn.reduce(taps * tensor.spread(shares, taps.shape, [axis, axis + 1]), combine="add", axes=[axis])
+
+
+def _bicubic(x: Value, axis: int, size: Dim, corners: bool, centres: bool) -> Value:
+    """TensorFlow takes its weights from a table, and so rounds each position to 1/1024 of a pixel."""
+    length, trim = x.shape[axis], dims.select(size > 1, 1, 0) if corners else 0
+    step, shift = arith.scalar(length - trim, F32) / (size - trim), 0.5 * centres
+    places = (nn.positions([size], 0, F32) + shift) * step - shift
+    below = arith.floor(places)
+    taps = nn.positions((4, size), 0, F32) - 1
+    distances = abs(taps - arith.round_((places - below) * 1024) / 1024)
+    weights, pixels = cubic_weight(distances, a=-0.5 if centres else -0.75), below + taps
+    return _averaged(
+        x, axis, pixels, where((pixels >= 0) & (pixels < length), weights, 0) if centres else weights
+    )
 
 
 @converts("ResizeArea")

@@ -14,7 +14,7 @@ from stepwell.ir.types import I32
 
 
 def _call(node: Node, role: str, arguments: Sequence[Value]) -> list[Value]:
-    number = node.operator.options[f"{role}SubgraphIndex"]
+    number = node.options[f"{role}SubgraphIndex"]
     return node.importer.run(node.importer.plan.model.subgraphs[number], arguments)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
+from typing import Any
 
 from flatbuffers import flexbuffers
 
@@ -11,7 +12,8 @@ from stepwell.dialects import arith, flow, nn, shapes, tensor
 from stepwell.dialects.define import check
 from stepwell.errors import ModelError
 from stepwell.frontends.idioms import extended
-from stepwell.frontends.tflite.node import Node, converts
+from stepwell.frontends.stated import Stated
+from stepwell.frontends.tflite.node import CONVERTERS, Node, converts
 from stepwell.ir import Dim, Value, dims
 from stepwell.ir.types import F32, I32, I64
 
@@ -35,16 +37,21 @@ _REQUIRED = (
 _DEFAULTS = {"detections_per_class": 100.0, "use_regular_nms": 0.0}
 
 
+def _number(found: Any) -> float:
+    return float(found.AsBool if found.IsBool else found.AsFloat)
+
+
 def _options(node: Node) -> dict[str, float]:
-    options = dict(_DEFAULTS)
-    for name in (*_REQUIRED, *_DEFAULTS):
-        try:
-            found = flexbuffers.GetRoot(node.operator.custom_options.tobytes()).AsMap[name]
-            options[name] = float(found.AsBool if found.IsBool else found.AsFloat)
-        except KeyError:
-            check(name in options, f"its options lack {name}")
-        except (struct.error, AssertionError):
-            raise ModelError("its options are damaged") from None
+    try:
+        entries = flexbuffers.GetRoot(node.operator.custom_options.tobytes()).AsMap
+        given = Stated("option", {key.AsKey: entries[key.AsKey] for key in entries.Keys})
+        numbers = {name: _number(given[name]) for name in (*_REQUIRED, *_DEFAULTS) if name in given}
+    except (struct.error, AssertionError):
+        raise ModelError("its options are damaged") from None
+    options = _DEFAULTS | numbers
+    for name in _REQUIRED:
+        check(name in options, f"its options lack {name}")
+    CONVERTERS.require_read(node.kind, [given])
     return options
 
 

@@ -10,7 +10,7 @@ from stepwell.dialects.define import check
 from stepwell.frontends import idioms
 from stepwell.frontends.tflite.node import Node, clipped, computes, converts, stored
 from stepwell.ir import Value
-from stepwell.ir.types import F32, I32
+from stepwell.ir.types import F32, I32, is_float, is_integer
 
 
 def _square(x: Value) -> Value:
@@ -105,7 +105,7 @@ def select(node: Node) -> Value:
 
 @converts("BUCKETIZE")
 def bucketize(node: Node) -> Value:
-    x, boundaries = node.input(0), tensor.constant(node.operator.options["Boundaries"].copy())
+    x, boundaries = node.input(0), tensor.constant(node.options["Boundaries"].copy())
     check(boundaries.dtype == F32, "it has no boundaries")
     return arith.cast(nn.search_sorted(boundaries, x, right=True), I32)
 
@@ -125,7 +125,8 @@ def fake_quant(node: Node) -> Value:
 @converts("CAST")
 def cast(node: Node) -> Value:
     check(node.output.type != "COMPLEX64", "a cast to complex numbers is not supported")
-    return arith.cast(node.input(0), node.output.dtype)
+    x, dtype = node.input(0), node.output.dtype
+    return idioms.saturated(x, dtype) if is_float(x.dtype) and is_integer(dtype) else arith.cast(x, dtype)
 
 
 @converts("BITCAST")

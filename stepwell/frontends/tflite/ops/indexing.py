@@ -6,7 +6,7 @@ from stepwell.dialects import arith, flow, nn, tensor
 from stepwell.dialects.define import check
 from stepwell.frontends import idioms
 from stepwell.frontends.provenance import warn
-from stepwell.frontends.tflite.node import Node, converts, grid_of
+from stepwell.frontends.tflite.node import Node, converts, real_weights
 from stepwell.ir import Value, builder, dims
 from stepwell.ir.types import is_float
 
@@ -32,8 +32,7 @@ def embedding_lookup(node: Node) -> Value:
     if is_float(table.dtype) or not is_float(node.output.dtype):
         return rows_of(table)
     # Only the rows that are read become floats, so the table stays small.
-    scale, zero_point = (rows_of(v) if v.rank == table.rank else v for v in grid_of(node.declared(1)))
-    return nn.dequantize(rows_of(table), scale, zero_point)
+    return arith.cast(real_weights(table, node.declared(1), rows_of), node.output.dtype)
 
 
 @converts("SCATTER_ND")

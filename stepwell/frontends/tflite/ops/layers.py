@@ -13,21 +13,13 @@ from stepwell.errors import UnsupportedError
 from stepwell.frontends.tflite.model import Tensor
 from stepwell.frontends.tflite.node import Node, activated, converts, grid_of, stored, stored_range
 from stepwell.ir import Array, Dim, Value, dims
-from stepwell.ir.types import F32, F64, I8, I16, I32, I64, U8, is_float
+from stepwell.ir.types import F32, F64, I8, I16, I32, I64, is_float
 
 Product = Callable[[Value, Value], Value]
 """A layer without its bias, from its input and weights. The result's last axis is its channels."""
 
 _MOST_INT16_TERMS = 2**31 // (2**15 * 2**7) - 1
 """How many products of an int16 and an int8 are sure to fit int32."""
-
-
-def real_weights(node: Node, position: int) -> Value:
-    """Weights for a float input. Early converters labelled symmetric int8 weights as uint8."""
-    weights, declared = node.input(position), node.declared(position)
-    if declared.quantization and weights.dtype == U8 and not declared.grid()[1].any():
-        return nn.dequantize(arith.bitcast(weights, I8), grid_of(declared)[0])
-    return node.real(position)
 
 
 def centered(x: Value, declared: Tensor) -> Value:
@@ -40,7 +32,7 @@ def _layer(node: Node, product: Product, terms: Dim, positions: Sequence[int] = 
     x, weights = node.input(at_x), node.input(at_weights)
     bias = node.input(at_bias) if node.has(at_bias) else None
     if is_float(x.dtype):
-        result = product(nn.widened(x), real_weights(node, at_weights))
+        result = product(nn.widened(x), node.weights(at_weights))
         result = _biased(result, None if bias is None else node.real(at_bias))
         return stored(activated(result, node.activation), node.output)
     if not node.declared(at_x).quantization:
@@ -111,7 +103,7 @@ def batch_matmul(node: Node) -> Value:
 
 def _window_options(node: Node) -> tuple[list[int], list[int]]:
     """The strides and the dilations."""
-    axes, options = "DHW" if "3D" in node.kind else "HW", node.operator.options
+    axes, options = "DHW" if "3D" in node.kind else "HW", node.options
     return [node.option(f"Stride{a}") for a in axes], [options.get(f"Dilation{a}Factor", 1) for a in axes]
 
 

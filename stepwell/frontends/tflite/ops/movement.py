@@ -49,14 +49,14 @@ def densify(node: Node) -> Value:
 def reshape(node: Node) -> Value:
     if node.has(1) and node.input(1).rank == 1:
         return nn.reshape(node.input(0), shape=node.dims(1))
-    sizes = [int(size) for size in node.operator.options.get("NewShape", ())]
+    sizes = [int(size) for size in node.options.get("NewShape", ())]
     # Old files write a scalar's shape as [0].
     return nn.reshape(node.input(0), shape=[] if sizes == [0] else sizes)
 
 
 @converts("SQUEEZE")
 def squeeze(node: Node) -> Value:
-    axes = [int(axis) for axis in node.operator.options.get("SqueezeDims", ())]
+    axes = [int(axis) for axis in node.options.get("SqueezeDims", ())]
     return idioms.squeezed(node.input(0), axes)
 
 
@@ -95,6 +95,9 @@ def strided_slice(node: Node) -> Value:
     starts, stops = node.dims(1), node.dims(2)
     if node.option("Offset"):
         stops = [start + length for start, length in zip(starts, stops, strict=True)]
+    # Unlike TensorFlow, LiteRT heeds the begin mask of an axis that it drops.
+    from_first = node.option("BeginMask") & node.option("ShrinkAxisMask")
+    starts = [0 if from_first >> k & 1 else start for k, start in enumerate(starts)]
     return nn.strided_slice(
         node.input(0),
         starts=starts,

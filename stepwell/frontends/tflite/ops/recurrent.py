@@ -13,7 +13,7 @@ from stepwell.dialects.define import check
 from stepwell.errors import UnsupportedError
 from stepwell.frontends.tflite.model import Tensor
 from stepwell.frontends.tflite.node import Node, activated, clipped, converts, grid_of, real, stored
-from stepwell.frontends.tflite.ops.layers import centered, real_weights
+from stepwell.frontends.tflite.ops.layers import centered
 from stepwell.ir import Dim, Value, dims
 from stepwell.ir.types import F32, I64
 
@@ -32,7 +32,7 @@ def _product(node: Node, declared: Tensor, positions: Sequence[int]) -> Callable
         return nn.transpose(nn.concat(*matrices, axis=0), order=(1, 0))
 
     if declared.dtype.itemsize > 1:
-        weights = stacked([real_weights(node, k) for k in positions])
+        weights = stacked([node.weights(k) for k in positions])
         return lambda x: nn.matmul(real(x, declared), weights)
     weights = stacked([centered(node.input(k), node.declared(k)) for k in positions])
     columns = {k: (node.input(k).shape[0], 1) for k in positions}
@@ -84,7 +84,7 @@ def _lstm(node: Node, first: int, states: tuple[int, int], norms: int | None = N
         return {gate: position for position, gate in enumerate(gates, start) if node.has(position)}
 
     def vectors(start: int, gates: str = "ifco") -> dict[str, Value]:
-        return {gate: real_weights(node, position) for gate, position in by_gate(start, gates).items()}
+        return {gate: node.weights(position) for gate, position in by_gate(start, gates).items()}
 
     weights, recurrence, projection = by_gate(first), by_gate(first + 4), first + 15
     check(list(weights) == list(recurrence) and set(weights) >= set("fco"), "a gate has no weights")
@@ -113,7 +113,7 @@ def _lstm(node: Node, first: int, states: tuple[int, int], norms: int | None = N
         rounded = real(memory, kept_memory)
         hidden = nn.sigmoid(total("o", rounded)) * activated(rounded, node.activation)
         if node.has(projection):
-            hidden = nn.matmul(hidden, nn.transpose(real_weights(node, projection), order=(1, 0)))
+            hidden = nn.matmul(hidden, nn.transpose(node.weights(projection), order=(1, 0)))
             hidden = hidden + node.real(projection + 1) if node.has(projection + 1) else hidden
             hidden = _limited(hidden, node.option("ProjClip"))
         return [stored(hidden, kept_hidden), memory]
@@ -124,7 +124,7 @@ def _lstm(node: Node, first: int, states: tuple[int, int], norms: int | None = N
 
 def _diagonal_product(node: Node, declared: Tensor, positions: Sequence[int]) -> Callable[[Value], Value]:
     """`_product` for matrices of which only the diagonals are stored."""
-    diagonals = [real_weights(node, position) for position in positions]
+    diagonals = [node.weights(position) for position in positions]
     return lambda x: nn.concat(*(real(x, declared) * diagonal for diagonal in diagonals), axis=1)
 
 
@@ -184,7 +184,7 @@ def svdf(node: Node) -> Value:
     """Each filter remembers its last few responses and weighs them. A unit sums `Rank` filters."""
     responses = stored(_product(node, node.declared(0), [1])(node.input(0)), node.declared(4))
     batch, filters = responses.shape
-    weights, rank = real_weights(node, 2), node.option("Rank")
+    weights, rank = node.weights(2), node.option("Rank")
     length = weights.shape[1]
     check(rank >= 1 and not dims.refuted(length >= 1), "its rank and its memory's length must be positive")
     earlier = nn.slice_axis(nn.reshape(node.input(4), shape=(batch, filters, length)), 2, 1, length - 1)
