@@ -29,7 +29,14 @@ check-keras: $(READY)
 check-onnx: $(READY)
 	ONNX_TESTS_EVERY=1 $(BIN)/python -m pytest -q -n auto tests/frontends/test_onnx_conformance.py
 
-.PHONY: check-oldest
+.PHONY: check-applications check-oldest
+
+check-applications:
+	$(PYTHON) -m venv .venv-applications
+	.venv-applications/bin/python -m pip install --quiet --editable . \
+		fastembed hypothesis magika onnxruntime pytest rapidocr-onnxruntime
+	SESSIONS_OF=onnxruntime .venv-applications/bin/python -m pytest -q tests/onnxruntime
+	.venv-applications/bin/python -m tests.frameworks.applications
 
 check-oldest:
 	$(PYTHON) -m venv .venv-oldest

@@ -11,7 +11,7 @@ from pathlib import Path
 import typer
 
 import stepwell
-from stepwell import extend
+from stepwell import extend, onnxruntime
 from stepwell.cli import app
 from stepwell.frontends.onnx import backend
 from stepwell.ir.core import DEFINITIONS
@@ -51,6 +51,7 @@ def public(name, item):
 def surface():
     yield from public("stepwell", stepwell)
     yield from public(backend.__name__, backend)
+    yield from (f"{onnxruntime.__name__}.{name}" for name in onnxruntime.__all__)  # ONNX Runtime defines them
     group = typer.main.get_command(app)
     for words, command in [("stepwell", group), *((f"stepwell {n}", c) for n, c in group.commands.items())]:
         yield from (f"{words} {flag}" for parameter in command.params for flag in parameter.opts)

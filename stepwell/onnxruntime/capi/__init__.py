@@ -1,0 +1,1 @@
+"""The place from which applications import the errors of ONNX Runtime."""
