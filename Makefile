@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test lint check-keras check-onnx check-paddle onnx-cases classic-ml-cases paddle-cases docs clean
+.PHONY: demo test lint check-keras check-onnx check-paddle onnx-cases classic-ml-cases paddle-cases stablehlo-cases docs clean
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -52,6 +52,10 @@ onnx-cases: $(READY)
 classic-ml-cases: $(READY)
 	$(BIN)/python -m pip install --quiet onnxruntime scikit-learn skl2onnx onnxmltools xgboost-cpu lightgbm
 	$(BIN)/python -m tests.generators.classic_ml
+
+stablehlo-cases: $(READY)
+	$(BIN)/python -m pip install --quiet flax tensorflow-cpu
+	$(BIN)/python -m tests.generators.stablehlo $(CASES)
 
 # Paddle 2.6 and 3 write different formats, so each has an environment of its own.
 PADDLE_VERSIONS := 2.6.2 3.3.1

@@ -34,7 +34,7 @@ Converter = Callable[[Node], Value | Sequence[Value]]
 
 
 def converts(format: str, *kinds: str) -> Callable[[Converter], Converter]:
-    """Register a function that builds these ops of "onnx", "paddle", "tensorflow" or "tflite" models.
+    """Register a function that builds these ops of a format, such as "onnx" or "stablehlo".
 
     It returns the op's results in order. An ONNX op outside the standard domain is named "DOMAIN.OP".
     """
@@ -68,6 +68,10 @@ def _convert_paddle(op: Any, converter: Converter) -> None:
     op.scope.update(zip(variables, [results] if isinstance(results, Value) else results, strict=False))
 
 
+def _convert_stablehlo(node: Any, converter: Converter) -> Value | Sequence[Value]:
+    return converter(Node(node.operands, dict(node.attributes)))
+
+
 def _convert_tensorflow(op: Any, converter: Converter) -> Value | Sequence[Value]:
     return converter(Node(op.inputs, {name: op.attr(name) for name in op.node.attributes}))
 
@@ -84,6 +88,7 @@ def _convert_tflite(node: Any, converter: Converter) -> Value | Sequence[Value]:
 _ADAPTERS: dict[str, Callable[[Any, Converter], object]] = {
     "onnx": _convert_onnx,
     "paddle": _convert_paddle,
+    "stablehlo": _convert_stablehlo,
     "tensorflow": _convert_tensorflow,
     "tflite": _convert_tflite,
 }

@@ -46,6 +46,8 @@ def assert_refused(folder, spec, action, *arguments):
 @pytest.mark.parametrize("folder", CASES, ids=lambda folder: str(folder.relative_to(ROOT)))
 def test_case(folder):
     spec = json.loads((folder / "case.json").read_text())
+    if "needs" in spec:
+        pytest.importorskip(spec["needs"])
     runs = list(stored_runs(folder))
 
     def compiled():

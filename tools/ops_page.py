@@ -5,7 +5,13 @@ import itertools
 from pathlib import Path
 
 PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
-FORMATS = {"onnx": "ONNX", "paddle": "Paddle", "tensorflow": "TensorFlow", "tflite": "TFLite"}
+FORMATS = {
+    "onnx": "ONNX",
+    "paddle": "Paddle",
+    "stablehlo": "StableHLO",
+    "tensorflow": "TensorFlow",
+    "tflite": "TFLite",
+}
 
 INTRODUCTION = """\
 # Supported ops

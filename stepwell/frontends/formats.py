@@ -37,6 +37,12 @@ class Format:
 
 FORMATS = (
     Format("tflite", (".tflite",), start=rb"....TFL3", options=("signature",), declares_loosely=True),
+    Format(
+        "stablehlo",
+        (".mlir", ".mlirbc"),
+        start=rb'ML\xefR|\s*(// |#\w+ = |module |func\.func |"builtin\.module")',
+        classes=("jax.export.Exported",),
+    ),
     # Field 1 of a GraphDef is a message, and field 1 of an ONNX model a number.
     Format("tensorflow", (".pb", ".pbtxt"), start=rb"\x0a", options=("signature",), declares_loosely=True),
     Format("paddle", (".pdmodel", ".json"), declares_loosely=True),

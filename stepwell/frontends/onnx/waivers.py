@@ -64,3 +64,7 @@ waive(
 )
 waive("MatMulNBits", weight_prepacked=0)
 waive("RotaryEmbedding", is_packed_batching=0)
+
+# How the model was trained, and how often its training rows reached each node.
+CONVERTERS.waive("ai.onnx.ml.LinearClassifier", "multi_class")
+CONVERTERS.waive("*", "nodes_hitrates(_as_tensor)?")

@@ -47,3 +47,11 @@ waive("Empty", "init")
 waive("*", "explicit_paddings")
 waive("MaxPool MaxPoolV2", "padding")
 waive("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3", "exponential_avg_factor")
+
+# The program states its own types and effects, and runs on the CPU whichever platform it names.
+waive(
+    "XlaCallModule",
+    "version|Sout|disabled_checks|has_token_input_output|use_shardy_partitioner",
+    dim_args_spec=[],
+    function_list=[],
+)

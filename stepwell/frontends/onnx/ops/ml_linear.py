@@ -49,7 +49,6 @@ def linear_regressor(node: Node) -> Value:
 
 @converts("ai.onnx.ml.LinearClassifier")
 def linear_classifier(node: Node) -> list[Value | None]:
-    node.get("multi_class")  # says how the model was trained; the transform says how it is used
     classes, transform = Classes(node, "classlabels_ints"), transform_of(node)
     count = len(node.get("intercepts", ())) or classes.count
     scores = _linear_scores(node, count)

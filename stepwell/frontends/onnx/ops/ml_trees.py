@@ -37,7 +37,6 @@ def _numbers(node: Node, name: str, dtype: Any = int, count: int | None = None) 
 
 
 def _missing_is_true(node: Node, count: int) -> Array:
-    node.get("nodes_hitrates"), node.get("nodes_hitrates_as_tensor")  # hints for the order of nodes
     name = "nodes_missing_value_tracks_true"
     return _numbers(node, name, bool, count) if node.get(name) else np.zeros(count, bool)
 

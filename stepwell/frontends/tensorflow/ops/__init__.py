@@ -18,4 +18,5 @@ from stepwell.frontends.tensorflow.ops import (  # noqa: F401
     segments,
     sources,
     tensor_lists,
+    xla,
 )
