@@ -15,6 +15,7 @@ app = typer.Typer(
     help="Compile trained ONNX, Paddle, TensorFlow and TFLite models to fast CPU code.",
     no_args_is_help=True,
     add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
     pretty_exceptions_enable=False,
 )
 for command in (

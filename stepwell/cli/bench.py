@@ -42,7 +42,7 @@ def bench(
         print_json(report)
         return
     if profile:
-        _print_kernels(report["kernels"])
+        _print_kernels(kernels, peak)
         typer.echo(f"\nmeasured float32 peak: {report['peak_gflops']:.0f} GFLOP/s")
     typer.echo(
         f"{median:.3f} ms median ({least:.3f} min, {slow:.3f} p90) over {len(durations)} runs "
@@ -66,20 +66,42 @@ def _kernel_rows(kernels: Sequence[profiling.KernelTime], peak: float) -> list[d
     ]
 
 
-def _print_kernels(rows: Sequence[dict[str, Any]]) -> None:
+def _merged(calls: Sequence[profiling.KernelTime]) -> profiling.KernelTime:
+    """All the calls of one kernel, as one."""
+
+    def total(amounts: list[int | None]) -> int | None:
+        return None if None in amounts else sum(filter(None, amounts))
+
+    return dataclasses.replace(
+        calls[0],
+        seconds=sum(call.seconds for call in calls),
+        flops=total([call.flops for call in calls]),
+        bytes=total([call.bytes for call in calls]),
+    )
+
+
+def _print_kernels(calls: Sequence[profiling.KernelTime], peak: float) -> None:
+    """One line for each kernel, with the nodes of its first call."""
+    groups: dict[str, list[profiling.KernelTime]] = {}
+    for call in calls:
+        if call.seconds > 0:
+            groups.setdefault(call.kernel, []).append(call)
+    rows = _kernel_rows(list(map(_merged, groups.values())), peak)
+
     def shown(number: float | None, spec: str) -> str:
         return "" if number is None else format(number, spec)
 
     def nodes(row: dict[str, Any]) -> str:
         kinds = dict.fromkeys(node["op"].partition(" ")[2] or node["op"] for node in row["nodes"])
-        return f"{row['nodes'][0]['name']} ({' '.join(kinds)})"
+        return f"{' '.join(kinds)}: {row['nodes'][0]['name']}"
 
     total = sum(row["ms"] for row in rows)
     print_table(
-        ["kernel", "ms>", "time>", "GFLOP/s>", "of peak>", "GB/s>", "source nodes"],
+        ["kernel", "calls>", "ms>", "time>", "GFLOP/s>", "peak>", "GB/s>", "source nodes..."],
         [
             [
                 row["kernel"],
+                len(groups[row["kernel"]]),
                 f"{row['ms']:.3f}",
                 f"{row['ms'] / total:.1%}",
                 shown(row["gflops"], ".0f"),

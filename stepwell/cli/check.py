@@ -10,21 +10,20 @@ import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 import typer
 from typer import Option
 
 from stepwell.cli.loading import remaining_inputs, settled, showing_progress
-from stepwell.cli.options import Compiling, Json
+from stepwell.cli.options import Compiling, Json, read_archive
 from stepwell.cli.reports import print_json, print_table
 from stepwell.cli.samples import completed
 from stepwell.debug.cases import Case
 from stepwell.debug.check import Report, check_model, describe
 from stepwell.dialects.signature import aliases_of, inputs_of
 from stepwell.errors import InputError, OptionError, quoted
-from stepwell.ir import Array, Location
-from stepwell.ir.text.files import FAULTS_OF_AN_ARCHIVE, is_weights_file
-from stepwell.runtime.saving import check_replaceable, holds, protect, reporting
+from stepwell.ir import Location
+from stepwell.ir.text.files import is_weights_file
+from stepwell.runtime.saving import check_replaceable, holds, reporting
 from stepwell.runtime.threads import thread_count
 
 _FAULT_FOLDER = "stepwell-fault"
@@ -42,7 +41,7 @@ def check(
 ) -> None:
     """Find the first pass, kernel or converter at which a model's results go wrong."""
     job = options.job()
-    given, saved = options.arrays(), {} if against is None else _read_tensors(against)
+    given, saved = options.arrays(), {} if against is None else read_archive(against)
     with showing_progress(job):
         job, module = settled(job, saved | given)
         specs, aliases = inputs_of(module), aliases_of(module)
@@ -99,17 +98,6 @@ def _replaced_files(folder: Path, reproducer: Case) -> list[Path]:
     for path in (*arrays, *(folder / f"{name}.npy" for name in reproducer.inputs)):
         check_replaceable(path, arrays.__contains__)
     return [path for path in arrays if path.exists()]
-
-
-def _read_tensors(path: Path) -> dict[str, Array]:
-    try:
-        with protect(path).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            tensors = {name: np.asarray(array) for name, array in archive.items()}
-    except FAULTS_OF_AN_ARCHIVE as error:
-        raise InputError(f"cannot read tensors from {quoted(str(path))}: {error}") from None
-    if others := [name for name, array in tensors.items() if array.dtype.kind not in "biuf"]:
-        raise InputError(f"{quoted(others[0])} in {quoted(str(path))} is not an array of real numbers")
-    return tensors
 
 
 def _print(report: Report, command: str | None) -> None:

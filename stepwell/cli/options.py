@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ from stepwell.driver.job import Job
 from stepwell.errors import InputError, quoted, reason
 from stepwell.frontends.options import ImportOptions, Size
 from stepwell.ir import Array
+from stepwell.ir.text.files import FAULTS_OF_AN_ARCHIVE, read_module
 from stepwell.lowering.pipeline import Pipeline
 from stepwell.runtime.saving import check_no_input, protect
 
@@ -28,8 +30,10 @@ Json = Annotated[bool, Option("--json", help="Print the report as JSON.")]
 
 @dataclass(frozen=True)
 class Importing:
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model file or folder.")]
-    inputs: Annotated[Words, Option("--input", "-i", metavar="NAME=FILE.npy", help="An input.")] = None
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model, or - for IR on standard input.")]
+    inputs: Annotated[
+        Words, Option("--input", "-i", metavar="NAME=FILE.npy", help="An input, or an .npz of them.")
+    ] = None
     shape: Annotated[Words, Option(metavar="NAME=1x3x224x224", help="Fix or name an input's dims.")] = None
     outputs: Annotated[Words, Option(metavar="A,B", help="The tensors to return.")] = None
     signature: Annotated[str | None, Option(help="A SavedModel's or TFLite file's entry point.")] = None
@@ -40,7 +44,13 @@ class Importing:
     def job(self) -> Job:
         shapes, outputs = _parse_shapes(self.shape), listed(self.outputs) or None
         options = ImportOptions(shapes, {}, outputs, self.signature, state=_parse_state(self.state))
-        return Job(protect(self.model), options, observers=[Progress()], reading=protect)
+        is_piped = self.model == Path("-")
+        source = (
+            read_module(sys.stdin.buffer.read, "<stdin>", Path(), protect)
+            if is_piped
+            else protect(self.model)
+        )
+        return Job(source, options, observers=[Progress()], reading=protect)
 
     def arrays(self) -> dict[str, Array]:
         return _read_inputs(self.inputs)
@@ -130,11 +140,14 @@ def _parse_state(words: Sequence[str] | None) -> dict[str, str]:
 
 
 def _read_inputs(words: Sequence[str] | None) -> dict[str, Array]:
-    arrays = {}
+    arrays: dict[str, Array] = {}
     for word in words or ():
         name, equals, path = word.partition("=")
+        if word.lower().endswith(".npz") and (not equals or Path(word).exists()):
+            arrays |= read_archive(Path(word))
+            continue
         if not equals:
-            raise typer.BadParameter(f"{word!r} is not like NAME=FILE.npy", param_hint="-i")
+            raise typer.BadParameter(f"{word!r} is like neither NAME=FILE.npy nor FILE.npz", param_hint="-i")
         try:
             with protect(Path(path)).open("rb") as file:
                 arrays[name] = np.lib.format.read_array(file)
@@ -142,3 +155,14 @@ def _read_inputs(words: Sequence[str] | None) -> dict[str, Array]:
             place = f"{quoted(name)} from {quoted(path)}"
             raise InputError(f"cannot read input {place}: {reason(error)}") from None
     return arrays
+
+
+def read_archive(path: Path) -> dict[str, Array]:
+    try:
+        with protect(path).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            tensors = {name: np.asarray(array) for name, array in archive.items()}
+    except FAULTS_OF_AN_ARCHIVE as error:
+        raise InputError(f"cannot read tensors from {quoted(str(path))}: {error}") from None
+    if others := [name for name, array in tensors.items() if array.dtype.kind not in "biuf"]:
+        raise InputError(f"{quoted(others[0])} in {quoted(str(path))} is not an array of real numbers")
+    return tensors

@@ -18,13 +18,18 @@ def print_json(report: object) -> None:
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A header that ends in ">" marks a column of numbers."""
-    columns = [
-        Column(h.removesuffix(">"), justify="right" if h.endswith(">") else "left", overflow="fold")
-        for h in headers
-    ]
-    table = Table(*columns, box=None, pad_edge=False)
+    """A header that ends in ">" marks a column of numbers, and in "..." one that is cut to fit a terminal."""
+    console = Console()
+    is_cut = console.is_terminal and any(header.endswith("...") for header in headers)
+    table = Table(*map(_column, headers), box=None, pad_edge=False, collapse_padding=is_cut, expand=is_cut)
     for row in rows:
         table.add_row(*(Text(text if text.isprintable() else quoted(text)) for text in map(str, row)))
-    console = Console()
     (console if console.is_terminal else Console(width=10_000)).print(table)
+
+
+def _column(header: str) -> Column:
+    if header.endswith("..."):
+        return Column(header.removesuffix("..."), no_wrap=True, overflow="ellipsis", ratio=1)
+    return Column(
+        header.removesuffix(">"), justify="right" if header.endswith(">") else "left", overflow="fold"
+    )

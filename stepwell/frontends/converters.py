@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
 from stepwell.errors import ModelError, StepwellError, UnsupportedError, quoted
-from stepwell.frontends import provenance
+from stepwell.frontends import provenance, survey
 from stepwell.frontends.stated import Stated, Waiver, require_read
 from stepwell.ir import Location, Value, located
 from stepwell.ir.location import Source
@@ -88,7 +88,7 @@ class ConverterTable(Generic[Node]):
         missing = [
             Source(name, f"{self.format} {kind}") for name, kind in nodes if kind not in self.converters
         ]
-        if missing:
+        if missing and survey.current.get() is None:
             raise UnsupportedOps(missing)
 
     def convert(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import TracebackType
 from typing import Any
@@ -14,7 +14,7 @@ from stepwell.dialects import flow, shapes, tensor
 from stepwell.dialects.define import check, within_limits
 from stepwell.dialects.signature import spelled
 from stepwell.errors import InputError, ModelError, OptionError, UnsupportedError, quoted
-from stepwell.frontends import outcomes, provenance
+from stepwell.frontends import outcomes, provenance, survey
 from stepwell.frontends.options import ImportOptions, Needs, NeedsInputs, Size, feeding_outputs
 from stepwell.ir import attributes, builder, dims
 from stepwell.ir.attributes import Blob
@@ -56,9 +56,13 @@ class Graph(Builder):
         options: ImportOptions | None = None,
         *,
         output_names: Sequence[str] = (),
+        declared_outputs: Iterable[TensorSpec] = (),
         metadata: Mapping[str, str] | None = None,
     ) -> None:
-        """`output_names` are shown for a model that turns out to need its first call to be compiled."""
+        """`output_names` are shown for a model that turns out to need its first call to be compiled.
+
+        `declared_outputs` are read only for a model that cannot be built.
+        """
         super().__init__(Module(), Region(), Location.of("main", "model"))
         self.memo = self.memo.new_child()  # it starts inside the function
         self.options = options or ImportOptions()
@@ -74,6 +78,10 @@ class Graph(Builder):
         self._history = outcomes.History()
         self._outcome_count = 0
         self._context = contextlib.ExitStack()
+        if (found := survey.current.get()) is not None:
+            declared = {spec.name: spec for spec in declared_outputs}
+            found.inputs, found.body = self.specs, self.region
+            found.outputs = [declared.get(spec.name, spec) for spec in self._needs().outputs]
 
     def input(self, name: str, dtype: Any, shape: Sequence[Size]) -> Value:
         """Add an input. Sizes are ints or names."""

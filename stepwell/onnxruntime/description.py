@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 
 import onnx
 from onnx import ModelProto, TensorProto, TensorShapeProto, TypeProto, ValueInfoProto
 
 from stepwell.onnxruntime.options import SessionOptions
+from stepwell.runtime.spec import TensorSpec
 
 _NO_VERSION = 2**63 - 1
 _LONGEST_LIST_OF_SIZES = 64
@@ -65,6 +66,20 @@ class Description:
         }
         """The keys of each output that is a list of maps."""
         self.outputs = _inferred_outputs(model)
+
+    def complete(self, compiled: Sequence[TensorSpec]) -> None:
+        """Take from the compiler the types that neither the file nor the standard's rules give."""
+        names = {size for given in self.inputs for size in given.shape}
+        for k, spec in enumerate(compiled):
+            if (
+                self.outputs[k].type == f"tensor({element_name(TensorProto.UNDEFINED)})"
+                and spec.dtype is not None
+            ):
+                type = f"tensor({element_name(onnx.helper.np_dtype_to_tensor_dtype(spec.dtype))})"
+                shape = [
+                    size if isinstance(size, int) or size in names else None for size in spec.shape or ()
+                ]
+                self.outputs[k] = NodeArg(spec.name, type, shape)
 
 
 def _fix_sizes(info: ValueInfoProto, options: SessionOptions) -> bool:

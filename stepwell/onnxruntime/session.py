@@ -63,6 +63,7 @@ class InferenceSession:
             )
         except StepwellError as error:
             raise _renamed(error) from None
+        self._description.complete(self._model.outputs)
         self._dtypes = {spec.name: spec.dtype for spec in self._model.inputs}
         self._positions = {spec.name: k for k, spec in enumerate(self._model.outputs)}
 

@@ -1,5 +1,7 @@
 """The run, inspect, opt and bench commands, and the exit statuses that all commands share."""
 
+import importlib.metadata
+import io
 import json
 import subprocess
 import sys
@@ -9,6 +11,7 @@ import pytest
 
 from tests.debug.models import X, layers, tensors
 from tests.generators.onnx.builder import OnnxGraph
+from tests.models import onnx_model
 
 
 @pytest.fixture
@@ -49,6 +52,57 @@ def test_inspect_lists_every_unsupported_op(cli, tmp_path):
         "onnx acme.Grind",
         "onnx acme.Brew",
     }
+
+
+def test_inspect_counts_arithmetic_up_to_an_unsupported_op(cli, model, tmp_path):
+    assert json.loads(cli("inspect", model, "-i", "x=x.npy", "--json").out)["multiply_adds"] == 3 * (48 + 36)
+    graph = "(float[n, 3, 8, 8] x) => (int64[n, 5] y) { c = Conv(x, w)  y = acme.Brew(c) }"
+    result = cli("inspect", onnx_model(graph, tmp_path / "m.onnx", w=np.ones((4, 3, 3, 3), np.float32)))
+    assert result.status == 1 and "Brew" in result.err
+    for words in (
+        "float32[n, 3, 8, 8]",
+        "int64[n, 5]",
+        f'{4 * 27 * 36:,} multiply-adds in products, at "n" = 1',
+    ):
+        assert words in result.out
+
+
+def test_version_and_short_help(cli):
+    assert cli("--version").out == f"stepwell {importlib.metadata.version('stepwell')}\n"
+    assert "explain" in cli("-h").out and "--threads" in cli("run", "-h").out
+
+
+def test_inputs_from_an_archive(cli, model):
+    np.savez("a=b.npz", x=X)
+    assert cli("run", model, "-i", "a=b.npz", "-o", "out.npz").err == ""
+    np.testing.assert_allclose(np.load("out.npz")["y"], tensors()["y"], atol=1e-5)
+    assert "cannot read" in cli("run", model, "-i", "absent.npz").err
+
+
+def test_ir_on_standard_input(cli, model, monkeypatch, tmp_path):
+    def piped(text, *arguments):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+        return cli(*arguments)
+
+    primitives = piped(cli("opt", model).out, "opt", "-", "--passes", "decompose,to-primitives").out
+    assert "tensor.contract" in primitives and "nn." not in primitives
+    cli("opt", model, "-o", "m.ir")
+    text = "\ufeff" + (tmp_path / "m.ir").read_text().replace("\n", "\r\n")
+    assert piped(text, "run", "-", "-i", "x=x.npy", "-o", "out.npz").status == 0
+    np.testing.assert_allclose(np.load("out.npz")["y"], tensors()["y"], atol=1e-5)
+    assert piped("nonsense", "opt", "-").err.startswith("error: <stdin>:1:")
+
+
+def test_a_profile_groups_equal_kernels_and_fits_the_terminal(cli, tmp_path, monkeypatch):
+    nodes = " ".join(f"[{'layer' * 30}{k}] x{k + 1} = CumSum(x{k}, axis)" for k in range(3))
+    onnx_model(
+        f"(float[4, 999] x0) => (float[4, 999] x3) {{ {nodes} }}", tmp_path / "m.onnx", axis=np.array(1)
+    )
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "80")
+    _, row, blank, *_ = cli("bench", "m.onnx", "--profile", "--seconds", "0").out.splitlines()
+    assert row.split()[1] == "3" and "CumSum" in row and len(row) <= 80 and not blank
 
 
 def test_opt_prints_the_level_asked_for(cli, model):

@@ -39,6 +39,11 @@ def test_what_is_no_whole_model_is_refused(source, words):
         stepwell.compile(source)
 
 
+def test_the_metadata_of_a_tflite_file_is_its_text():
+    metadata = stepwell.compile(Case("tflite/conv_bn_relu6_same_stride2").path).metadata
+    assert list(metadata) == ["min_runtime_version"] and metadata["min_runtime_version"].startswith("1.")
+
+
 def test_only_code_takes_an_example():
     with pytest.raises(stepwell.OptionError, match="takes no example"):
         stepwell.compile(Case(DEFAULTS).path, example=(1,))

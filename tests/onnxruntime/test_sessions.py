@@ -65,6 +65,11 @@ def test_what_a_session_tells(session):
     assert session.get_provider_options() == {"CPUExecutionProvider": {}}
 
 
+def test_an_output_that_the_file_gives_no_type():
+    session = ort.InferenceSession(Case("onnx/microsoft_encoder").path)
+    assert described(session.get_outputs())[0][1:] == ("tensor(float)", ["b", "t", 8])
+
+
 def test_chosen_outputs_and_other_forms_of_input(session):
     for names in (None, []):
         same(session.run(names, FEED), [X + 1, -X, np.array(True)])

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from onnx import GraphProto, ModelProto
 
 from stepwell.dialects.define import check
-from stepwell.errors import OptionError, quoted
+from stepwell.errors import ModelError, OptionError, quoted
 from stepwell.frontends.graph import Graph, Input
 from stepwell.frontends.onnx.node import CONVERTERS
 from stepwell.frontends.onnx.reader import (
@@ -25,6 +26,7 @@ from stepwell.frontends.onnx.scope import Model, Scope
 from stepwell.frontends.onnx.structure import initializers, kind_of, output_names, reached_ops
 from stepwell.frontends.options import ImportOptions
 from stepwell.ir import Module
+from stepwell.runtime.spec import TensorSpec
 
 
 def import_model(source: Path | bytes | ModelProto, options: ImportOptions) -> Module:
@@ -37,7 +39,10 @@ def import_model(source: Path | bytes | ModelProto, options: ImportOptions) -> M
     functions = {kind_of(function): function for function in proto.functions if function.name}
     CONVERTERS.require_support(reached_ops(proto.graph, outputs, functions))
     inputs = _inputs(proto, path)
-    with Graph(options, output_names=outputs, metadata=metadata_of(proto)) as graph:
+    declared = _declared_outputs(proto.graph)
+    with Graph(
+        options, output_names=outputs, declared_outputs=declared, metadata=metadata_of(proto)
+    ) as graph:
         model = Model(path, functions, graph, {e.domain: e.version for e in proto.opset_import})
         values = dict(zip((spec.name for spec in inputs), graph.inputs(inputs), strict=True))
         results = Scope(model, opset, ChainMap(values)).run(
@@ -65,6 +70,14 @@ def _chosen_outputs(graph: GraphProto, chosen: Sequence[str] | None) -> list[str
             hint = f"; did you mean {quoted(nearest[0])}?" if nearest else ""
             raise OptionError(f"the model has no tensor {quoted(name)}{hint}")
     return list(chosen)
+
+
+def _declared_outputs(graph: GraphProto) -> Iterator[TensorSpec]:
+    for info in graph.output:
+        with contextlib.suppress(ModelError):  # an output need not declare its type
+            found = declared_input(info, None)
+            shape = None if found.shape is None else tuple(size or "?" for size in found.shape)
+            yield TensorSpec(info.name, found.dtype, shape)
 
 
 def _inputs(model: ModelProto, path: Path | None) -> list[Input]:

@@ -18,6 +18,7 @@ from stepwell.frontends.tflite.plan import Plan
 from stepwell.frontends.tflite.reader import read_model
 from stepwell.frontends.tflite.variables import check_variables_unshared
 from stepwell.ir import Location, Module, Value, located
+from stepwell.runtime.spec import TensorSpec
 
 _TAKING_COMPLEX = {
     *("COMPLEX_ABS", "REAL", "IMAG", "SHAPE", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE"),
@@ -36,7 +37,11 @@ def import_model(source: Path | bytes, options: ImportOptions) -> Module:
     for declared in (*signature.subgraph.inputs, *wanted):
         if declared.type in ("COMPLEX64", "RESOURCE"):
             raise UnsupportedError(f"{quoted(declared.name)} holds {declared.type}, so cannot pass in or out")
-    with Graph(options, output_names=[name for name, _ in outputs]) as graph:
+    names = [name for name, _ in outputs]
+    specs = (
+        TensorSpec(name, t.dtype, tuple(n if n >= 0 else "?" for n in t.signature)) for name, t in outputs
+    )
+    with Graph(options, output_names=names, declared_outputs=specs, metadata=model.metadata) as graph:
         inputs = graph.inputs(_declared_inputs(signature))
         importer = Importer(plan)
         state = importer.declare_state(graph)

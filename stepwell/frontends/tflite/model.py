@@ -165,3 +165,4 @@ class Signature:
 class Model:
     subgraphs: Sequence[Subgraph]
     signatures: Mapping[str, Signature]
+    metadata: Mapping[str, str]

@@ -95,7 +95,15 @@ class _Reader:
             _text(table.SignatureKey()): self.signature(table, subgraphs)
             for table in self.tables(self.root, "SignatureDefs")
         }
-        return Model(subgraphs, signatures)
+        return Model(subgraphs, signatures, dict(self.metadata()))
+
+    def metadata(self) -> Iterator[tuple[str, str]]:
+        """The entries that are text. Others hold flatbuffers of their own."""
+        for table in self.tables(self.root, "Metadata"):
+            data = _item(self.buffers, table.Buffer(), "buffer")
+            content = b"" if data is None else data.tobytes().rstrip(b"\0")
+            if b"\0" not in content and (text := _text(content)).encode() == content:
+                yield _text(table.Name()), text
 
     def signature(self, table: Any, subgraphs: Sequence[Subgraph]) -> Signature:
         graph = _item(subgraphs, table.SubgraphIndex(), "subgraph")

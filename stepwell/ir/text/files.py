@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import io
 import os
 import re
 import zipfile
@@ -87,25 +88,30 @@ def _named_blobs(attribute: Any) -> Iterator[Blob]:
 
 def load_module(path: Path, reading: Callable[[Path], Path] = Path) -> Module:
     """`reading` is told of each file first."""
+    return read_module(lambda: reading(path).read_bytes(), str(path), path.parent, reading)
+
+
+def read_module(
+    read: Callable[[], bytes], source: str, folder: Path, reading: Callable[[Path], Path]
+) -> Module:
+    """Parse text from anywhere, with the weights that it names in a folder."""
     try:
-        text = reading(path).read_text(encoding="utf-8-sig")
+        text = io.TextIOWrapper(io.BytesIO(read()), encoding="utf-8-sig").read()
     except (OSError, ValueError) as error:
-        raise ModelError(f"cannot read {quoted(str(path))} as UTF-8 text: {reason(error)}") from None
+        raise ModelError(f"cannot read {quoted(source)} as UTF-8 text: {reason(error)}") from None
 
     archives = contextlib.ExitStack()
-    opened = functools.cache(
-        lambda name: archives.enter_context(zipfile.ZipFile(reading(path.parent / name)))
-    )
+    opened = functools.cache(lambda name: archives.enter_context(zipfile.ZipFile(reading(folder / name))))
 
     @functools.cache
     def read_blob(file_name: str, name: str) -> Array:
         if Path(file_name).name != file_name:
-            raise ModelError(f"{path}: the weights file {quoted(file_name)} must lie beside the text")
+            raise ModelError(f"{source}: the weights file {quoted(file_name)} must lie beside the text")
         try:
             with opened(file_name).open(f"{name}.npy") as entry:
                 return np.lib.format.read_array(entry)
         except FAULTS_OF_AN_ARCHIVE as error:
-            raise ModelError(f"{path}: cannot read the weights file {quoted(file_name)}: {error}") from None
+            raise ModelError(f"{source}: cannot read the weights file {quoted(file_name)}: {error}") from None
 
     with archives:
-        return parse_module(text, source=str(path), read_blob=read_blob)
+        return parse_module(text, source=source, read_blob=read_blob)
