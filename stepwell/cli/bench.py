@@ -31,7 +31,14 @@ def bench(
     start, threads = time.perf_counter(), thread_count(options.threads)
     job, compiled, arrays = ready_to_run(options)
     report: dict[str, Any] = {"threads": threads, "compile_seconds": time.perf_counter() - start}
-    durations = profiling.timings(lambda: compiled.run(arrays), seconds)
+
+    def first_call() -> None:
+        compiled.reset()
+        compiled.run(arrays)
+
+    # State that grows would make each call slower than the last, and soon fit the inputs no more.
+    is_open = any(spec.shape != spec.initial.shape for spec in compiled._program.state)
+    durations = profiling.timings(first_call if is_open else lambda: compiled.run(arrays), seconds)
     least, median, slow = (1e3 * float(x) for x in np.percentile(durations, [0, 50, 90]))
     report |= {"runs": len(durations), "min_ms": least, "median_ms": median, "p90_ms": slow}
     if profile:

@@ -56,6 +56,7 @@ def profile(job: Job, inputs: Mapping[str, Array], threads: int, seconds: float)
 
     def sample() -> None:
         counters.fill(0)
+        executable.state.reset()
         executable.run(inputs, context)
         samples.append(counters.copy())
 

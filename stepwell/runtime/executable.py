@@ -37,6 +37,7 @@ class Executable:
         self.state = State() if state is None else state
         self._library = Library(program)
         self._weights = program.weights.ctypes.data
+        self._check_weights = program.check_weights or (lambda: None)
         self._inputs = [(spec.name, np.dtype(spec.dtype)) for spec in program.inputs]
         self._output_dtypes = [np.dtype(spec.dtype) for spec in program.outputs]
         self._state_names = [spec.name for spec in program.state]
@@ -139,7 +140,10 @@ class Executable:
             context = self.new_context()
         try:
             self._table.pack_into(context.table, 0, *entries)
-            if status := self._library.run(context.address, self._weights, context.table):
+            self._check_weights()
+            status = self._library.run(context.address, self._weights, context.table)
+            self._check_weights()
+            if status:
                 raise context.error(status)
             table = self._table.unpack_from(context.table)
             if offer is self._no_offer or table != tuple(entries):

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import json
 import math
 import mmap
 import os
 import struct
+from collections.abc import Callable
 from io import BufferedIOBase
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -33,6 +36,8 @@ def save_program(program: Program, path: str | os.PathLike[str]) -> None:
 
 
 def write_program(program: Program, file: BufferedIOBase) -> None:
+    if program.check_weights is not None:
+        program.check_weights()
     header = {
         "target": program.target,
         "system": program.system,
@@ -68,9 +73,21 @@ def read_program(path: str | os.PathLike[str]) -> Program:
     try:
         with path.open("rb") as file:
             _check(file)
-            return _parsed(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            return dataclasses.replace(_parsed(content), check_weights=_watcher(content, path))
     except (OSError, ValueError, LookupError, TypeError, struct.error) as error:
         raise ModelError(f"cannot load {quoted(str(path))}: {reason(error)}") from None
+
+
+def _watcher(content: mmap.mmap, path: Path) -> Callable[[], None]:
+    """A mapping follows its file, so copying another over it would give this code other weights, or none."""
+    preamble = content[: _PREAMBLE.size]
+
+    def check() -> None:
+        if content.size() != len(content) or content[: _PREAMBLE.size] != preamble:
+            raise ModelError(f"{quoted(str(path))} has been written over since it was loaded; load it again")
+
+    return check
 
 
 def _check(file: BufferedIOBase) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -55,6 +55,13 @@ class Program:
     system: str = sys.platform
     version: int = VERSION
     """That of the calling convention which the code follows."""
+    check_weights: Callable[[], None] | None = None
+    """If the weights are mapped from a file, it raises once that has been written over."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.check_weights is not None:
+            self.check_weights()
+        return vars(self) | {"check_weights": None}
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update(fields)

@@ -18,6 +18,12 @@ int main(void) {
             printf("%.0f\n", ((const float *)output.data)[2 * batch - 1]);
         }
     }
+    /* Other weights of the same size, written over those in use. */
+    FILE *file = fopen("decoder.weights", "r+b");
+    int64_t id = 0;
+    stepwell_tensor input = {&id, STEPWELL_INT64, 2, {1, 1}}, output;
+    if (!file || fputc(1, file) == EOF || fclose(file)) return 4;
+    if (decoder_run(model, &input, &output) != STEPWELL_WRONG_WEIGHTS) return 5;
     decoder_destroy(model);
     return 0;
 }

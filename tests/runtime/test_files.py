@@ -1,4 +1,6 @@
 import dataclasses
+import pickle
+import shutil
 
 import ml_dtypes
 import numpy as np
@@ -67,6 +69,23 @@ def test_any_damage_is_refused(saved, tmp_path):
             path.write_bytes(damaged)
             with pytest.raises(stepwell.ModelError, match=r"damaged or cut|not a \.swell|newer"):
                 stepwell.load(path)
+
+
+@pytest.mark.parametrize(
+    "weights", [-np.arange(5000, dtype=np.float32), np.float32([3])], ids=["same size", "shorter"]
+)
+def test_a_file_that_is_copied_over_gives_no_wrong_answer(weights, tmp_path):
+    graph, x = "(float[1] x) => (float[n] y) { y = Mul(x, w) }", np.float32([1])
+    stepwell.compile(models.onnx_model(graph, w=np.arange(5000, dtype=np.float32))).save(
+        tmp_path / "used.swell"
+    )
+    stepwell.compile(models.onnx_model(graph, w=weights)).save(tmp_path / "new.swell")
+    model = stepwell.load(tmp_path / "used.swell")
+    assert model(x)[-1] == 4999
+    shutil.copyfile(tmp_path / "new.swell", tmp_path / "used.swell")
+    for use in (lambda: model(x), lambda: model.save(tmp_path / "again.swell"), lambda: pickle.dumps(model)):
+        with pytest.raises(stepwell.ModelError, match="written over"):
+            use()
 
 
 def test_a_newer_format_asks_for_an_upgrade(saved, tmp_path):

@@ -16,6 +16,10 @@
 
 #include "@name@_system.h"
 
+#ifdef __APPLE__
+#define st_mtim st_mtimespec
+#endif
+
 #define INTERNAL __attribute__((visibility("hidden")))
 INTERNAL void *@prefix@_create(int64_t threads);
 INTERNAL int32_t @prefix@_run(void *context, const void *weights, int64_t *table);
@@ -50,6 +54,8 @@ typedef struct {
 
 struct @name@_model {
     const char *weights;
+    int file, is_checked;
+    struct timespec written;
     void *context;
     long threads;
     pid_t owner;
@@ -86,18 +92,27 @@ static stepwell_status failed_check(@name@_model *model, int32_t number) {
     return STEPWELL_BAD_INPUT;
 }
 
-static stepwell_status map_weights(@name@_model *model, const char *path) {
+/* A mapping follows its file, so the weights are summed again whenever that has been written to. */
+static stepwell_status check_weights(@name@_model *model) {
     struct stat about;
-    int file = open(path, O_RDONLY | O_CLOEXEC);
-    if (file < 0) return STEPWELL_UNREADABLE_WEIGHTS;
-    int fits = !fstat(file, &about) && (size_t)about.st_size == weight_bytes;
-    const uint64_t *words = fits ? mmap(NULL, weight_bytes, PROT_READ, MAP_PRIVATE, file, 0) : MAP_FAILED;
-    close(file);
-    if (words == MAP_FAILED) return fits ? STEPWELL_UNREADABLE_WEIGHTS : STEPWELL_WRONG_WEIGHTS;
-    model->weights = (const char *)words;
+    if (fstat(model->file, &about)) return STEPWELL_UNREADABLE_WEIGHTS;
+    if ((size_t)about.st_size != weight_bytes) return STEPWELL_WRONG_WEIGHTS;
+    if (model->is_checked && !memcmp(&about.st_mtim, &model->written, sizeof model->written)) return STEPWELL_OK;
+    const uint64_t *words = (const uint64_t *)model->weights;
     uint64_t sum = 0;
     for (size_t k = 0; k < weight_bytes / 8; k++) sum += words[k] * (2 * k + 1);
-    return sum == weight_checksum ? STEPWELL_OK : STEPWELL_WRONG_WEIGHTS;
+    model->written = about.st_mtim;
+    model->is_checked = sum == weight_checksum;
+    return model->is_checked ? STEPWELL_OK : STEPWELL_WRONG_WEIGHTS;
+}
+
+static stepwell_status map_weights(@name@_model *model, const char *path) {
+    model->file = open(path, O_RDONLY | O_CLOEXEC);
+    if (model->file < 0) return STEPWELL_UNREADABLE_WEIGHTS;
+    const char *bytes = mmap(NULL, weight_bytes, PROT_READ, MAP_PRIVATE, model->file, 0);
+    if (bytes == MAP_FAILED) return STEPWELL_UNREADABLE_WEIGHTS;
+    model->weights = bytes;
+    return check_weights(model);
 }
 
 /* After a fork, the context's threads do not exist and its locks may be held, so it is left behind. */
@@ -212,7 +227,8 @@ stepwell_status @name@_run(@name@_model *model, const stepwell_tensor *inputs, s
     if (!model) return STEPWELL_BAD_ARGUMENT;
     model->error[0] = 0;
     if ((INPUTS > 0 && !inputs) || !outputs) return failed(model, STEPWELL_BAD_ARGUMENT);
-    if (own_context(model)) return failed(model, STEPWELL_NO_MEMORY);
+    stepwell_status status = check_weights(model);
+    if (status || (status = own_context(model))) return failed(model, status);
 
     buffer *results = model->results[model->turn];
     int64_t *entry = model->table;
@@ -234,6 +250,7 @@ stepwell_status @name@_run(@name@_model *model, const stepwell_tensor *inputs, s
     }
 
     int32_t failure = @prefix@_run(model->context, model->weights, model->table);
+    if ((status = check_weights(model))) return failed(model, status);
     if (failure) return failed_check(model, failure);
 
     stepwell_tensor found[RESULTS];
@@ -258,6 +275,7 @@ void @name@_destroy(@name@_model *model) {
     if (!model) return;
     if (model->context && model->owner == getpid()) @prefix@_destroy(model->context);
     if (model->weights) munmap((void *)model->weights, weight_bytes);
+    if (model->file >= 0) close(model->file);
     for (int k = 0; k < RESULTS; k++) {
         free(model->results[0][k].data);
         free(model->results[1][k].data);
