@@ -166,3 +166,35 @@ def test_c_decodes_as_python_does(model, tmp_path):
         model.reset()
         wanted += [model(np.full((batch, 1 + step % 3), step % 3))[-1, 1] for step in range(100)]
     assert list(map(float, succeeds("./decode", folder=tmp_path).split())) == wanted
+
+
+CACHED = 'float[batch, 2, past, 16] "past.key", float[batch, 2, past, 16] "past.value"'
+PRESENT = 'float[batch, 2, total, 16] "present.key", float[batch, 2, total, 16] "present.value"'
+ATTENTIONS = {
+    "GroupQueryAttention": f"""(float[batch, length, 32] x, int64[batch, total] mask, {CACHED})
+        => (float[batch, length, 32] y, {PRESENT}) {{
+        one = Constant <value = int64 {{1}}> ()  axes = Constant <value = int64[1] {{1}}> ()
+        count = ReduceSum (mask, axes)  last = Sub(count, one)  lengths = Cast <to = 6> (last)
+        sizes = Shape(mask)  size = Gather(sizes, one)  whole = Cast <to = 6> (size)
+        y, "present.key", "present.value" = com.microsoft.GroupQueryAttention
+            <num_heads = 2, kv_num_heads = 2> (x, x, x, "past.key", "past.value", lengths, whole) }}""",
+    "Attention": f"""(float[batch, length, 32] x, int64[batch, total] mask, {CACHED})
+        => (float[batch, length, 32] y, {PRESENT}) {{
+        y, "present.key", "present.value" = Attention
+            <q_num_heads = 2, kv_num_heads = 2, is_causal = 1> (x, x, x, "", "past.key", "past.value") }}""",
+}
+
+
+@pytest.mark.parametrize("op", ATTENTIONS)
+def test_attention_ops_keep_their_caches(op):
+    proto = onnx_model(ATTENTIONS[op])
+    proto.opset_import[0].version = 23
+    proto.opset_import.add(domain="com.microsoft", version=1)
+    model, x = stepwell.compile(proto, state=CACHE), np.random.default_rng(0).standard_normal((1, 7, 32), F32)
+    steps = [
+        model(x[:, start:stop], np.ones((1, stop), int)) for start, stop in [(0, 4), (4, 5), (5, 6), (6, 7)]
+    ]
+    heads = x.reshape(7, 2, 16).transpose(1, 0, 2)
+    weights = np.exp(heads @ heads.transpose(0, 2, 1) / 4) * np.tri(7)
+    wanted = (weights / weights.sum(2, keepdims=True) @ heads).transpose(1, 0, 2).reshape(1, 7, 32)
+    np.testing.assert_allclose(np.concatenate(steps, axis=1), wanted, 1e-4, 1e-5)
