@@ -45,6 +45,20 @@ check-oldest:
 		--editable ".[tensorflow]" distributed hypothesis pytest pytest-xdist selenium
 	.venv-oldest/bin/python -m pytest -q $(or $(TESTS),-n auto)
 
+.PHONY: torch check-torch torch-cases
+
+# Until this has been made, the tests that need PyTorch are skipped.
+torch: $(READY)
+	$(BIN)/python -m pip install --quiet --no-compile torch==2.13.0
+
+check-torch:
+	$(PYTHON) -m venv .venv-torch
+	.venv-torch/bin/python -m pip install --quiet --editable . torch==2.13.0 transformers==5.27.1 timm
+	.venv-torch/bin/python -m tests.frameworks.torch_models $(MODELS)
+
+torch-cases: torch
+	$(BIN)/python -m tests.generators.torch $(CASES)
+
 onnx-cases: $(READY)
 	$(BIN)/python -m pip install --quiet onnxruntime
 	$(BIN)/python -m tests.generators.onnx

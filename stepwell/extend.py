@@ -36,7 +36,8 @@ Converter = Callable[[Node], Value | Sequence[Value]]
 def converts(format: str, *kinds: str) -> Callable[[Converter], Converter]:
     """Register a function that builds these ops of a format, such as "onnx" or "stablehlo".
 
-    It returns the op's results in order. An ONNX op outside the standard domain is named "DOMAIN.OP".
+    It returns the op's results in order. An ONNX op outside the standard domain is named "DOMAIN.OP", and a
+    PyTorch op "NAMESPACE.OP".
     """
     if format not in _ADAPTERS:
         raise OptionError(f"there is no format {quoted(str(format))}; choose from {', '.join(_ADAPTERS)}")
@@ -85,12 +86,21 @@ def _convert_tflite(node: Any, converter: Converter) -> Value | Sequence[Value]:
     )
 
 
+def _convert_torch(node: Any, converter: Converter) -> Value | Sequence[Value]:
+    from stepwell.frontends.torch.program import leaves
+
+    tensors = {name: [x for x in leaves(given) if isinstance(x, Value)] for name, given in node.named.items()}
+    attributes = {name: given for name, given in node.named.items() if not tensors[name]}
+    return converter(Node([x for found in tensors.values() for x in found], attributes))
+
+
 _ADAPTERS: dict[str, Callable[[Any, Converter], object]] = {
     "onnx": _convert_onnx,
     "paddle": _convert_paddle,
     "stablehlo": _convert_stablehlo,
     "tensorflow": _convert_tensorflow,
     "tflite": _convert_tflite,
+    "torch": _convert_torch,
 }
 
 

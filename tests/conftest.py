@@ -41,6 +41,6 @@ def cli(monkeypatch, capsys, tmp_path):
 def converters(monkeypatch):
     """Undoes the converters that a test registers."""
     monkeypatch.setattr("stepwell.frontends.provenance.extenders", set())
-    for name in ("onnx", "paddle", "tensorflow", "tflite"):
+    for name in ("onnx", "paddle", "tensorflow", "tflite", "torch"):
         table = importlib.import_module(f"stepwell.frontends.{name}").CONVERTERS
         monkeypatch.setattr(table, "converters", dict(table.converters))

@@ -46,6 +46,13 @@ FORMATS = (
     # Field 1 of a GraphDef is a message, and field 1 of an ONNX model a number.
     Format("tensorflow", (".pb", ".pbtxt"), start=rb"\x0a", options=("signature",), declares_loosely=True),
     Format("paddle", (".pdmodel", ".json"), declares_loosely=True),
+    Format(
+        "torch",
+        (".pt2",),
+        start=rb"PK\x03\x04",
+        classes=("torch.export.ExportedProgram", "torch.nn.Module"),
+        options=("example",),
+    ),
     # It has no mark of its own, so it comes last.
     Format("onnx", (".onnx",), start=rb"", classes=("onnx.ModelProto",), declares_loosely=True),
 )

@@ -1,0 +1,71 @@
+"""Telling whether a weight has changed, without reading it at every call.
+
+A tensor's version count misses writes through `.data` and NumPy, and inference mode keeps none. But memory
+that is marked copy-on-write loses the mark as soon as anything asks for an address to write to, and with
+no second owner that copies nothing. So a checksum holds for as long as the mark does.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import weakref
+from collections.abc import Hashable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+import xxhash
+
+_MAPPINGS = Path("/proc/self/maps")
+_SOLE_USERS = 2
+"""The tensor, and the Python object of its storage."""
+
+
+@dataclass
+class _Watch:
+    is_mapped_file: bool
+    checksum: int = 0
+    is_marked: bool = False
+
+
+_watches: weakref.WeakKeyDictionary[torch.UntypedStorage, _Watch] = weakref.WeakKeyDictionary()
+
+
+def fingerprint(weight: torch.Tensor) -> Hashable:
+    """Equal for equal contents. Dynamo's guards see to the dtype, shape and strides."""
+    storage = weight.untyped_storage()
+    watch = _watches.get(storage)
+    if watch is None:
+        watch = _watches[storage] = _Watch(
+            not storage.resizable() and _is_private_mapping(storage.data_ptr())
+        )
+    if not (watch.is_marked and torch._C._is_cow_tensor(weight)):
+        contents = (ctypes.c_char * storage.nbytes()).from_address(storage.data_ptr())
+        watch.checksum = xxhash.xxh3_128_intdigest(contents)
+        watch.is_marked = _mark(weight, storage, watch)
+    return watch.checksum, weight.storage_offset()
+
+
+def _mark(weight: torch.Tensor, storage: torch.UntypedStorage, watch: _Watch) -> bool:
+    """False where something may hold the address already. Such a weight is summed again at each call."""
+    # Lending memory to NumPy, or borrowing it from anywhere, leaves a storage unable to be resized.
+    if not storage.resizable() and torch._C._storage_Use_Count(storage._cdata) > _SOLE_USERS:
+        return False
+    if watch.is_mapped_file:  # as checkpoints are loaded; only PyTorch's own memory can be marked
+        storage._swap_data_ptr_(storage.clone())
+        watch.is_mapped_file = False
+    try:
+        torch._lazy_clone(weight.detach())
+    except RuntimeError:
+        return False
+    return True
+
+
+def _is_private_mapping(address: int) -> bool:
+    """Whether memory holds a file's contents, and writes to it go nowhere else."""
+    for line in _MAPPINGS.read_text(errors="replace").splitlines() if _MAPPINGS.exists() else ():
+        span, access, _, _, inode, *_ = line.split()
+        start, end = (int(edge, 16) for edge in span.split("-"))
+        if start <= address < end:
+            return access.endswith("p") and inode != "0"
+    return False

@@ -1,0 +1,1 @@
+"""What needs PyTorch itself: its graphs and tensors as a `Program`, exporting modules, and decompositions."""

@@ -1,0 +1,1 @@
+"""The PyTorch cases: small programs saved as `.pt2` files."""
