@@ -42,7 +42,7 @@ check-oldest:
 	$(PYTHON) -m venv .venv-oldest
 	$(PYTHON) -m tools.oldest > .venv-oldest/constraints.txt
 	.venv-oldest/bin/python -m pip install --quiet --constraint .venv-oldest/constraints.txt \
-		--editable ".[tensorflow]" distributed hypothesis pytest pytest-xdist selenium
+		--editable ".[all]" distributed hypothesis jax pytest pytest-xdist selenium
 	.venv-oldest/bin/python -m pytest -q $(or $(TESTS),-n auto)
 
 .PHONY: torch check-torch torch-cases

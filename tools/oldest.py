@@ -4,6 +4,7 @@ import tomllib
 from pathlib import Path
 
 project = tomllib.loads(Path(__file__).parents[1].joinpath("pyproject.toml").read_text())["project"]
-for requirement in [*project["dependencies"], *project["optional-dependencies"]["tensorflow"]]:
-    name, oldest = requirement.split(">=")
-    print(f"{name}=={oldest}")
+extras = [requirement for group in project["optional-dependencies"].values() for requirement in group]
+for requirement in [*project["dependencies"], *extras]:
+    if ">=" in requirement:
+        print(requirement.replace(">=", "=="))

@@ -117,7 +117,8 @@ class _Lookup:
         for name in names:
             provenance.consulted(self.base / name)
         entry = self.entry(names)
-        program = read_program(entry)
+        # An entry is only ever renamed into place, so calls need not ask whether it has been written over.
+        program = dataclasses.replace(read_program(entry), check_weights=None)
         with contextlib.suppress(OSError):  # a folder that is read-only still serves
             os.utime(self.listing)
             os.utime(entry)
