@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from stepwell.debug.check import check_model, describe
+from stepwell.dialects import flow
 from stepwell.dialects.define import composite
-from stepwell.dialects.flow import require
 from stepwell.driver.job import Job
 from stepwell.errors import CompilerError, OptionError, quoted
 from stepwell.frontends import provenance
-from stepwell.ir import Module, Op, Value, rewriter
+from stepwell.ir import Dim, Module, Op, Value, dims, rewriter
+from stepwell.ir.dims.equality import truth_of
 from stepwell.ir.rewriter import Rule, rule, use_count
 from stepwell.lowering.pipeline import Pipeline
 from stepwell.runtime.threads import thread_count
@@ -104,9 +106,16 @@ _ADAPTERS: dict[str, Callable[[Any, Converter], object]] = {
 }
 
 
+def require(holds: dims.Truth, message: str, *values: Dim) -> None:
+    """Stop with `message` unless a bool or a comparison of sizes holds. Each `{}` shows one of `values`."""
+    flow.require(truth_of(holds, sys._getframe(1)), message, *values)
+
+
 def rewrite(module: Module, rules: Iterable[Rule]) -> bool:
     """Apply rules to a module in one sweep, and drop the ops left unused. Says whether any applied."""
-    return rewriter.rewrite(module, rules)
+    sweep = rewriter.Rewriter(module, tuple(rules), merge=False, bindings={})
+    sweep.checks_sizes = True
+    return sweep.run()
 
 
 def check(module: Module, inputs: Mapping[str, Any], *, pipeline: Pipeline | None = None) -> None:

@@ -16,6 +16,27 @@ CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
+class Dot:
+    """An instruction that adds neighbouring products to each sum of a vector. Dtypes have their IR names."""
+
+    rows: str
+    weights: str
+    sums: str
+    group: int
+    """How many products go into one sum."""
+    spare_registers: int = 0
+    """Those that it needs for what it holds in between, if it is really several instructions."""
+    pair_limit: int | None = None
+    """Two neighbouring products must add up to less than this, or they saturate."""
+
+
+_PAIRS = Dot("i16", "i16", "i32", 2, spare_registers=1)
+_SATURATING_BYTES = Dot("u8", "i8", "i32", 4, spare_registers=2, pair_limit=2**15)
+_EXACT_BYTES = Dot("u8", "i8", "i32", 4)
+_SIGNED_BYTES = Dot("i8", "i8", "i32", 4)
+
+
+@dataclass(frozen=True)
 class Target:
     name: str
     architecture: str
@@ -28,9 +49,9 @@ class Target:
     """How many vector registers there are."""
     level2_bytes: int
     """The private cache that every core of this kind has at least."""
-
-    byte_dot: str | None = "u8"
-    """The dtype that a dot instruction multiplies with int8 weights, four at a time."""
+    dots: tuple[Dot, ...] = (_SATURATING_BYTES, _PAIRS)
+    """Its dot instructions, the fastest first. The last takes any integers of up to 16 bits."""
+    level1_bytes: int = 32 << 10
 
     def lanes(self, itemsize: int) -> int:
         return self.vector_bytes // itemsize
@@ -39,10 +60,9 @@ class Target:
     def has_fma(self) -> bool:
         return self.architecture == "aarch64" or "fma" in self.features
 
-    @property
-    def has_exact_byte_dot(self) -> bool:
-        """Without it, sums of two products saturate at 16 bits."""
-        return not {"avxvnni", "avx512vnni", "dotprod"}.isdisjoint(self.features)
+    def dot_for(self, rows: str) -> Dot | None:
+        """The dot instruction that takes rows of this dtype."""
+        return next((dot for dot in self.dots if dot.rows == rows), None)
 
     @property
     def triple(self) -> str:
@@ -63,7 +83,7 @@ _V3 = (*_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 _AVX2 = Target("x86-64-v3", "x86_64", "x86-64-v3", _V3, 32, 16, 512 << 10)
 _AVX512 = Target("x86-64-v4", "x86_64", "x86-64-v4", _V4, 64, 32, 1 << 20)
-_NEON = Target("aarch64", "aarch64", "generic", (), 16, 32, 512 << 10, None)
+_NEON = Target("aarch64", "aarch64", "generic", (), 16, 32, 512 << 10, (_PAIRS,))
 
 # Each architecture's targets run from the plainest to the most capable.
 TARGETS = {
@@ -71,11 +91,11 @@ TARGETS = {
     for target in (
         Target("x86-64-v2", "x86_64", "x86-64-v2", _V2, 16, 16, 256 << 10),
         _AVX2,
-        replace(_AVX2, name="x86-64-v3-vnni", features=(*_V3, "avxvnni")),
+        replace(_AVX2, name="x86-64-v3-vnni", features=(*_V3, "avxvnni"), dots=(_EXACT_BYTES, _PAIRS)),
         _AVX512,
-        replace(_AVX512, name="x86-64-v4-vnni", features=(*_V4, "avx512vnni")),
+        replace(_AVX512, name="x86-64-v4-vnni", features=(*_V4, "avx512vnni"), dots=(_EXACT_BYTES, _PAIRS)),
         _NEON,
-        replace(_NEON, name="aarch64-dotprod", features=("dotprod",), byte_dot="i8"),
+        replace(_NEON, name="aarch64-dotprod", features=("dotprod",), dots=(_SIGNED_BYTES, _PAIRS)),
     )
 }
 

@@ -1,6 +1,9 @@
 """Writes `docs/dialects.md` from the op definitions: `python -m tools.dialects_page`."""
 
+import ast
+import dataclasses
 import inspect
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -8,10 +11,11 @@ import numpy as np
 from stepwell import dialects, nn
 from stepwell.dialects.define import BUILDING_BLOCKS
 from stepwell.ir.core import DEFINITIONS
+from stepwell.ir.records import RECORDS
 from stepwell.ir.text.printer import print_attribute
 
 PAGE = Path(__file__).parents[1] / "docs" / "dialects.md"
-ORDER = ("nn", "tensor", "arith", "flow", "kernel", "loop")
+ORDER = ("nn", "tensor", "arith", "flow", "kernel", "memory", "tile", "loop")
 
 INTRODUCTION = """\
 # Dialects
@@ -66,8 +70,27 @@ def section(dialect):
     return f"\n## {dialect}\n\n{about}\n\n| Op | Meaning |\n|---|---|\n" + "".join(map(row, definitions))
 
 
+def field_rows(record):
+    """A field's description is the string that follows it in its class."""
+    (declaration,) = ast.parse(inspect.getsource(record)).body
+    for field, about in itertools.pairwise(declaration.body):
+        if isinstance(field, ast.AnnAssign):
+            default = getattr(record, field.target.id, dataclasses.MISSING)
+            shown = "" if default is dataclasses.MISSING else f" = {print_attribute(default)}"
+            yield f"| `{field.target.id}{shown}` | {cell(about.value.value)} |\n"
+
+
+def schedules():
+    def part(record):
+        title = "Every strategy" if record is dialects.schedules.Strategy else f"`{record.kind()}`"
+        about = "" if record is dialects.schedules.Strategy else f"{cell(record.__doc__)}\n\n"
+        return f"\n### {title}\n\n{about}| Field | Meaning |\n|---|---|\n" + "".join(field_rows(record))
+
+    return f"\n## Schedules\n\n{inspect.getdoc(dialects.schedules)}\n" + "".join(map(part, RECORDS.values()))
+
+
 def page():
-    return INTRODUCTION + "".join(map(section, ORDER))
+    return INTRODUCTION + "".join(map(section, ORDER)) + schedules()
 
 
 if __name__ == "__main__":

@@ -59,15 +59,24 @@ one.
 ## Kernels
 
 `fuse` gathers ops into groups, each of which becomes one loop nest, so that the values inside never reach
-memory. `plan-memory` adds `storage`, where the result lives, and `schedule` says how the loops are
-vectorised and shared among threads. The regions still hold tensor ops, so this is the last level that NumPy
-can evaluate, and the one against which `stepwell check` compares each native kernel.
+memory. `chain` then gathers groups that can run tile by tile. Here a tile is one sample, so its mean and
+variance are used while it is still in the cache. Kernels have results, like any other op, and this is the
+level against which `stepwell check` compares each native kernel.
 
 {kernels}
 
+## Tiles
+
+`place` gives each kernel the memory that it writes, and `tile` makes a function of it. A `tile.grid` runs its
+stages for each tile. Each stage computes one box, into the result or into its thread's scratch, from a
+formula for one element in which every view has become an address. `schedule` says how each stage is
+vectorised, and `plan-memory` gives each allocation a slot. This is the last level that NumPy can evaluate.
+
+{tiles}
+
 ## Loops
 
-Each different group becomes a function over buffers, scalars and vectors. Functions like `exp`
+Each kernel becomes a function over buffers, scalars and vectors. Functions like `exp`
 are spelled out in arithmetic. This is the end of `silu`, in the kernel that writes the result:
 
 {kernel}
@@ -86,7 +95,7 @@ its own, which the thread pool calls with a range of tasks.
 
 ## Assembly
 
-No LLVM optimiser runs, since the loops are vectorised already. LLVM selects instructions and allocates
+The loops are vectorised already, so only LLVM's code generator runs. It selects instructions and allocates
 registers. This is the same kernel from {toolchain}:
 
 {assembly}
@@ -132,7 +141,10 @@ def page():
         target=TARGET,
         toolchain=TOOLCHAIN,
         source=textwrap.dedent("".join(inspect.getsourcelines(model)[0][1:-1])).rstrip(),
-        **{level: listing(lines_of(kept.main)) for level, kept in levels.modules.items()},
+        **{
+            level: listing([line for f in kept.body.ops for line in lines_of(f)])
+            for level, kept in levels.modules.items()
+        },
         kernel=around("arith.div", lines_of(kernel)),
         main=around("flow.call", lines_of(module.main)),
         llvm=native(translation.text, "llvm", "fdiv"),

@@ -15,6 +15,7 @@ from stepwell.frontends.options import ImportOptions, Size, checked_options
 from stepwell.ir import Array, Module
 from stepwell.ir.text.parser import parse_module
 from stepwell.ir.verifier import verify
+from stepwell.lowering.pipeline import with_meaning_settled
 
 
 def import_model(
@@ -45,5 +46,5 @@ def evaluate(module: Module, inputs: Mapping[str, Any]) -> list[Array]:
     if not isinstance(module, Module):
         raise OptionError(f"evaluate takes a Module, as import_model gives, not {type(module).__name__}")
     module = apply_options(module.copy(), ImportOptions())
-    results = Evaluator().run_region(module.main.regions[0], first_arguments(module, inputs))
+    results = Evaluator().run_module(with_meaning_settled(module), first_arguments(module, inputs))
     return [array.copy() for array in results[: len(module.main["outputs"])]]

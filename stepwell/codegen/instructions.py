@@ -29,7 +29,7 @@ _X86 = {
 
 
 def instructions_for(target: Target) -> Instructions:
-    is_exact = target.has_exact_byte_dot
+    is_exact = any(dot.group == 4 and dot.pair_limit is None for dot in target.dots)
     if target.architecture == "aarch64":
         dot = "llvm.aarch64.neon.sdot" if is_exact else None
         return Instructions("call void @llvm.aarch64.hint(i32 1)", has_nan_min_max=True, byte_dot=dot)

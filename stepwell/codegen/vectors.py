@@ -70,6 +70,12 @@ def write_dot(writer: Writer, op: Op) -> str:
     return total
 
 
+@writes("loop.rounded_mul")
+def write_rounded_mul(writer: Writer, op: Op) -> str:
+    a, b = op.operands
+    return writer.let(f"fmul {writer.typed(a)}, {writer.names[b]}")
+
+
 @writes("loop.saturating_mul")
 def write_saturating_mul(writer: Writer, op: Op) -> str:
     return writer.let(f"call i64 @saturating_mul({', '.join(map(writer.typed, op.operands))})")

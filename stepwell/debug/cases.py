@@ -15,12 +15,12 @@ from stepwell.dialects.signature import first_arguments, state_of
 from stepwell.ir import Array, Module, Op, Region, TensorType, Value, dims
 from stepwell.ir.core import clone_op
 from stepwell.ir.dims.polynomial import Kind, symbols_of
+from stepwell.ir.levels import has_memory
 from stepwell.ir.rewriter import remove_dead_ops, rewrite
 from stepwell.ir.types import BOOL, F64, is_bfloat
+from stepwell.lowering.kernels.groups import KERNELS
+from stepwell.lowering.pipeline import with_meaning_settled
 from stepwell.runtime.saving import make_folder, replacing
-
-# What the passes after this one record on a group holds for the whole model only, so an excerpt drops it.
-_FUSING_PASS, _PLANNED = "fuse", ("storage", "schedule")
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class Case:
     @staticmethod
     def of(module: Module, inputs: Mapping[str, Any]) -> Case:
         """A model's first call. Its state becomes ordinary inputs and outputs, so that it is compared too."""
+        module = with_meaning_settled(module)
         arrays = first_arguments(module, inputs)
         outputs = [*module.main["outputs"], *(f"state{k}" for k in range(len(state_of(module))))]
         return Case(with_body(module, module.copy().main.regions[0], outputs), arrays)
@@ -50,7 +51,7 @@ class Case:
         return self.run(Evaluator())
 
     def run(self, evaluator: Evaluator) -> list[Array]:
-        return evaluator.run_region(self.body, self.arrays)
+        return evaluator.run_module(self.module, self.arrays)
 
     def save(self, folder: Path) -> list[str]:
         """Write the module and its inputs, and give the arguments that hand them to a command."""
@@ -71,16 +72,17 @@ def with_body(module: Module, body: Region, outputs: Sequence[str] | None = None
         "outputs": tuple(outputs or (f"y{k}" for k in range(len(body.yielded)))),
     }
     main = Op("flow.func", (), {"name": "main", **names}, module.main.location, (), [body])
-    return Module(Region([], [main]), module.target, module.last_pass, module.symbol_count)
+    kernels = [function for function in module.body.ops if function is not module.main]
+    return Module(Region([], [*kernels, main]), module.target, module.last_pass, module.symbol_count)
 
 
 def fixed_values(module: Module) -> set[Value]:
     """The values that are computed from constants and sizes alone."""
     fixed: set[Value] = set()
     for op in module.body.walk():
-        if fixed.issuperset(op.inputs()):
+        if op.definition.is_pure and fixed.issuperset(op.inputs()):
             fixed.update(op.results)
-        if op.name == "kernel.group":
+        if op.name in KERNELS:
             pairs = zip(op.regions[0].arguments, op.operands, strict=True)
             fixed.update(argument for argument, operand in pairs if operand in fixed)
     return fixed
@@ -113,7 +115,8 @@ class Cutter:
         body.ops = [clone_op(op, mapping) for op in ops]
         body.ops.append(Op("flow.yield", [mapping[value] for value in outputs], {}, ops[-1].location))
         module = with_body(self.module, body)
-        _forget_plans(module)
+        if module.last_pass == "add-copies":  # it needs other copies than the whole
+            module.last_pass = "chain"
         if signed := {s: size for s, size in paused.sizes.items() if s.kind is Kind.SIGNED}:
             rewrite(module, [], bindings=signed)
         remove_dead_ops(module)
@@ -129,13 +132,6 @@ class Cutter:
                     found.add(value.op)
                     pending.append(value.op)
         return sorted(found, key=self.position.__getitem__)
-
-
-def _forget_plans(module: Module) -> None:
-    for op in module.body.walk():
-        if op.name == "kernel.group" and not op.attributes.keys().isdisjoint(_PLANNED):
-            op.attributes = {key: item for key, item in op.attributes.items() if key not in _PLANNED}
-            module.last_pass = _FUSING_PASS
 
 
 class _Reached(Exception):
@@ -177,7 +173,7 @@ def working_ops(case: Case) -> list[Op]:
 
 def shrunk(case: Case, fails: Callable[[Case], bool]) -> Case:
     """The earliest and shortest run of a failing case's ops that still fails."""
-    cut = len(working_ops(case))
+    cut = 0 if has_memory(case.module) else len(working_ops(case))  # ops that write cannot be cut apart
     while cut := min(cut, len(ops := working_ops(case)) // 2):
         parts = (window(case, first, last) for first, last in ((ops[0], ops[-cut - 1]), (ops[cut], ops[-1])))
         if smaller := next((part for part in parts if part and fails(part)), None):

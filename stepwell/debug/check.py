@@ -19,10 +19,14 @@ from stepwell.dialects.evaluator import Evaluator
 from stepwell.driver.job import CompileObserver, Job
 from stepwell.errors import CompilerError, quoted
 from stepwell.ir import Array, Location, Module, Op, rewriter
-from stepwell.ir.levels import is_loops
+from stepwell.ir.levels import has_memory, is_loops
 from stepwell.ir.passes import Observer, Pass, run_passes
 from stepwell.ir.types import is_float
+from stepwell.lowering.pipeline import PASSES
 from stepwell.runtime.executable import Executable
+
+_ADD_COPIES = next(step for step in PASSES if step.name == "add-copies")
+"""An excerpt has other inputs and outputs than the whole, so it needs copies of its own."""
 
 
 @dataclass
@@ -79,13 +83,15 @@ class _Verifying(Observer):
 
 
 class _Checker(CompileObserver):
-    """Follows one compile. `case` is the module as it was after the last pass that can be evaluated."""
+    """Follows one compile. `case` is the module after the last pass that left kernels with results."""
 
     verifies = True
 
     def __init__(self, job: Job, case: Case, threads: int, report: Report) -> None:
         self.job, self.case, self.threads, self.report = job, case, threads, report
         self.step: Pass | None = None
+        self.steps: list[Pass] = []
+        """Those since `case`."""
         self.calls: Sequence[Op] = ()
 
     def check(self) -> None:
@@ -94,7 +100,7 @@ class _Checker(CompileObserver):
             program = job.program(self.case.module.copy())
         except CompilerError as error:
             name, crash = self.step.name if self.step else "llvm", Difference(str(error))
-            trial = _through(self.step) if self.step else self.compiled
+            trial = _through(self.steps) if self.step else self.compiled
             raise _Found(narrowed("pass", name, self.case, trial, crash)) from error
         kernels = _Kernels(self.case, self.calls, self.compiled)
         self.case.run(kernels)
@@ -109,15 +115,17 @@ class _Checker(CompileObserver):
 
     def before(self, step: Pass, module: Module) -> None:
         self.step = step
+        self.steps.append(step)
 
     def after(self, step: Pass, module: Module, seconds: float) -> None:
         if not is_loops(module):
             following = Case(module.copy(), self.case.arrays)
             trial = _Measured(lambda case: following.expected)
             if difference := disagreement(self.case, trial):
-                raise _Found(narrowed("pass", step.name, self.case, _through(step), difference))
+                raise _Found(narrowed("pass", step.name, self.case, _through(self.steps), difference))
             self.report.agreed.append((f"pass {step.name}", trial.error))
-            self.case = following
+            if not has_memory(module):
+                self.case, self.steps = following, []
         self.step = None
 
     def translated(self, module: Module, translation: Translation) -> None:
@@ -128,12 +136,15 @@ class _Checker(CompileObserver):
         return Executable(program, self.threads).run(case.inputs)
 
 
-def _through(step: Pass) -> Trial:
+def _through(steps: Sequence[Pass]) -> Trial:
     def trial(case: Case) -> list[Array]:
         module = case.module.copy()
         # A search holds rewrites back, so the pass may leave ops that it would otherwise remove.
         is_searching = rewriter.observer.get() is not None
-        run_passes([Pass(step.name, step.run) if is_searching else step], module, [_Verifying()])
+        needed = [_ADD_COPIES, *steps] if steps[0].name == "place" else steps
+        run_passes(
+            [Pass(step.name, step.run) if is_searching else step for step in needed], module, [_Verifying()]
+        )
         return (case if is_loops(module) else Case(module, case.arrays)).expected
 
     return trial
@@ -157,7 +168,8 @@ class _Kernels(Evaluator):
     def __init__(self, case: Case, calls: Sequence[Op], compiled: Trial) -> None:
         super().__init__()
         self.cutter, self.trial = Cutter(case.module), _Measured(compiled)
-        self.unchecked, self.count = kernel_calls(case.module, calls), 0
+        self.unchecked = {} if has_memory(case.module) else kernel_calls(case.module, calls)
+        self.count = 0
 
     @property
     def error(self) -> float:
@@ -191,7 +203,7 @@ def _first_not_finite(case: Case, input_names: Sequence[str]) -> dict[str, Locat
         def run_op(self, op: Op) -> Sequence[Array]:
             results = super().run_op(op)
             for value, array in zip(op.results, results, strict=True):
-                if value in handed_on:
+                if value in handed_on and op.dialect != "memory":
                     look(array, op.location, is_constant=not op.inputs())
             return results
 

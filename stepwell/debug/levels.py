@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 
 from stepwell.codegen.translation import Translation
 from stepwell.driver.job import CompileObserver
-from stepwell.ir import Module, Op
-from stepwell.ir.levels import dialects_in
+from stepwell.ir import Module, Op, Region
+from stepwell.ir.levels import dialects_in, has_kernels
 from stepwell.ir.passes import Pass
+from stepwell.lowering.kernels.groups import KERNELS, root_name
 
 _KERNEL_SYMBOL = re.compile(r"\bkernel\.(\w+?)(?:_tasks\d+)*\b")
 _FUNCTION_START = re.compile(r"define |(?!\.L|L[A-Za-z_]+\d)[\w.]+:\s*([#/;].*)?$")
@@ -33,19 +34,30 @@ class Levels(CompileObserver):
         dialects = dialects_in(module)
         if "loop" in dialects:
             self.modules["loops"] = module
-        elif any(op.name == "kernel.group" for op in module.body.walk()):
+        elif "tile" in dialects:
+            self.modules["tiles"] = module.copy()
+        elif "memory" not in dialects and any(op.name in KERNELS for op in module.body.walk()):
             self.modules["kernels"] = module.copy()
-        elif "kernel" not in dialects:
+        elif not has_kernels(module):
             self.modules["decomposed" if "nn" in dialects else "primitives"] = module.copy()
 
     def translated(self, module: Module, translation: Translation) -> None:
         self.translation = translation
 
 
-def kernel_calls(scheduled: Module, calls: Sequence[Op]) -> dict[Op, Op]:
-    """The call that each group became. A group that has nothing to do has no schedule, and no call."""
-    groups = [op for op in scheduled.body.walk() if op.name == "kernel.group" and "schedule" in op.attributes]
-    return dict(zip(groups, calls, strict=True))
+def kernel_calls(fused: Module, calls: Sequence[Op]) -> dict[Op, Op]:
+    """The call that each kernel of a module became, once it has its copies."""
+    return dict(zip(_launched(fused.main.regions[0]), calls, strict=True))
+
+
+def _launched(region: Region) -> Iterator[Op]:
+    """An empty kernel has nothing to do, and nor has a concat, whose parts are written in place."""
+    for op in region.ops:
+        if op.name not in KERNELS:
+            for inner in op.regions:
+                yield from _launched(inner)
+        elif 0 not in op.result.shape and root_name(op) != "tensor.concat":
+            yield op
 
 
 def native_lines(text: str) -> Iterator[tuple[str, str | None]]:

@@ -26,14 +26,15 @@ _TITLES = {
     "imported": ("Imported", "framework-neutral ops"),
     "decomposed": ("Decomposed", "building blocks"),
     "primitives": ("Primitives", "simplified and laid out"),
-    "kernels": ("Kernels", "fused and scheduled"),
+    "kernels": ("Kernels", "fused and chained"),
+    "tiles": ("Tiles", "stages, formulas and schedules"),
     "loops": ("Loops", "vectors and memory"),
 }
 
 
 def explain(job: Job, module: Module, title: str, times: Sequence[KernelTime] = ()) -> str:
     """Compile the module that a job imported, and give the page. `times` has one entry for each call."""
-    if any(op.name == "kernel.group" or op.dialect == "loop" for op in module.body.walk()):
+    if any(op.name == "kernel.group" or op.dialect in ("tile", "loop") for op in module.body.walk()):
         raise OptionError("the module is fused already; give the model, or an earlier dump")
     levels = Levels()
     dataclasses.replace(job, observers=[*job.observers, levels]).translated(module)
@@ -107,7 +108,9 @@ class _Contents:
                 tags.update(dict.fromkeys(function.walk(), self.function_tags[function["name"]]))
         for k, (group, call) in enumerate(self.calls.items()):
             tags[group] = tags[call] = self.call_tags[k]
-            tags.update((op, self.tag(op.location.sources, [k])) for op in group.regions[0].ops)
+            tags.update((op, self.tag(op.location.sources, [k])) for op in group.regions[0].walk())
+        launches = [op for op in module.body.walk() if op.name == "tile.launch"]
+        tags.update(zip(launches, self.call_tags, strict=False))
         lines = module_lines(module, locations=False)[1:]
         return _pane(title, about, [(text, tags[op] if op else 0) for text, op in lines])
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,14 +11,16 @@ import numpy as np
 
 from stepwell.codegen.machine import build_program
 from stepwell.codegen.translate import translate
+from stepwell.debug.levels import Levels, kernel_calls
 from stepwell.dialects import arith, flow, loop
 from stepwell.dialects.signature import inputs_of
 from stepwell.driver.job import Job
 from stepwell.ir import Array, Dim, Location, Module, Op, Region, Value, dims
 from stepwell.ir.dims.polynomial import Symbol
-from stepwell.ir.text.parser import parse_dim
 from stepwell.ir.types import F32, I64, BufferType
+from stepwell.lowering.kernels.groups import root_name
 from stepwell.lowering.loops.scope import Carried, Scope, widened_to
+from stepwell.lowering.tensor.views import producer
 from stepwell.runtime.executable import Executable
 from stepwell.target import Target, target_named
 
@@ -48,7 +51,8 @@ def timings(call: Callable[[], object], seconds: float) -> list[float]:
 def profile(job: Job, inputs: Mapping[str, Array], threads: int, seconds: float) -> list[KernelTime]:
     """The median time of each kernel call in one inference, in program order."""
     module = job.imported()
-    translation = job.translated(module, profile=True)
+    levels = Levels()
+    translation = dataclasses.replace(job, observers=[levels]).translated(module, profile=True)
     executable = Executable(build_program(module, translation), threads)
     context, counters = executable.new_context(), np.zeros(len(translation.calls) + 1, I64)
     context.head.profile = counters.ctypes.data
@@ -67,15 +71,37 @@ def profile(job: Job, inputs: Mapping[str, Array], threads: int, seconds: float)
             if isinstance(name, str):
                 sizes |= dims.bind([dims.symbol(name)], [size])
 
-    def amount(call: Op, key: str) -> int | None:
-        value = dims.substitute(parse_dim(call[key]), sizes)
+    def known(dim: Dim) -> int | None:
+        value = dims.substitute(dim, sizes)
         return value if isinstance(value, int) else None
 
+    work: dict[Op, tuple[int | None, int | None]] = dict.fromkeys(translation.calls, (None, None))
+    if "kernels" in levels.modules:  # a dump from a later level no longer says what its kernels compute
+        for kernel, call in kernel_calls(levels.modules["kernels"], translation.calls).items():
+            work[call] = known(_flops(kernel)), known(_bytes(kernel))
     medians = np.median(samples, axis=0) * 1e-9
     return [
-        KernelTime(call["callee"], call.location, float(time), amount(call, "flops"), amount(call, "bytes"))
+        KernelTime(call["callee"], call.location, float(time), *work[call])
         for call, time in zip(translation.calls, medians, strict=False)
     ]
+
+
+def _flops(kernel: Op) -> Dim:
+    """Two for each multiply-add of a product or a window. Other work is bound by memory."""
+    if kernel.name == "kernel.chain":
+        stages = kernel.regions[0].ops[:-1]
+        return dims.total(_flops(stage) for stage in stages if root_name(stage) != "kernel.only_where")
+    terms: Dim = 0
+    for op in kernel.walk():
+        if op.name == "kernel.matmul":
+            terms += op.operands[0].size * op.result.shape[-1]
+        elif op.name == "tensor.reduce" and op["combine"] == "add" and producer(op.operands[0], "arith.mul"):
+            terms += op.operands[0].size
+    return 2 * terms
+
+
+def _bytes(kernel: Op) -> Dim:
+    return dims.total(value.size * value.dtype.itemsize for value in (*kernel.operands, kernel.result))
 
 
 def peak_flops(threads: int, target_name: str | None = None) -> float:
@@ -100,14 +126,14 @@ def _multiply_add_loop(target: Target, tasks: int, steps: int, sums: int) -> Mod
     def step(i: Dim, totals: Carried) -> Carried:
         return [total * 0.5 + total for total in totals]
 
-    def task(position: list[Dim], thread: Dim) -> None:
+    def task(position: list[Dim]) -> None:
         seed = widened_to(arith.cast(scope.index(position[0]), F32), lanes)
         totals = scope.fold(steps, step, [seed + k for k in range(sums)])
         for k, total in enumerate(totals):
             scope.store(kernel.arguments[0], (position[0] * sums + k) * lanes, total)
 
     with scope.active():
-        scope.parallel([tasks], steps, task)
+        scope.grid([tasks], steps, task)
         flow.yield_()
     main = Scope(Region([Value(BufferType(I64))]), location)
     with main.active():

@@ -18,14 +18,13 @@ import numpy as np
 from stepwell.debug.cases import Case, fixed_values
 from stepwell.dialects.evaluator import Evaluator
 from stepwell.errors import StepwellError
-from stepwell.ir import Array, DType, Op, Value, attributes
+from stepwell.ir import Array, DType, Op, Trait, Value, attributes
 from stepwell.ir.types import F32, F64, is_float, is_half, is_integer, value_range
 
 # Noise in units of the last place. An element op's is relative to each element. A sum's is relative to the
 # tensor's range, and comes to 1e-5 in float32, which is what Winograd's transforms lose.
 _ELEMENT_NOISE, _SUM_NOISE = 4, 80
-_EXACT = {f"arith.{name}" for name in ("max", "min", "neg", "abs", "where", "cast", "bitcast")}
-_SUMS = ("tensor.contract", "tensor.reduce", "tensor.scan", "tensor.scatter")
+_SUMS = ("tensor.contract", "tensor.reduce", "tensor.scan", "tensor.scatter", "kernel.matmul")
 # A framework that requantises in fixed point rounds twice, so some of its values are a step up or down.
 _QUANTIZING, _TIPPED = ("nn.quantize", "nn.requantize"), 0.02
 NOISY_RUNS = 8
@@ -161,7 +160,7 @@ def _distance(a: Array, b: Array, range: float | None) -> Array:
 class _Float64(Evaluator):
     def run_op(self, op: Op) -> Sequence[Array]:
         evaluate = op.definition.evaluate
-        if evaluate is None:
+        if evaluate is None or op.dialect == "memory" or op.name == "kernel.unpack":
             return super().run_op(op)
         operands = [self.arrays[value] for value in op.operands]
         found: dict[str, Any] = attributes.substitute(op.attributes, self.sizes)
@@ -191,14 +190,18 @@ class _Noisy(Evaluator):
             steps = self.random.choice([-1, 0, 1], results[0].shape, p=[_TIPPED, 1 - 2 * _TIPPED, _TIPPED])
             tipped = np.clip(results[0] + self.sign * steps, *value_range(op.result.dtype))
             return [tipped.astype(op.result.dtype)]
-        if op.definition.evaluate is None or op.result in self.fixed or not is_float(op.result.dtype):
+        if op.definition.evaluate is None or op.dialect == "memory":
+            return results
+        if op.result in self.fixed or not is_float(op.result.dtype):
             return results
         (result,), unit = results, self.sign * _epsilon(op.result.dtype)
-        if op.dialect == "kernel" or (op.name in _SUMS and op.attributes.get("combine", "add") == "add"):
-            terms = [] if op.name == "tensor.contract" or op.dialect == "kernel" else op.operands[:1]
+        if op.name in _SUMS and op.attributes.get("combine", "add") == "add":
+            terms = [] if op.name in ("tensor.contract", "kernel.matmul") else op.operands[:1]
             ranges = [_range(array) or 0 for array in (result, *(self.arrays[value] for value in terms))]
             size: Any = _SUM_NOISE * unit * max(ranges)
-        elif (op.dialect == "arith" and op.name not in _EXACT) or op.attributes.get("combine") == "mul":
+        elif (
+            op.dialect == "arith" and not op.has(Trait.EXACT) and op.name != "arith.cast"
+        ) or op.attributes.get("combine") == "mul":
             size = _ELEMENT_NOISE * unit * result.astype(F64)
         else:
             return results

@@ -17,7 +17,7 @@ from stepwell.dialects import contents, tensor
 from stepwell.dialects.define import check, register
 from stepwell.errors import ModelError
 from stepwell.ir import builder, dims
-from stepwell.ir.core import Op, OpDef, Operand, Value
+from stepwell.ir.core import DEFINITIONS, Op, OpDef, Operand, Trait, Value
 from stepwell.ir.dims.polynomial import Dim, Expr
 from stepwell.ir.types import (
     BOOL,
@@ -254,6 +254,15 @@ def _cast_dims(op: Op) -> Array:
 register(OpDef("arith.where", where, _infer_where, np.where, contents.propagator(_chosen_dims)))
 register(OpDef("arith.cast", cast, _infer_cast, _cast_array, contents.propagator(_cast_dims)))
 register(OpDef("arith.bitcast", bitcast, _infer_cast, lambda x, dtype: x.view(dtype), contents.propagator()))
+
+for _trait, _names in {
+    Trait.EXACT: "max min neg abs where bitcast",
+    Trait.CHEAP: "add sub mul neg abs max min cast",
+    Trait.STEPS: "round floor ceil trunc rem equal less less_equal bitcast",
+}.items():
+    for _name in _names.split():
+        _definition = DEFINITIONS[f"arith.{_name}"]
+        _definition.traits = (*_definition.traits, _trait)
 
 COMBINE: dict[str, Binary] = {"add": add, "mul": mul, "max": maximum, "min": minimum}
 """The element op behind each `combine` attribute."""

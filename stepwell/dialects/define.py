@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
@@ -18,7 +18,7 @@ from stepwell.dialects import contents
 from stepwell.errors import ModelError, OptionError, StepwellError
 from stepwell.ir import attributes, builder, dims
 from stepwell.ir.builder import Builder
-from stepwell.ir.core import DEFINITIONS, Op, OpDef, Region, Value
+from stepwell.ir.core import DEFINITIONS, Op, OpDef, Region, Trait, Value
 from stepwell.ir.dims.polynomial import Dim, Symbol, symbols_of
 from stepwell.ir.types import MAX_BYTES, MAX_RANK, Array, TensorType, Type
 
@@ -98,6 +98,8 @@ def primitive(
     evaluate: Callable[..., Any] | None = None,
     propagate: Callable[[Op], None] | None = None,
     is_pure: bool = True,
+    traits: Collection[Trait] = (),
+    binds: Callable[[Op], Iterable[Dim]] | None = None,
 ) -> Callable[[Callable[P, Type]], Callable[P, Value]]:
     """Declare an op with one result, from its type rule."""
 
@@ -113,13 +115,15 @@ def primitive(
                 check(all(isinstance(v.type, TensorType) for v in op.operands), f"{name} takes tensors")
             return [within_limits(schema.call(op.operands, op.attributes))]
 
-        register(OpDef(name, build, infer, evaluate, propagate, is_pure=is_pure))
+        register(OpDef(name, build, infer, evaluate, propagate, is_pure=is_pure, traits=traits, binds=binds))
         return build
 
     return declare
 
 
-def statement(name: str) -> Callable[[Callable[P, None]], Callable[P, None]]:
+def statement(
+    name: str, *, evaluate: Callable[..., None] | None = None
+) -> Callable[[Callable[P, None]], Callable[P, None]]:
     """Declare an op that has an effect and no result, from the checks on its operands."""
 
     def declare(checks: Callable[P, None]) -> Callable[P, None]:
@@ -133,7 +137,7 @@ def statement(name: str) -> Callable[[Callable[P, None]], Callable[P, None]]:
             schema.call(op.operands, op.attributes)
             return []
 
-        register(OpDef(name, build, infer, is_pure=False))
+        register(OpDef(name, build, infer, evaluate, is_pure=False))
         return build
 
     return declare

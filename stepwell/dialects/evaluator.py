@@ -1,4 +1,4 @@
-"""Runs the tensor levels in NumPy. It is for checking and folding; compiled models never use it."""
+"""Runs every level above loops in NumPy. It is for checking and folding; compiled models never use it."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from stepwell.dialects.tile_numpy import run_kernel
 from stepwell.errors import InputError, ModelError, OptionError, StepwellError, fill_in
 from stepwell.ir import attributes, builder, dims
 from stepwell.ir.builder import Builder
-from stepwell.ir.core import Op, Region, Value
+from stepwell.ir.core import Module, Op, Region, Value
 from stepwell.ir.dims.polynomial import Dim, Symbol
-from stepwell.ir.types import MAX_BYTES, Array
+from stepwell.ir.types import MAX_BYTES, Array, MemoryType
 
 
 class Evaluator:
@@ -22,6 +23,11 @@ class Evaluator:
         self.arrays: dict[Value, Array] = {}
         self.sizes: dict[Symbol, Dim] = {}
         self._bodies: dict[Op, Region] = {}
+        self._functions: dict[str, Op] = {}
+
+    def run_module(self, module: Module, arguments: Sequence[Array]) -> list[Array]:
+        self._functions = {function["name"]: function for function in module.body.ops}
+        return self.run_region(module.main.regions[0], arguments)
 
     def run_region(self, region: Region, arguments: Sequence[Array] = ()) -> list[Array]:
         outer_sizes = dict(self.sizes)
@@ -39,9 +45,8 @@ class Evaluator:
     def bind(self, values: Iterable[Value], arrays: Iterable[Array]) -> None:
         for value, array in zip(values, arrays, strict=True):
             self.arrays[value] = array
-            for size, actual in zip(value.shape, array.shape, strict=False):
-                if symbol := dims.as_symbol(size):
-                    self.sizes.setdefault(symbol, actual)
+            for symbol, axis in dims.bound_symbols(value.shape[: array.ndim]).items():
+                self.sizes.setdefault(symbol, array.shape[axis])
 
     def run_op(self, op: Op) -> Sequence[Array]:
         operands = [self.arrays[value] for value in op.operands]
@@ -52,6 +57,9 @@ class Evaluator:
                 return self._run_composite(op)
             if op.definition.evaluate is None:
                 raise OptionError(f"{op.name} is below the levels that can be evaluated")
+            if not op.results:
+                op.definition.evaluate(*operands, **attributes.substitute(op.attributes, self.sizes))
+                return ()
             shape: Any = attributes.substitute(op.result.shape, self.sizes)
             if min(shape, default=0) < 0 or dims.product(shape) * op.result.dtype.itemsize > MAX_BYTES:
                 raise MemoryError
@@ -93,6 +101,20 @@ class Evaluator:
     def _run_kernel(self, op: Op, operands: list[Array]) -> Sequence[Array]:
         return self.run_region(op.regions[0], operands)
 
+    def _run_write(self, op: Op, operands: list[Array]) -> Sequence[Array]:
+        *read, destination = operands
+        (destination[...],) = self.run_region(op.regions[0], read)
+        return ()
+
+    def _run_launch(self, op: Op, operands: list[Array]) -> Sequence[Array]:
+        # Inputs and constants may be any NumPy view, but a kernel takes them to be in row-major order.
+        tensors = [
+            array if isinstance(value.type, MemoryType) else np.asarray(array, order="C")
+            for value, array in zip(op.operands, operands, strict=True)
+        ]
+        run_kernel(self._functions[op["callee"]], tensors, attributes.substitute(op["sizes"], self.sizes))
+        return ()
+
 
 _CONTROL: dict[str, Callable[[Evaluator, Op, list[Array]], Sequence[Array]]] = {
     "flow.require": Evaluator._run_require,
@@ -100,6 +122,9 @@ _CONTROL: dict[str, Callable[[Evaluator, Op, list[Array]], Sequence[Array]]] = {
     "flow.while": Evaluator._run_while,
     "tensor.to_dim": Evaluator._run_to_dim,
     "kernel.group": Evaluator._run_kernel,
+    "kernel.chain": Evaluator._run_kernel,
+    "memory.write": Evaluator._run_write,
+    "tile.launch": Evaluator._run_launch,
 }
 
 

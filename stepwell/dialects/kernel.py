@@ -1,4 +1,4 @@
-"""The `kernel` dialect: fused groups, and the products that the microkernel generator computes."""
+"""The `kernel` dialect: tensor ops gathered into kernels, and the ops that exist to suit a target."""
 
 from __future__ import annotations
 
@@ -6,58 +6,116 @@ import string
 from collections.abc import Sequence
 from typing import Any
 
-from stepwell.dialects import tensor_numpy
-from stepwell.dialects import winograd as transforms
-from stepwell.dialects.define import check, primitive, register
-from stepwell.ir import Array, Dim, Op, Region, TensorType, Value, builder
+import numpy as np
+
+from stepwell.dialects import tensor, tensor_numpy
+from stepwell.dialects.define import check, primitive, register, replaced
+from stepwell.ir import Array, Dim, Op, Region, TensorType, Trait, Value, builder
 from stepwell.ir.core import OpDef
-from stepwell.ir.types import I32, Type
+from stepwell.ir.types import BOOL, I32, Type, sum_dtype
+
+Matrix = Sequence[Sequence[float]]
 
 
-def group(operands: Sequence[Value], body: Region, **attributes: Any) -> Value:
-    """Ops that run as one loop nest. The region sees only its arguments, and yields one tensor.
+def group(operands: Sequence[Value], body: Region) -> Value:
+    """Ops that run as one loop nest. The region sees only its arguments, and yields one tensor."""
+    return builder.emit("kernel.group", operands, {}, None, [body])[0]
 
-    Later passes add `storage`, where the result lives, and `schedule`, how its loops are arranged.
+
+def chain(operands: Sequence[Value], body: Region, *, tile: Sequence[int | None]) -> Value:
+    """Groups that run tile by tile, so that only the last one's result is stored whole.
+
+    `tile` has a tile's greatest size along each axis that the last group loops over, or none for all of it.
     """
-    return builder.emit("kernel.group", operands, attributes, None, [body])[0]
+    return builder.emit("kernel.chain", operands, {"tile": tuple(tile)}, None, [body])[0]
 
 
-def _infer_group(op: Op) -> list[Type]:
-    (body,) = op.regions
-    given, taken = ([value.type for value in values] for values in (op.operands, body.arguments))
+def check_arguments(operands: Sequence[Value], body: Region) -> None:
+    given = [(value.dtype, value.shape) for value in operands]
+    taken = [(value.dtype, value.shape) for value in body.arguments]
     check(given == taken, "the operands and arguments differ")
-    return [value.type for value in body.yielded]
 
 
-register(OpDef("kernel.group", group, _infer_group))
+def _infer_kernel(op: Op) -> list[Type]:
+    (body,) = op.regions
+    check_arguments(op.operands, body)
+    (result,) = body.yielded
+    return [result.type]
 
 
-def _matmul(a: Array, panels: Array, *, batch: Sequence[int], depth: int, columns: int) -> Array:
+register(OpDef("kernel.group", group, _infer_kernel))
+register(OpDef("kernel.chain", chain, _infer_kernel))
+
+
+def _matmul(a: Array, b: Array, *, batch: Sequence[int], depth: int, **tiling: Any) -> Array:
     left = string.ascii_letters[: a.ndim]
     kept, summed = left[: a.ndim - depth], left[a.ndim - depth :]
     shared = "".join(left[axis] for axis in batch)
-    a = a.reshape(*a.shape[:-1], panels.shape[-3], panels.shape[-1])
-    product = tensor_numpy.contract(a, panels, spec=f"{left}2,{shared}0{summed}12->{kept}01")
-    return product.reshape(*product.shape[:-2], product.shape[-2] * product.shape[-1])[..., :columns]
+    return tensor_numpy.contract(a, b, spec=f"{left},{shared}{summed}0->{kept}0")
 
 
 @primitive("kernel.matmul", evaluate=_matmul)
-def matmul(a: Value, panels: Value, *, batch: Sequence[int], depth: int, columns: Dim) -> Type:
-    """Sum the last `depth` axes of a against a matrix that is packed in panels of columns.
+def matmul(
+    a: Value, b: Value, *, batch: Sequence[int], depth: int, width: int, group: int = 1, padded: bool = False
+) -> Type:
+    """Sum the last `depth` axes of a against b, which has a's `batch` axes, the summed ones and columns.
 
-    `panels` has the shape [*batch axes of a, panels, *summed axes, panel width, group], where `group`
-    neighbours on the last summed axis lie together, as one dot instruction takes them.
+    The microkernel takes a panel of `width` columns at a time, and `group` neighbours on the last summed
+    axis. If `padded`, b can be read on to the end of its last panel.
     """
-    check(0 < depth <= a.rank and panels.rank == len(batch) + depth + 3, "the panels have the wrong rank")
-    return TensorType(I32 if a.dtype.itemsize <= 2 else a.dtype, (*a.shape[: a.rank - depth], columns))
+    check(0 < depth <= a.rank, f"{a.type} cannot be summed over {depth} axes")
+    kept, summed = a.shape[: a.rank - depth], a.shape[a.rank - depth :]
+    check(b.shape[:-1] == (*(kept[axis] for axis in batch), *summed), f"{b.type} does not fit {a.type}")
+    check(width > 0 and group > 0 and summed[-1] % group == 0, "the last summed axis must be whole groups")
+    return TensorType(sum_dtype(a.dtype), (*kept, b.shape[-1]))
 
 
-@primitive("kernel.winograd", evaluate=transforms.evaluate)
-def winograd(image: Value, panels: Value, *, height: Dim, width: Dim, columns: int) -> Type:
-    """A 3x3 convolution by Winograd's F(4x4, 3x3), of an image [batch, rows, columns, channels].
+@primitive("kernel.panels", evaluate=tensor_numpy.view, traits=[Trait.MOVES], binds=tensor.view_positions)
+def panels(packed: Value, *, shape: Sequence[Dim], index: Sequence[Dim]) -> Type:
+    """A view that never folds, of a matrix that is stored in the order in which the microkernel reads it."""
+    check(len(index) == packed.rank, f"a view of {packed.type} needs {packed.rank} indices")
+    return TensorType(packed.dtype, tuple(shape))
 
-    The image is padded to whole tiles. `panels` holds the transformed weights, in the shape
-    [panels, 36, channels, panel width].
-    """
-    check(image.rank == panels.rank == 4 and panels.shape[2] == image.shape[3], "the panels do not fit")
-    return TensorType(image.dtype, (image.shape[0], height, width, columns))
+
+def _unpack(words: Array, *, axis: int, bits: int) -> Array:
+    shifts = np.arange(0, 32, bits, dtype=I32).reshape(-1, *[1] * (words.ndim - 1 - axis))
+    fields = np.expand_dims(words, axis + 1) >> shifts & (1 << bits) - 1
+    return np.reshape(
+        fields, (*words.shape[:axis], words.shape[axis] * len(shifts), *words.shape[axis + 1 :])
+    )
+
+
+@primitive("kernel.unpack", evaluate=_unpack)
+def unpack(words: Value, *, axis: int, bits: int) -> Type:
+    """The unsigned fields of `bits` bits in each int32, lowest first, as neighbours along an axis."""
+    check(words.dtype == I32 and bits in (1, 2, 4, 8, 16), "the fields must fill int32 words")
+    return TensorType(I32, replaced(words.shape, axis, words.shape[axis] * (32 // bits)))
+
+
+def mixed(matrix: Matrix, parts: Sequence[Any]) -> list[Any]:
+    """A matrix times a list of arrays. Its zeros are left out, so that a NaN does not pass through them."""
+    return [sum(part * weight for part, weight in zip(parts, row, strict=True) if weight) for row in matrix]
+
+
+def _transform(x: Array, *, axes: Sequence[int], matrix: Matrix) -> Array:
+    for axis in axes:
+        x = np.stack(mixed(matrix, list(np.moveaxis(x, axis, 0))), axis)
+    return x
+
+
+@primitive("kernel.transform", evaluate=_transform, traits=[Trait.WHOLE])
+def transform(x: Value, *, axes: Sequence[int], matrix: Matrix) -> Type:
+    """Multiply by a small, fixed matrix along each of `axes`."""
+    check(
+        all(len(row) == x.shape[axis] and any(row) for row in matrix for axis in axes),
+        "the matrix does not fit",
+    )
+    shape = tuple(len(matrix) if axis in axes else size for axis, size in enumerate(x.shape))
+    return TensorType(x.dtype, shape)
+
+
+@primitive("kernel.only_where", evaluate=lambda x, needed: x, traits=[Trait.WHOLE])
+def only_where(x: Value, needed: Value) -> Type:
+    """x wherever `needed` holds, and anything at all elsewhere. A tile that needs none of x skips it."""
+    check(needed.dtype == BOOL and needed.shape == x.shape, "each element needs a bool")
+    return x.type

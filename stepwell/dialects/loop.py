@@ -151,6 +151,13 @@ def dot(sums: Value, group: Value, groups: Value) -> Type:
     return sums.type
 
 
+@primitive("loop.rounded_mul")
+def rounded_mul(a: Value, b: Value) -> Type:
+    """a * b on floats. Unlike `arith.mul`, it never becomes part of a fused multiply-add."""
+    check(a.type == b.type, "the operands differ")
+    return a.type
+
+
 @primitive("loop.saturating_mul")
 def saturating_mul(a: Value, b: Value) -> Type:
     """a * b, limited to +-2^56, so that a size computed from data cannot wrap around."""

@@ -6,7 +6,7 @@ None of them fails or broadcasts. The composites that use them state their check
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,11 @@ from stepwell.dialects.define import check, primitive, register, replaced
 from stepwell.errors import ModelError, UnsupportedError
 from stepwell.ir import builder, dims
 from stepwell.ir.attributes import Blob
-from stepwell.ir.core import Op, OpDef, Value
+from stepwell.ir.core import Op, OpDef, Trait, Value
 from stepwell.ir.dims import Shape
 from stepwell.ir.dims.polynomial import Dim, Expr, Kind, symbols_of
 from stepwell.ir.types import (
     BOOL,
-    I32,
     I64,
     DimType,
     DType,
@@ -31,6 +30,7 @@ from stepwell.ir.types import (
     is_half,
     is_integer,
     is_supported,
+    sum_dtype,
     value_range,
 )
 
@@ -64,7 +64,9 @@ def _checked_shape(shape: Sequence[Dim]) -> Shape:
     return tuple(shape)
 
 
-@primitive("tensor.iota", evaluate=tensor_numpy.iota, propagate=contents.propagator())
+@primitive(
+    "tensor.iota", evaluate=tensor_numpy.iota, propagate=contents.propagator(), traits=[Trait.GENERATES]
+)
 def iota(*, size: Dim) -> Type:
     """The int64 vector 0, 1, ... of this size."""
     return TensorType(I64, _checked_shape([size]))
@@ -74,7 +76,12 @@ def _held_dims(op: Op) -> Any:
     return np.array(op["values"], object).reshape(op["shape"])
 
 
-@primitive("tensor.from_dims", evaluate=tensor_numpy.from_dims, propagate=contents.propagator(_held_dims))
+@primitive(
+    "tensor.from_dims",
+    evaluate=tensor_numpy.from_dims,
+    propagate=contents.propagator(_held_dims),
+    traits=[Trait.GENERATES],
+)
 def from_dims(*, values: Sequence[Dim], shape: Sequence[int], dtype: DType = I64) -> Type:
     """A tensor of fixed shape that holds the values of dims."""
     check(len(_checked_shape(values)) == dims.product(shape), f"{len(values)} dims do not fill {list(shape)}")
@@ -96,10 +103,21 @@ def _infer_to_dim(op: Op) -> list[Type]:
     return [DimType(I64, (builder.current().new_symbol(Kind.SIGNED if op["signed"] else Kind.SIZE),))]
 
 
-register(OpDef("tensor.to_dim", to_dim, _infer_to_dim))
+register(OpDef("tensor.to_dim", to_dim, _infer_to_dim, traits=[Trait.CONTROLS]))
 
 
-@primitive("tensor.view", evaluate=tensor_numpy.view, propagate=_moves_elements)
+def view_positions(view: Op) -> Iterable[Dim]:
+    """The type rule checks which positions an index names, and a shape that names one is no type."""
+    return [symbol.dim for symbol in symbols_of(*view["index"]) if symbol.kind is Kind.INDEX]
+
+
+@primitive(
+    "tensor.view",
+    evaluate=tensor_numpy.view,
+    propagate=_moves_elements,
+    traits=[Trait.MOVES],
+    binds=view_positions,
+)
 def view(x: Value, *, shape: Sequence[Dim], index: Sequence[Dim]) -> Type:
     """Read x in another order: `result[#0, #1, ...] = x[index]`, which must lie inside x.
 
@@ -111,7 +129,7 @@ def view(x: Value, *, shape: Sequence[Dim], index: Sequence[Dim]) -> Type:
     return TensorType(x.dtype, _checked_shape(shape))
 
 
-@primitive("tensor.reshape", evaluate=tensor_numpy.reshape, propagate=_moves_elements)
+@primitive("tensor.reshape", evaluate=tensor_numpy.reshape, propagate=_moves_elements, traits=[Trait.MOVES])
 def reshape(x: Value, *, shape: Sequence[Dim]) -> Type:
     """The same elements in the same row-major order, in a shape of the same size."""
     if dims.refuted(dims.equal(dims.product(_checked_shape(shape)), x.size)):
@@ -119,7 +137,9 @@ def reshape(x: Value, *, shape: Sequence[Dim]) -> Type:
     return TensorType(x.dtype, tuple(shape))
 
 
-@primitive("tensor.pad", evaluate=tensor_numpy.pad, propagate=_moves_elements)
+@primitive(
+    "tensor.pad", evaluate=tensor_numpy.pad, propagate=_moves_elements, traits=[Trait.WHOLE, Trait.ASSEMBLES]
+)
 def pad(x: Value, *, low: Sequence[Dim], high: Sequence[Dim], fill: float = 0) -> Type:
     """Surround x with `fill`: `low` elements before and `high` after on each axis, none of them negative."""
     check(len(low) == len(high) == x.rank, f"padding {x.type} needs {x.rank} amounts on each side")
@@ -130,7 +150,12 @@ def pad(x: Value, *, low: Sequence[Dim], high: Sequence[Dim], fill: float = 0) -
     return TensorType(x.dtype, tuple(a + size + b for a, size, b in zip(low, x.shape, high, strict=True)))
 
 
-@primitive("tensor.concat", evaluate=tensor_numpy.concat, propagate=_moves_elements)
+@primitive(
+    "tensor.concat",
+    evaluate=tensor_numpy.concat,
+    propagate=_moves_elements,
+    traits=[Trait.WHOLE, Trait.ASSEMBLES],
+)
 def concat(*parts: Value, axis: int) -> Type:
     """Join tensors that differ only in their size along `axis`."""
     check(0 <= axis < parts[0].rank, f"axis {axis} does not exist")
@@ -166,7 +191,9 @@ def gather(x: Value, *indices: Value, axes: Sequence[int | None]) -> Type:
     return TensorType(x.dtype, indices[0].shape)
 
 
-@primitive("tensor.scatter", evaluate=tensor_numpy.scatter, propagate=contents.propagator())
+@primitive(
+    "tensor.scatter", evaluate=tensor_numpy.scatter, propagate=contents.propagator(), traits=[Trait.WHOLE]
+)
 def scatter(
     x: Value, updates: Value, *indices: Value, axes: Sequence[int | None], combine: str = "replace"
 ) -> Type:
@@ -202,7 +229,7 @@ def reduce(x: Value, *, axes: Sequence[int], combine: str) -> Type:
     return TensorType(x.dtype, tuple(size for axis, size in enumerate(x.shape) if axis not in axes))
 
 
-@primitive("tensor.scan", evaluate=tensor_numpy.scan, propagate=contents.propagator())
+@primitive("tensor.scan", evaluate=tensor_numpy.scan, propagate=contents.propagator(), traits=[Trait.WHOLE])
 def scan(x: Value, *, axis: int, combine: str) -> Type:
     """Each element combined with all those before it along `axis`."""
     _check_combiner(x, combine)
@@ -230,10 +257,15 @@ def contract(a: Value, b: Value, *, spec: str) -> Type:
     sizes = dict(zip(left, a.shape, strict=True))
     for label, size in zip(right, b.shape, strict=True):
         check(sizes.setdefault(label, size) == size, "shared sizes differ")
-    return TensorType(I32 if a.dtype.itemsize <= 2 else a.dtype, tuple(sizes[label] for label in out))
+    return TensorType(sum_dtype(a.dtype), tuple(sizes[label] for label in out))
 
 
-@primitive("tensor.argsort", evaluate=tensor_numpy.argsort, propagate=contents.propagator())
+@primitive(
+    "tensor.argsort",
+    evaluate=tensor_numpy.argsort,
+    propagate=contents.propagator(),
+    traits=[Trait.WHOLE, Trait.STEPS],
+)
 def argsort(x: Value, *, descending: bool = False, count: Dim | None = None) -> Type:
     """The positions that sort the last axis, or the first `count` of them, which must not be more.
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,29 @@ from stepwell.errors import ModelError
 from stepwell.ir import dims
 from stepwell.ir.attributes import Blob
 from stepwell.ir.dims.polynomial import Atom, Call, Dim, terms_of
-from stepwell.ir.types import BOOL, F32, F64, I32, I64, Array, DType, is_float, is_half, value_range
+from stepwell.ir.types import (
+    BOOL,
+    F32,
+    F64,
+    I32,
+    I64,
+    Array,
+    DType,
+    is_float,
+    is_half,
+    sum_dtype,
+    value_range,
+)
 
 _OUTSIDE = "a view reads outside its operand"
 _UFUNCS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+_DIM_FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "floordiv": np.floor_divide,
+    "mod": lambda a, b: a - np.floor_divide(a, b) * b,
+    "min": np.minimum,
+    "max": np.maximum,
+    "broadcast": lambda a, b: b if a == 1 else a,
+}
 
 
 def identity(combine: str, dtype: DType) -> float:
@@ -53,19 +72,21 @@ def view(x: Array, *, shape: Sequence[int], index: Sequence[Dim]) -> Array:
         strides = [sum(map(operator.mul, column, x.strides)) for column in zip(*slopes, strict=True)]
         return np.lib.stride_tricks.as_strided(corner, shape, strides, writeable=False).view(x.dtype)
     grids = dict(zip((axis.atom for axis in axes), np.indices(shape, I64, sparse=True), strict=True))
-    positions = [_on_grids(position, grids) for position in index]
+    positions = [on_grids(position, grids) for position in index]
     if any(np.min(p) < 0 or np.max(p) >= size for p, size in zip(positions, x.shape, strict=True)):
         raise ModelError(_OUTSIDE)
     picked = x[(*positions, ...)]
     return np.broadcast_to(picked, shape)
 
 
-def _on_grids(dim: Dim, grids: Mapping[Atom | None, Array]) -> Any:
+def on_grids(dim: Dim, grids: Mapping[Atom | None, Any]) -> Any:
+    """A dim's values, given an array of values for each of its symbols."""
+
     def atom_value(atom: Atom) -> Any:
         if not isinstance(atom, Call):
             return grids[atom]
-        function = {"floordiv": np.floor_divide, "mod": np.mod}.get(atom.function) or _UFUNCS[atom.function]
-        return functools.reduce(function, (_on_grids(argument, grids) for argument in atom.arguments))
+        arguments = (on_grids(argument, grids) for argument in atom.arguments)
+        return functools.reduce(_DIM_FUNCTIONS[atom.function], arguments)
 
     return sum(factor * math.prod(map(atom_value, term)) for term, factor in terms_of(dim).items())
 
@@ -128,7 +149,7 @@ def contract(a: Array, b: Array, *, spec: str) -> Array:
     columns = [label for label in out if label not in left]
     summed = [label for label in left if label not in out]
     # Sums of narrow integers are exact in float64, where NumPy has a fast product.
-    is_narrow = not is_float(a.dtype) and a.dtype.itemsize <= 2
+    is_narrow = sum_dtype(a.dtype) != a.dtype
 
     def matrices(x: Array, labels: str, *groups: list[str]) -> Array:
         ordered = x.transpose([labels.index(label) for group in groups for label in group])

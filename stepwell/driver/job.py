@@ -21,7 +21,6 @@ from stepwell.ir.passes import Observer
 from stepwell.ir.text.files import load_module
 from stepwell.ir.verifier import verify
 from stepwell.lowering.pipeline import Pipeline, lower, remaining_passes
-from stepwell.lowering.tensor.preconditions import check_preconditions
 from stepwell.runtime.files import SUFFIX
 from stepwell.runtime.program import Program
 from stepwell.target import target_named
@@ -78,9 +77,8 @@ class Job(Request):
 
     def translated(self, module: Module, *, prefix: str = "stepwell", profile: bool = False) -> Translation:
         """Lower a module in place, and translate it to LLVM."""
-        if self.is_ir:
-            check_preconditions(module)
-        lower(module, remaining_passes(self.pipeline, module), self.target, self.observers)
+        passes = remaining_passes(self.pipeline, module)
+        lower(module, passes, self.target, self.observers, is_trusted=not self.is_ir)
         if not is_loops(module):
             last = quoted(module.last_pass)
             raise OptionError(f"the pipeline ends at {last}, before the model has become loops")

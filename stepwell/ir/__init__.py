@@ -5,7 +5,7 @@ from stepwell.ir.dims.polynomial import Dim, Expr
 
 # isort: on
 from stepwell.ir.builder import located
-from stepwell.ir.core import Module, Op, Operand, Region, Value
+from stepwell.ir.core import Module, Op, Operand, Region, Trait, Value
 from stepwell.ir.dims import Shape
 from stepwell.ir.location import Location
 from stepwell.ir.types import Array, DType, TensorType
@@ -22,6 +22,7 @@ __all__ = [
     "Region",
     "Shape",
     "TensorType",
+    "Trait",
     "Value",
     "located",
 ]

@@ -1,7 +1,8 @@
-"""Attribute values: None, bools, numbers, strings, dims, dtypes, blobs, and tuples and dicts of those."""
+"""Attribute values: None, bools, numbers, strings, dims, dtypes, blobs, and tuples, dicts and records."""
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from stepwell.errors import ModelError
 from stepwell.ir import dims
 from stepwell.ir.dims.polynomial import Dim, Expr, Kind, Symbol
+from stepwell.ir.records import Record
 from stepwell.ir.types import U8, Array, TensorType
 
 INLINE_ELEMENTS = 16
@@ -76,18 +78,27 @@ def substitute(value: Any, bindings: Mapping[Symbol, Dim]) -> Any:
         return tuple([substitute(item, bindings) for item in value])
     if isinstance(value, dict):
         return {key: substitute(item, bindings) for key, item in value.items()}
+    if isinstance(value, Record):
+        return dataclasses.replace(value, **substitute(vars(value), bindings))
     return value
 
 
-def free_symbols(value: Any) -> set[Symbol]:
-    """The symbols that an attribute mentions, leaving out a view's own indices."""
+def symbols_in(value: Any) -> set[Symbol]:
+    """The symbols that an attribute mentions."""
     if isinstance(value, Expr):
-        return {symbol for symbol in value.symbols if symbol.kind is not Kind.INDEX}
+        return set(value.symbols)
+    if isinstance(value, Record):
+        value = vars(value)
     found: set[Symbol] = set()
     for item in value.values() if isinstance(value, dict) else value if isinstance(value, tuple) else ():
-        if isinstance(item, Expr | tuple | dict):
-            found |= free_symbols(item)
+        if isinstance(item, Expr | tuple | dict | Record):
+            found |= symbols_in(item)
     return found
+
+
+def free_symbols(value: Any) -> set[Symbol]:
+    """The sizes that an attribute mentions, leaving out positions."""
+    return {symbol for symbol in symbols_in(value) if symbol.kind is not Kind.INDEX}
 
 
 def fingerprint(value: Any) -> Hashable:

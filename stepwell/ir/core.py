@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import enum
+import functools
 import inspect
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -18,7 +20,22 @@ Operand: TypeAlias = "Value | float | Expr"
 """What an element op accepts: numbers and dims become scalars of the other operand's dtype."""
 
 
-@dataclass(eq=False, slots=True)
+class Trait(enum.Enum):
+    """What passes need to know of an op, so that none of them keeps a list of names."""
+
+    MOVES = (
+        "each element of its result is an element of its one operand, at a position that follows from sizes"
+    )
+    GENERATES = "its elements follow from their positions and from sizes"
+    WHOLE = "it is computed as a whole, into memory, and never one element at a time"
+    ASSEMBLES = "each operand lies unchanged in a box of its result"
+    EXACT = "it rounds nothing"
+    CHEAP = "it is one quick instruction"
+    STEPS = "the last bit of an operand can change its result by a whole step"
+    CONTROLS = "it decides what runs, or a size, and so runs between kernels"
+
+
+@dataclass(eq=False)
 class OpDef:
     """What all ops of one name have in common."""
 
@@ -34,8 +51,11 @@ class OpDef:
     expand: Callable[[Op], Sequence[Value]] | None = None
     """Emits a composite's body."""
     is_pure: bool = True
+    traits: Collection[Trait] = ()
+    binds: Callable[[Op], Iterable[Dim]] | None = None
+    """The positions, such as #0, that the op's attributes and regions may name."""
 
-    @property
+    @functools.cached_property
     def defaults(self) -> dict[str, Any]:
         """The attributes that text may leave out."""
         given = getattr(inspect.unwrap(self.build), "__kwdefaults__", None) or {}
@@ -143,6 +163,9 @@ class Op:
     def result(self) -> Value:
         (result,) = self.results
         return result
+
+    def has(self, trait: Trait) -> bool:
+        return trait in self.definition.traits
 
     def __getitem__(self, attribute: str) -> Any:
         return self.attributes[attribute]

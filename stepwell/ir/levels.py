@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from stepwell.ir.core import Module
 
-DEBUG_DIALECTS = frozenset(["kernel", "loop"])
+DEBUG_DIALECTS = frozenset(["kernel", "memory", "tile", "loop"])
 """Text that holds these is marked as for debugging: later releases need not read it."""
 
 
@@ -15,6 +15,11 @@ def dialects_in(module: Module) -> set[str]:
 def has_kernels(module: Module) -> bool:
     """Whether it has been made for one target, as kernels or as loops."""
     return not DEBUG_DIALECTS.isdisjoint(dialects_in(module))
+
+
+def has_memory(module: Module) -> bool:
+    """Whether its kernels write into memory, rather than give results."""
+    return "memory" in dialects_in(module)
 
 
 def is_loops(module: Module) -> bool:

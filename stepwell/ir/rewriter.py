@@ -15,11 +15,13 @@ from dataclasses import dataclass
 from stepwell.errors import CompilerError, ModelError, StepwellError
 from stepwell.ir import attributes, builder, dims
 from stepwell.ir.builder import Builder
-from stepwell.ir.core import Module, Op, Region, Value, clone_op, defined_values
+from stepwell.ir.core import DEFINITIONS, Module, Op, Region, Value, clone_op, defined_values
 from stepwell.ir.dims.polynomial import Dim, Symbol, symbols_of
-from stepwell.ir.types import UNTYPED, TensorType
+from stepwell.ir.types import UNTYPED, TensorType, may_be_same
 
 Replacement = Value | Sequence[Value] | None
+
+_RESIZED = "a rewrite gave a size of {} in place of {}"
 
 observer: ContextVar[Callable[[Rule, Op], bool] | None] = ContextVar("observer", default=None)
 """Asked before each try of a rule, which is skipped if it says False. For tracing and bisection."""
@@ -85,6 +87,9 @@ def inline(region: Region, arguments: Sequence[Value] = ()) -> Sequence[Value]:
 
 
 class Rewriter(Builder):
+    checks_sizes = False
+    """Whether a replacement is checked to have the sizes of what it replaces."""
+
     def __init__(
         self, module: Module, rules: tuple[Rule, ...], merge: bool, bindings: dict[Symbol, Dim]
     ) -> None:
@@ -162,7 +167,7 @@ class Rewriter(Builder):
         """Make a replacement have the type of the value that it replaces."""
         if new.type == old.type:
             return new
-        if (new.dtype, new.rank) != (old.dtype, old.rank):
+        if not may_be_same(new.type, old.type):
             raise CompilerError(f"a rewrite replaced {old.type} with {new.type}")
         for old_size, new_size in zip(old.shape, new.shape, strict=True):
             symbol = dims.as_symbol(old_size)
@@ -170,7 +175,9 @@ class Rewriter(Builder):
                 self.bindings.setdefault(symbol, new_size)
         shape = attributes.substitute(old.shape, self.bindings)
         if shape != new.shape and isinstance(new.type, TensorType):
-            # The same sizes, spelled another way.
+            # The sizes are spelled another way. Where a user's rule did that, they may really differ.
+            for size, wanted in zip(new.shape, shape, strict=True) if self.checks_sizes else ():
+                DEFINITIONS["flow.require"].build(dims.equal(size, wanted), _RESIZED, size, wanted)
             (new,) = builder.emit("tensor.reshape", [new], {"shape": shape}, [TensorType(new.dtype, shape)])
         return new
 
@@ -212,9 +219,8 @@ def symbol_definers(module: Module) -> dict[Symbol, Op]:
     definers: dict[Symbol, Op] = {}
     for op in module.body.walk():
         for value in defined_values(op) if op.regions else op.results:
-            for size in value.shape:
-                if type(size) is not int and (symbol := dims.as_symbol(size)):
-                    definers.setdefault(symbol, op)
+            for symbol in dims.bound_symbols(value.shape):
+                definers.setdefault(symbol, op)
     return definers
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from stepwell.ir import dims
 from stepwell.ir.dims import Shape
 
 DType: TypeAlias = np.dtype[Any]
@@ -74,6 +75,11 @@ def is_half(dtype: DType) -> bool:
     return dtype.itemsize == 2 and is_float(dtype)
 
 
+def sum_dtype(dtype: DType) -> DType:
+    """What products of this dtype are summed in."""
+    return I32 if is_integer(dtype) and dtype.itemsize < I32.itemsize else dtype
+
+
 def value_range(dtype: DType) -> tuple[float, float]:
     """The least and greatest values of a dtype; for floats, the infinities."""
     if is_integer(dtype):
@@ -94,6 +100,15 @@ class TensorType(Type):
 
     def __str__(self) -> str:
         return f"{name_of(self.dtype)}[{', '.join(map(str, self.shape))}]"
+
+
+class MemoryType(TensorType):
+    """An array that may be written: `memory<f32[batch, 3]>`. It serves wherever a tensor is read."""
+
+    __slots__ = ()
+
+    def __str__(self) -> str:
+        return f"memory<{super().__str__()}>"
 
 
 class DimType(Type):
@@ -121,6 +136,13 @@ class BufferType(Type):
 
     def __str__(self) -> str:
         return f"buffer<{name_of(self.dtype)}>"
+
+
+def may_be_same(a: Type, b: Type) -> bool:
+    """Whether two types differ at most in sizes that may be equal at run time."""
+    if (type(a), a.dtype, len(a.shape)) != (type(b), b.dtype, len(b.shape)):
+        return False
+    return not any(dims.refuted(dims.equal(m, n)) for m, n in zip(a.shape, b.shape, strict=True))
 
 
 UNTYPED = Type(BOOL)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 
 from stepwell.errors import ModelError, StepwellError
 from stepwell.ir import attributes, builder, dims
 from stepwell.ir.builder import Builder
 from stepwell.ir.core import Module, Op, Region, Value
-from stepwell.ir.dims.polynomial import Expr, Kind, Symbol, symbols_of
-from stepwell.ir.types import UNTYPED, Type
+from stepwell.ir.dims.polynomial import Kind, Symbol, symbols_of
+from stepwell.ir.types import UNTYPED, Type, may_be_same
 
 _STRAY_INDEX = "only a view's index can name a position such as #0"
 
@@ -30,20 +31,19 @@ def _verify_op(op: Op, values: set[Value], symbols: set[Symbol]) -> None:
     with builder.located(op.location):
         if not values.issuperset(op.operands):
             raise ModelError(f"{op.name} uses a value that is not defined before it")
-        _require_bound(attributes.free_symbols(op.attributes), symbols, op)
-        if any(_has_index(value) for key, value in op.attributes.items() if key != "index"):
-            raise ModelError(_STRAY_INDEX)
+        visible = symbols.union(_positions_of(op)) if op.definition.binds else symbols
+        _require_bound(attributes.symbols_in(op.attributes), visible, op)
         for region in op.regions:
-            _verify_region(op, region, values, symbols)
+            _verify_region(op, region, values, visible)
         if all(value.type is not UNTYPED for value in (*op.inputs(), *op.results)):
             _verify_types(op, symbols)
         _define(op.results, values, symbols, op)
 
 
-def _has_index(value: object) -> bool:
-    if isinstance(value, tuple):
-        return any(map(_has_index, value))
-    return isinstance(value, Expr) and any(symbol.kind is Kind.INDEX for symbol in value.symbols)
+def _positions_of(op: Op) -> frozenset[Symbol]:
+    assert op.definition.binds is not None
+    with _any_operands(op):
+        return symbols_of(*op.definition.binds(op))
 
 
 def _verify_region(op: Op, region: Region, values: set[Value], symbols: set[Symbol]) -> None:
@@ -60,26 +60,29 @@ def _verify_region(op: Op, region: Region, values: set[Value], symbols: set[Symb
 
 def _define(new: Iterable[Value], values: set[Value], symbols: set[Symbol], op: Op) -> None:
     sizes = [size for value in new for size in value.shape]
-    if _has_index(tuple(sizes)):
+    if any(symbol.kind is Kind.INDEX for symbol in symbols_of(*sizes)):
         raise ModelError(_STRAY_INDEX)
-    symbols.update(filter(None, map(dims.as_symbol, sizes)))
+    symbols.update(dims.bound_symbols(sizes))
     _require_bound(symbols_of(*sizes), symbols, op)
     values.update(new)
 
 
 def _require_bound(used: Iterable[Symbol], bound: set[Symbol], op: Op) -> None:
-    if unbound := sorted(symbol.text for symbol in used if symbol not in bound):
-        raise ModelError(f"{op.name} uses the dim {unbound[0]} before anything gives it a value")
+    if unbound := [symbol for symbol in used if symbol not in bound]:
+        first = min(unbound, key=str)
+        if first.kind is Kind.INDEX and op.dialect != "tile":
+            raise ModelError(_STRAY_INDEX)
+        raise ModelError(f"{op.name} uses the dim {first} before anything gives it a value")
 
 
 def _verify_types(op: Op, symbols: set[Symbol]) -> None:
     definition = op.definition
     if definition.infer is None:
         return
-    try:
+    with _any_operands(op):
         inferred = definition.infer(op)
         stated = [result.type for result in op.results]
-        if len(inferred) != len(stated) or not all(map(_may_be_same, inferred, stated)):
+        if len(inferred) != len(stated) or not all(map(may_be_same, inferred, stated)):
             raise ModelError(f"{op.name} gives {_listed(inferred)}, but is said to give {_listed(stated)}")
         for rule_type, stated_type in zip(inferred, stated, strict=True):
             for rule_size, size in zip(rule_type.shape, stated_type.shape, strict=True):
@@ -87,17 +90,17 @@ def _verify_types(op: Op, symbols: set[Symbol]) -> None:
                     _require_bound(symbols_of(size), symbols, op)
         if definition.propagate is not None:
             definition.propagate(op)
+
+
+@contextlib.contextmanager
+def _any_operands(op: Op) -> Iterator[None]:
+    """Text may give an op any operands and attributes at all."""
+    try:
+        yield
     except StepwellError:
         raise
     except Exception as error:
-        # Text may give an op any operands and attributes at all.
         raise ModelError(f"{op.name} cannot take these operands and attributes: {error}") from error
-
-
-def _may_be_same(a: Type, b: Type) -> bool:
-    if (type(a), a.dtype, len(a.shape)) != (type(b), b.dtype, len(b.shape)):
-        return False
-    return not any(dims.refuted(dims.equal(m, n)) for m, n in zip(a.shape, b.shape, strict=True))
 
 
 def _listed(types: Iterable[Type]) -> str:

@@ -2,26 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Iterator, Sequence
 
 from stepwell.dialects.define import BUILDING_BLOCKS
 from stepwell.errors import OptionError, quoted
 from stepwell.ir import Module
 from stepwell.ir.core import DEFINITIONS
-from stepwell.ir.levels import has_kernels
+from stepwell.ir.levels import dialects_in, has_kernels, is_loops
 from stepwell.ir.passes import Observer, Pass, PassList, run_passes
 from stepwell.ir.rewriter import expand_composites, rewrite
+from stepwell.lowering.kernels.chains import chain
 from stepwell.lowering.kernels.fusion import fuse
 from stepwell.lowering.loops import lower_to_loops
-from stepwell.lowering.memory.plan import plan_memory
+from stepwell.lowering.memory.copies import add_copies
+from stepwell.lowering.memory.places import place
+from stepwell.lowering.memory.slots import plan_memory
 from stepwell.lowering.products.packing import pack
 from stepwell.lowering.products.winograd import use_winograd
 from stepwell.lowering.schedule import schedule
+from stepwell.lowering.tensor.halves import has_halves, widen_halves
 from stepwell.lowering.tensor.integer_ops import use_integer_ops
 from stepwell.lowering.tensor.layout import choose_layouts
+from stepwell.lowering.tensor.preconditions import check_preconditions
 from stepwell.lowering.tensor.reductions import split_reductions
 from stepwell.lowering.tensor.simplify import simplify
 from stepwell.lowering.tensor.weights import fold_weights
+from stepwell.lowering.tiles.kernels import lower_to_tiles
 from stepwell.target import target_named
 
 
@@ -43,26 +50,40 @@ def to_primitives(module: Module) -> None:
 _PRIMITIVES = ("flow", "tensor", "arith")
 _COMPOSITES = (*_PRIMITIVES, "nn")
 _KERNELS = (*_PRIMITIVES, "kernel")
+_MEMORY = (*_KERNELS, "memory")
+_TILES = (*_PRIMITIVES, "memory", "tile")
 _REQUIRED, _OPTIONAL = False, True
 
 # fmt: off
 PASSES = (
-    Pass("infer-types",      infer_types,      _REQUIRED, _COMPOSITES),
-    Pass("integer-ops",      use_integer_ops,  _OPTIONAL, _COMPOSITES),
-    Pass("decompose",        decompose,        _REQUIRED, _COMPOSITES),
-    Pass("to-primitives",    to_primitives,    _REQUIRED, _PRIMITIVES),
-    Pass("simplify",         simplify,         _OPTIONAL, _PRIMITIVES),
-    Pass("layout",           choose_layouts,   _OPTIONAL, _PRIMITIVES),
-    Pass("fold-weights",     fold_weights,     _OPTIONAL, _PRIMITIVES),
-    Pass("split-reductions", split_reductions, _OPTIONAL, _PRIMITIVES),
-    Pass("winograd",         use_winograd,     _OPTIONAL, _KERNELS),
-    Pass("pack",             pack,             _REQUIRED, _KERNELS),
-    Pass("fuse",             fuse,             _REQUIRED, _KERNELS),
-    Pass("plan-memory",      plan_memory,      _REQUIRED, _KERNELS),
-    Pass("schedule",         schedule,         _REQUIRED, _KERNELS),
-    Pass("loops",            lower_to_loops,   _REQUIRED, ("flow", "arith", "loop")),
+    Pass("infer-types",      infer_types,         _REQUIRED, _COMPOSITES),
+    Pass("preconditions",    check_preconditions, _REQUIRED, _COMPOSITES),
+    Pass("integer-ops",      use_integer_ops,     _OPTIONAL, _COMPOSITES),
+    Pass("decompose",        decompose,           _REQUIRED, _COMPOSITES),
+    Pass("to-primitives",    to_primitives,       _REQUIRED, _PRIMITIVES),
+    Pass("widen-halves",     widen_halves,        _REQUIRED, _PRIMITIVES),
+    Pass("simplify",         simplify,            _OPTIONAL, _PRIMITIVES),
+    Pass("layout",           choose_layouts,      _OPTIONAL, _PRIMITIVES),
+    Pass("fold-weights",     fold_weights,        _OPTIONAL, _PRIMITIVES),
+    Pass("split-reductions", split_reductions,    _OPTIONAL, _PRIMITIVES),
+    Pass("winograd",         use_winograd,        _OPTIONAL, _KERNELS),
+    Pass("pack",             pack,                _REQUIRED, _KERNELS),
+    Pass("fuse",             fuse,                _REQUIRED, _KERNELS),
+    Pass("chain",            chain,               _OPTIONAL, _KERNELS),
+    Pass("add-copies",       add_copies,          _REQUIRED, _KERNELS),
+    Pass("place",            place,               _REQUIRED, _MEMORY),
+    Pass("tile",             lower_to_tiles,      _REQUIRED, _TILES),
+    Pass("schedule",         schedule,            _REQUIRED, _TILES),
+    Pass("plan-memory",      plan_memory,         _REQUIRED, _TILES),
+    Pass("loops",            lower_to_loops,      _REQUIRED, ("flow", "arith", "loop")),
 )
 # fmt: on
+
+_POSITIONS = {step.name: k for k, step in enumerate(PASSES)}
+_PRECONDITIONS = PASSES[_POSITIONS["preconditions"]]
+_TARGETED = _POSITIONS["winograd"]
+"""The first row that leaves ops which were made for one target."""
+_FIRST_LEFT_BY = {"kernel.group": "fuse", "memory.allocate": "place", "tile.launch": "tile"}
 
 
 class Pipeline(PassList):
@@ -84,20 +105,94 @@ class Pipeline(PassList):
 
 def remaining_passes(pipeline: Pipeline, module: Module) -> Sequence[Pass]:
     """The passes that a module still needs: those after the one that last ran on it."""
-    names, standard = list(pipeline), [step.name for step in PASSES]
-    if module.last_pass in names:
+    names = list(pipeline)
+    if module.last_pass in names and module.last_pass not in _POSITIONS:
         return pipeline.passes[names.index(module.last_pass) + 1 :]
-    done = standard[: standard.index(module.last_pass) + 1] if module.last_pass in standard else []
-    return pipeline.passes[max((k + 1 for k, name in enumerate(names) if name in done), default=0) :]
+    reached = _position_reached(module)
+    done = [k for k, name in enumerate(names) if _POSITIONS.get(name, len(PASSES)) <= reached]
+    return pipeline.passes[max(done, default=-1) + 1 :]
+
+
+def _position_reached(module: Module) -> int:
+    """The row of the table that a module has come to.
+
+    Its header may name a user's pass or have been edited, and then the ops that it holds must tell.
+    """
+    position = _POSITIONS.get(module.last_pass, -1)
+    if not has_kernels(module):
+        leaves = set(PASSES[position].leaves or ())
+        return position if "kernel" not in leaves and dialects_in(module) <= leaves else -1
+    if is_loops(module):
+        return _POSITIONS["loops"]
+    names = {op.name for op in module.body.walk()}
+    return max(
+        position, *(_POSITIONS[step] for name, step in _FIRST_LEFT_BY.items() if name in names), _TARGETED
+    )
+
+
+def _with_prerequisites(passes: Sequence[Pass], module: Module, *, is_trusted: bool) -> Iterator[Pass]:
+    """The passes, and before each the required ones without which it would be unsafe.
+
+    The passes on tensors can run in any order, once the preconditions of what a user wrote are checked. Each
+    later one takes only the form that the required passes before it leave.
+    """
+    reached = _position_reached(module)
+    is_checked = is_trusted or reached >= _TARGETED
+    for step in passes:
+        if step not in PASSES:
+            is_checked = reached >= _TARGETED
+            yield step
+            continue
+        position = _POSITIONS[step.name]
+        if position <= reached and reached >= _POSITIONS["fuse"]:
+            if step.is_optional:
+                raise OptionError(
+                    f"the pass {quoted(step.name)} cannot run after {quoted(PASSES[reached].name)}"
+                )
+            continue
+        if not is_checked and position >= _POSITIONS[_PRECONDITIONS.name]:
+            is_checked = True
+            yield _PRECONDITIONS
+        elif step is _PRECONDITIONS:  # composites state their own
+            yield dataclasses.replace(step, run=lambda module: None)
+        skipped = [
+            other
+            for other in PASSES[reached + 1 : position]
+            if not other.is_optional and other is not _PRECONDITIONS
+        ]
+        if position >= _TARGETED:
+            yield from skipped
+        if position >= _TARGETED or not skipped:
+            reached = max(reached, position)
+        if step is not _PRECONDITIONS:
+            yield step
+
+
+def with_meaning_settled(module: Module) -> Module:
+    """The module, or a copy in which 16-bit floats are rounded only where a compiled model rounds them."""
+    if (
+        _position_reached(module) >= _POSITIONS["widen-halves"]
+        or has_kernels(module)
+        or not has_halves(module)
+    ):
+        return module
+    module = module.copy()
+    run_passes([PASSES[_POSITIONS[name]] for name in ("to-primitives", "widen-halves")], module)
+    return module
 
 
 def lower(
-    module: Module, passes: Sequence[Pass], target: str | None, observers: Sequence[Observer] = ()
+    module: Module,
+    passes: Sequence[Pass],
+    target: str | None,
+    observers: Sequence[Observer] = (),
+    *,
+    is_trusted: bool = False,
 ) -> None:
-    """Run passes on a module in place, for a target."""
+    """Run passes on a module in place, for a target. One that a frontend has just built `is_trusted`."""
     if module.target is not None and has_kernels(module):
         if target not in (None, module.target):
             raise OptionError(f"the module has already been lowered for {quoted(module.target)}")
         target = module.target
     module.target = target_named(target).name
-    run_passes(passes, module, observers)
+    run_passes(list(_with_prerequisites(passes, module, is_trusted=is_trusted)), module, observers)

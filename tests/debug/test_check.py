@@ -1,5 +1,6 @@
 """`stepwell check` names the place of a planted fault, and raises no alarm over rounding."""
 
+import copy
 import dataclasses
 import json
 import shlex
@@ -12,10 +13,10 @@ from stepwell import extend, nn
 from stepwell.debug.cases import Case
 from stepwell.debug.rounding import first_difference
 from stepwell.dialects import arith
-from stepwell.lowering.kernels import nests
-from stepwell.lowering.loops import kernels
-from stepwell.lowering.memory import plan as memory
+from stepwell.lowering.loops import kernels, maps
+from stepwell.lowering.memory import slots
 from stepwell.lowering.tensor import simplify
+from stepwell.lowering.tiles.formulas import Storage
 from tests.debug.models import X, layers, tensors
 from tests.generators.onnx.builder import OnnxGraph, f32
 from tests.test_cases import ROOT, stored_runs
@@ -102,16 +103,23 @@ def test_a_crash_in_a_rewrite(model):
 
 
 def test_a_fault_in_a_loop_emitter(cli, model, monkeypatch):
-    emit = kernels.EMITTERS[nests.Scan]
-    monkeypatch.setitem(
-        kernels.EMITTERS,
-        nests.Scan,
-        lambda nest, elements: emit(dataclasses.replace(nest, combine="max"), elements),
-    )
+    def emit_maxima(stage, elements):
+        wrong = copy.copy(stage)
+        wrong.attributes = {**stage.attributes, "combine": "max"}
+        maps.emit_scan(wrong, elements)
+
+    monkeypatch.setitem(kernels._EMITTERS, "tile.scan", emit_maxima)
     fault = found_fault(cli, model)
     assert fault["stage"] == "kernel" and fault["name"].startswith("scan")
     assert "running" in fault["nodes"] and "mix" not in fault["nodes"]
     assert reproduced(cli, fault)["error"] == fault["error"]
+
+
+def test_a_fault_in_the_tile_level(cli, model, monkeypatch):
+    address = Storage.address
+    monkeypatch.setattr(Storage, "address", lambda storage, position: address(storage, position) // 2 * 2)
+    fault = found_fault(cli, model)
+    assert (fault["stage"], fault["name"]) == ("pass", "tile")
 
 
 def test_a_fault_in_the_memory_plan(cli, tmp_path, monkeypatch):
@@ -119,15 +127,7 @@ def test_a_fault_in_the_memory_plan(cli, tmp_path, monkeypatch):
     x = g.input("x", [4, 4])
     a, b = (g.CumSum(x, np.int64(axis), name=f"sums{axis}") for axis in (0, 1))
     g.output(g.Sub(a, b))
-    plan = memory._Planner.plan
-
-    def in_one_slot(planner, region, owner):
-        plan(planner, region, owner)
-        for op in region.ops:
-            if op.name == "kernel.group" and "output" not in op["storage"]:
-                op["storage"]["slot"] = 0
-
-    monkeypatch.setattr(memory._Planner, "plan", in_one_slot)
+    monkeypatch.setattr(slots._Arena, "take", lambda arena, value, is_output: 1 + is_output)
     fault = found_fault(cli, g.save(tmp_path / "two.onnx"))
     assert fault["stage"] == "model" and {"sums0", "sums1"} <= set(fault["nodes"])
 

@@ -14,7 +14,7 @@ from tests.debug.models import layers
 from tests.test_cases import ROOT
 
 HOSTILE = '</script><img src=x onerror="document.title=1"><!--$style'
-LEVELS = ["Imported", "Primitives", "Kernels", "Loops", "LLVM", "Assembly"]
+LEVELS = ["Imported", "Primitives", "Kernels", "Tiles", "Loops", "LLVM", "Assembly"]
 FLAGS = [
     "--headless",
     "--disable-gpu",
@@ -70,7 +70,7 @@ def test_a_node_lights_up_what_it_became_at_every_level(shown):
     assert "nn.cumulate" in lit(shown, "Imported") and "matmul" not in lit(shown, "Imported")
     assert "tensor.scan" in lit(shown, "Primitives") and "tensor.scan" in lit(shown, "Kernels")
     for level in ("Loops", "LLVM", "Assembly"):
-        assert "scan" in lit(shown, level) and "matmul" not in lit(shown, level)
+        assert "scan" in lit(shown, level) and "product" not in lit(shown, level)
     assert "running" in texts(shown, "#details")[0]
 
 

@@ -37,7 +37,7 @@ def try_graph(seed, folder):
     random = Random(seed)
     options, sample = differential.choose_options(random), random_sample(random, GRAPHS_IN_A_TRIAL)
     sample.module.save(folder / "graph.ir")
-    notes = f"target, passes left out, pass dumped: {options}\nsizes: {sample.sizes}\n"
+    notes = f"target, passes left out, pass dumped, seed of whims: {options}\nsizes: {sample.sizes}\n"
     (folder / "options.txt").write_text(notes)
     differential.check(sample, *options)
     return True

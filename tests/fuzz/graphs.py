@@ -63,6 +63,27 @@ def random_array(rng, dtype, shape):
     return np.asarray(rng.integers(low, high, shape, dtype, endpoint=True))
 
 
+def scatter_special_values(rng, array):
+    is_special = rng.random(array.shape) < 0.1
+    array[is_special] = rng.choice([np.nan, np.inf, -np.inf, 0, 1], is_special.sum())
+
+
+def make_uneven(rng, array):
+    """Give an array a block of zeros, and an outlier or a NaN here and there."""
+    if array.size == 0 or array.ndim == 0:
+        return
+    corner = [rng.integers(size) * (rng.random() < 0.6) for size in array.shape]
+    sides = [
+        rng.integers(1, size + 1) if start else size for start, size in zip(corner, array.shape, strict=True)
+    ]
+    if any(corner):
+        array[tuple(slice(start, start + side) for start, side in zip(corner, sides, strict=True))] = 0
+    for _ in range(rng.integers(3)):
+        outlier = rng.choice([300, -1e4, 1e8, 1e20, np.nan])
+        with np.errstate(over="ignore"):
+            array[tuple(map(rng.integers, array.shape))] = outlier
+
+
 class Sample:
     """A module of several independent graphs, and two sets of inputs for it."""
 
@@ -71,11 +92,14 @@ class Sample:
         self.sizes = {}
         """What each input's symbol is in the two runs."""
         self.inputs, self.is_exact, self.depth = [{}, {}], [], 0
+        self.has_special_floats = False
         self.graph = Graph()
         self.module = self.graph.module
 
     def add_graph(self, steps, *, is_image, has_special_floats):
         self.steps, self.has_special_floats = steps, has_special_floats
+        # Special values all over would hide how far a single one spreads.
+        self.spoil = self.pick((make_uneven, make_uneven, scatter_special_values))
         self.pool, self.symbols, self.is_dynamic = [], [], self.chance(0.5)
         shapes = iter(self.image_shape if is_image else self.shape, None)
         shape = next(shape for shape in shapes if self.most(dims.product(shape)) <= MOST_ELEMENTS)
@@ -167,8 +191,7 @@ class Sample:
         for run, inputs in enumerate(self.inputs):
             inputs[name] = random_array(self.rng, dtype, [self.values(size)[run] for size in shape])
             if self.has_special_floats and is_float(dtype):
-                is_special = self.rng.random(inputs[name].shape) < 0.1
-                inputs[name][is_special] = self.rng.choice([np.nan, np.inf, -np.inf, 0, 1], is_special.sum())
+                self.spoil(self.rng, inputs[name])
         return self.graph.input(name, dtype, [size if isinstance(size, int) else str(size) for size in shape])
 
     def new(self, dtype, shape, constant=None):

@@ -494,6 +494,6 @@ def random_sample(random, graphs=1):
             steps = [step for step in STEPS if step in kinds] if s.chance(0.7) else STEPS
             is_image = s.chance(0.6 if {conv, wide_conv, quantized} & set(steps) else 0.1)
             # What a NaN becomes as an integer is arbitrary.
-            has_special_floats = not {cast, quantized} & set(steps) and s.chance(0.3)
+            has_special_floats = not {cast, quantized} & set(steps) and s.chance(0.7)
             s.add_graph(steps, is_image=is_image, has_special_floats=has_special_floats)
     return s

@@ -11,7 +11,7 @@ from stepwell import UnsupportedError
 from stepwell.ir import dims
 from stepwell.ir.dims.bounds import lower_bound, upper_bound
 from stepwell.ir.dims.polynomial import Kind
-from stepwell.ir.text.parser import parse_dim
+from stepwell.ir.text.parser import _Parser
 
 N, M, SIGNED = dims.symbol("n"), dims.symbol("m"), dims.symbol("0", Kind.SIGNED)
 I_BELOW_N, J_BELOW_M, LANE = dims.index("i", N), dims.index("j", M), dims.index("lane", 8)
@@ -93,7 +93,7 @@ def test_a_comparison_holds_exactly_when_its_margin_is_not_negative(random):
 @given(randoms)
 def test_a_dim_reads_back_from_its_text(random):
     dim, _ = random_dim(random, (*LEAVES, dims.symbol("a size"), dims.symbol("f32"), dims.index(0)))
-    assert parse_dim(str(dim)) == dim
+    assert _Parser(str(dim), "dim").dim() == dim
 
 
 @given(randoms)

@@ -5,6 +5,7 @@ import pytest
 
 import stepwell
 from stepwell import nn
+from stepwell.ir.types import name_of
 from stepwell.target import TARGETS
 from tests.fuzz.emulation import emulated_model
 
@@ -42,6 +43,5 @@ def test_extreme_operands_sum_exactly(extreme, depth, target):
 def test_bytes_are_multiplied_only_where_that_is_exact(target, extreme, packed):
     module = product(np.full((64, 32), extreme, np.int8))
     lowered = stepwell.Pipeline.default().until("pack").run(module, target=target)
-    (matmul,) = [line for line in str(lowered).splitlines() if "kernel.matmul" in line]
-    panels = matmul.partition("(")[2].partition(")")[0].split(", ")[1]
-    assert f"{panels} = tensor.constant {{value = blob<{packed}[" in str(lowered)
+    (matmul,) = [op for op in lowered.body.walk() if op.name == "kernel.matmul"]
+    assert name_of(matmul.operands[1].dtype) == packed

@@ -33,3 +33,21 @@ def test_the_evaluator_is_a_reference_for_float64_too():
         graph.output("y", nn.reduce(graph.input("x", np.float64, [2000, 2]), combine="add", axes=[0]))
     (total,) = stepwell.evaluate(graph.module, {"x": np.full((2000, 2), 0.1)})
     np.testing.assert_allclose(total, math.fsum([0.1] * 2000), rtol=1e-15)
+
+
+@pytest.mark.parametrize("is_dynamic", [False, True])
+@pytest.mark.parametrize("has_fixed_weights", [False, True])
+@pytest.mark.parametrize(("rows", "depth"), [(1, [2_000_003]), (7, [300_001]), (2, [3, 400_000])])
+def test_long_products(rows, depth, has_fixed_weights, is_dynamic):
+    summed = "kl"[: len(depth)]
+    weights = np.full([*depth, 3], TENTH)
+    with stepwell.Graph() as graph:
+        x = graph.input("x", np.float32, [None if is_dynamic else rows, *depth[:-1], depth[-1] + 1])
+        sizes = [None] * len(depth) if is_dynamic else depth
+        w = nn.constant(weights) if has_fixed_weights else graph.input("w", np.float32, [*sizes, 3])
+        kept = nn.slice_(x, axes=[-1], starts=[1], stops=[None])
+        graph.output("y", nn.einsum(kept, w, equation=f"m{summed},{summed}n->mn"))
+    inputs = [np.ones([rows, *depth[:-1], depth[-1] + 1], np.float32), *[weights] * (not has_fixed_weights)]
+    np.testing.assert_allclose(
+        stepwell.compile(graph.module)(*inputs), math.prod(depth) * float(TENTH), rtol=1e-4
+    )

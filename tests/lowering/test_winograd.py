@@ -13,9 +13,15 @@ def convolution(weights, sides, **attributes):
     return graph.module
 
 
+def direct(x, weights):
+    padded = np.pad(x.astype(float), [(0, 0), (0, 0), (1, 1), (1, 1)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
+    return np.einsum("nchwpq,ocpq->nohw", windows, weights.astype(float), optimize=True)
+
+
 def uses_winograd(module, pipeline=None, target="x86-64-v3"):
     lowered = (pipeline or stepwell.Pipeline.default()).until("pack").run(module, target=target)
-    return "kernel.winograd" in str(lowered)
+    return "kernel.transform" in str(lowered)
 
 
 @pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4", "aarch64"])
@@ -28,17 +34,45 @@ def test_it_matches_a_direct_sum_at_every_size(channels, filters, target):
     model = emulated_model(module, target)
     for batch, height, width in [(1, 1, 1), (2, 5, 7), (1, 16, 16), (3, 30, 21), (0, 4, 4)]:
         x = random.standard_normal((batch, channels, height, width), np.float32)
-        padded = np.pad(x.astype(float), [(0, 0), (0, 0), (1, 1), (1, 1)])
-        windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
-        expected = np.einsum("nchwpq,ocpq->nohw", windows, weights.astype(float), optimize=True)
+        expected = direct(x, weights)
         np.testing.assert_allclose(model(x), expected, rtol=0, atol=1e-5 * np.abs(expected).max(initial=0))
 
 
 def test_it_is_left_out_where_it_does_not_apply_or_pay():
-    weights = np.ones((32, 32, 3, 3), np.float32)
+    weights = np.random.default_rng(0).standard_normal((32, 32, 3, 3), np.float32)
     assert uses_winograd(convolution(weights, [28, 28]))
     assert not uses_winograd(convolution(weights, [28, 28]), stepwell.Pipeline.default().without("winograd"))
     assert not uses_winograd(convolution(weights, [28, 28], strides=[2, 2]))
     assert not uses_winograd(convolution(weights, [28, 28], dilations=[2, 2]))
     assert not uses_winograd(convolution(weights, [7, 7]))
     assert not uses_winograd(convolution(weights * np.inf, [28, 28]))
+
+
+@pytest.mark.parametrize("without", [[], ["chain"]], ids=["chained", "apart"])
+@pytest.mark.parametrize("sides", [[37, 42], ["h", "w"]], ids=["fixed", "open"])
+def test_each_result_is_bounded_by_its_own_window(sides, without):
+    random = np.random.default_rng(0)
+    weights = random.standard_normal((24, 16, 3, 3), np.float32)
+    module = convolution(weights, sides)
+    assert uses_winograd(module)
+    model = stepwell.compile(module, pipeline=stepwell.Pipeline.default().without(*without))
+    for odd in (1e3, 1e6, -1e20, 3e37, np.nan, np.inf, 1e-12):
+        x = random.standard_normal((2, 16, 37, 42), np.float32)
+        x[1, :, 9:20, 11:30] = 0 if odd > 1 else x[1, :, 9:20, 11:30] * 1e-12
+        for row, column in [(0, 0), (5, 6), (22, 3), (36, 41), (31, 20)]:
+            x[0, row % 16, row, column] = odd
+        with np.errstate(all="ignore"):
+            got, expected, terms = model(x), direct(x, weights), direct(abs(x), abs(weights))
+            is_finite = np.isfinite(terms)
+            assert (abs(got - expected) <= 1e-5 * terms)[is_finite].all(), odd
+        assert not np.isfinite(got[~is_finite]).any()
+
+
+@pytest.mark.parametrize("scale", [1, 1 / 16, 1001])
+def test_whole_numbers_sum_exactly(scale):
+    random = np.random.default_rng(0)
+    weights = random.standard_normal((16, 16, 3, 3), np.float32)
+    weights[5] = random.integers(-4, 5, (16, 3, 3)) * scale
+    x = random.integers(0, 16, (1, 16, 32, 32)).astype(np.float32)
+    got = stepwell.compile(convolution(weights, [32, 32]))(x)
+    np.testing.assert_array_equal(got[:, 5], direct(x, weights)[:, 5])

@@ -22,7 +22,9 @@ from stepwell.ir.dims.polynomial import (
     Expr,
     Kind,
     Symbol,
+    atoms_in,
     content,
+    depth_of,
     divide_terms,
     from_terms,
     intern_call,
@@ -49,6 +51,12 @@ def index(name: int | str, limit: Dim | None = None) -> Expr:
     """A position that counts from 0 and stays below `limit`. Views call their result's axes #0, #1..."""
     high = math.inf if limit is None else max(upper_bound(limit) - 1, 0)
     return intern_symbol(Kind.INDEX, str(name), limit, 0, high).dim
+
+
+@functools.cache
+def lane(width: int) -> Dim:
+    """The position within a vector of this many lanes."""
+    return intern_symbol(Kind.LANE, "lane", width, 0, width - 1).dim if width > 1 else 0
 
 
 @functools.cache
@@ -218,7 +226,7 @@ def _floordiv(a: Dim, b: Dim) -> Dim:
 
 def _is_index_by_size(a: Dim, b: Dim) -> bool:
     """Such a quotient may be taken apart: where an index exists, no axis is empty, so `b` is not 0."""
-    has_index = [any(symbol.kind is Kind.INDEX for symbol in symbols_of(dim)) for dim in (a, b)]
+    has_index = [any(symbol.kind.is_position for symbol in symbols_of(dim)) for dim in (a, b)]
     return has_index == [True, False]
 
 
@@ -280,7 +288,7 @@ def broadcast(*dims: Dim) -> Dim:
     """The size that axes of these sizes broadcast to, given that they can."""
     sizes = [dim for dim in _arguments_of("broadcast", dims) if dim != 1]
     if never_one := [dim for dim in sizes if refuted(equal(dim, 1))]:
-        return min(never_one, key=lambda dim: (isinstance(dim, Expr), len(str(dim))))
+        return min(never_one, key=lambda dim: (depth_of(dim), len(atoms_in(dim))))
     sizes = [dim for dim in sizes if not any(is_one_only_with(dim, other) for other in sizes)]
     if len(sizes) <= 1:
         return sizes[0] if sizes else 1
@@ -327,6 +335,18 @@ def _substitute_atom(atom: Atom, values: Mapping[Symbol, Dim]) -> Dim:
     return FUNCTIONS[atom.function](*(substitute(argument, values) for argument in atom.arguments))
 
 
+def bound_symbols(shape: Sequence[Dim]) -> dict[Symbol, int]:
+    """The symbols that a value of this shape gives a value to, each with the first axis that has it.
+
+    This is the one rule of binding: a size that is a bare symbol binds it, unless something earlier has.
+    """
+    found: dict[Symbol, int] = {}
+    for axis, size in enumerate(shape):
+        if type(size) is not int and (symbol := as_symbol(size)):
+            found.setdefault(symbol, axis)
+    return found
+
+
 def bind(symbols: Iterable[Dim], values: Iterable[Dim]) -> dict[Symbol, Dim]:
     """Pair bare symbols with values, for `substitute`."""
     return {s: value for dim, value in zip(symbols, values, strict=True) if (s := as_symbol(dim))}
@@ -344,11 +364,31 @@ def coefficient(dim: Dim, variable: Dim) -> Dim | None:
     return from_terms(slope)
 
 
-def estimate(dim: Dim, typical: int = 64) -> int:
-    """The dim's value if every symbol were `typical`. Only for cost models."""
-    value = substitute(dim, dict.fromkeys(dim.symbols, typical)) if isinstance(dim, Expr) else dim
+def evaluate(dim: Dim, value_of: Callable[[Symbol], int]) -> int:
+    """The dim's value, given that of each symbol. It is far quicker than `substitute`."""
+    if not isinstance(dim, Expr):
+        return dim
+    total = 0
+    for term, part in dim.terms.items():
+        for atom in term:
+            part *= value_of(atom) if isinstance(atom, Symbol) else _evaluate_call(atom, value_of)
+        total += part
+    return total
+
+
+def _evaluate_call(call: Atom, value_of: Callable[[Symbol], int]) -> int:
+    assert isinstance(call, Call)
+    arguments = [evaluate(argument, value_of) for argument in call.arguments]
+    if call.function in ("min", "max"):
+        return min(arguments) if call.function == "min" else max(arguments)
+    value = FUNCTIONS[call.function](*arguments)
     assert isinstance(value, int)
     return value
+
+
+def estimate(dim: Dim, typical: int = 64) -> int:
+    """The dim's value if every symbol were `typical`. Only for cost models."""
+    return evaluate(dim, lambda symbol: typical)
 
 
 def row_major_strides(shape: Sequence[Dim]) -> Shape:
@@ -372,7 +412,7 @@ def linearize(position: Sequence[Dim], strides: Sequence[Dim], *, is_final: bool
 
 def _join_remainder(dim: Expr, may_keep_quotient: bool) -> Dim | None:
     def calls(dim: Dim) -> set[Call]:
-        return {atom for term in terms_of(dim) for atom in term if isinstance(atom, Call)}
+        return {atom for atom in atoms_in(dim) if isinstance(atom, Call)}
 
     for atom in sorted(calls(dim), key=lambda atom: atom.text):
         if atom.function == "mod":

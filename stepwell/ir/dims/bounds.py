@@ -38,9 +38,11 @@ def _lower(dim: Dim, steps: int) -> float:
     return best
 
 
-def _most_derived_first(item: tuple[Monomial, int]) -> int:
-    limits = [len(str(atom.limit)) for atom in item[0] if isinstance(atom, Symbol) and atom.limit is not None]
-    return -1000 * sum(limits) - sum(len(atom.text) for atom in item[0])
+def _most_derived_first(item: tuple[Monomial, int]) -> tuple[int, int]:
+    """Positions go first, since their limits are sizes that the other terms may cancel."""
+    term, _ = item
+    positions = sum(atom.depth for atom in term if isinstance(atom, Symbol))
+    return -positions, -sum(1 + atom.depth for atom in term)
 
 
 def _is_replaceable(atom: Atom, factor: int) -> bool:

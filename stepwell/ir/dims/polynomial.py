@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import enum
 import math
+import sys
 from collections.abc import Iterable
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 from weakref import WeakValueDictionary
 
 from stepwell.errors import quoted
@@ -21,14 +22,23 @@ class Kind(enum.Enum):
     SIZE = "?"  # a size found at run time
     SIGNED = "$"  # any integer found at run time
     INDEX = "#"  # a position along an axis
+    LANE = "~"  # a position within a vector, while loops are being written
+
+    @property
+    def is_position(self) -> bool:
+        return self in (Kind.INDEX, Kind.LANE)
 
 
 class Atom:
     """A factor that is not itself a polynomial. Atoms are interned, so `is` compares them."""
 
-    __slots__ = ("__weakref__", "high", "low", "symbols", "text")
+    __slots__ = ("__weakref__", "depth", "high", "low", "mentions", "symbols", "text")
     low: float
     high: float
+    depth: int
+    """How many other atoms it is derived from in turn, through arguments and limits."""
+    mentions: int
+    """How many times its spelling names a position."""
     symbols: frozenset[Symbol]
     text: str
 
@@ -65,7 +75,10 @@ def intern_symbol(kind: Kind, name: str, limit: Dim | None, low: float, high: fl
     key = (kind, name, limit)
     if (atom := _symbols.get(key)) is None:
         atom = Symbol()
-        atom.kind, atom.name, atom.limit, atom.low, atom.high = kind, name, limit, low, high
+        atom.kind, atom.name, atom.limit = kind, name, limit
+        atom.low, atom.high = low, high
+        atom.depth = 0 if limit is None else 1 + depth_of(limit)
+        atom.mentions = int(kind.is_position)
         is_word = name.isascii() and name.isidentifier() and name not in _RESERVED
         atom.text = kind.value + name if is_word or kind is not Kind.NAMED else "@" + quoted(name)
         atom.symbols = frozenset([atom])
@@ -77,7 +90,10 @@ def intern_call(function: str, arguments: tuple[Dim, ...], low: float, high: flo
     key = (function, arguments)
     if (atom := _calls.get(key)) is None:
         atom = Call()
-        atom.function, atom.arguments, atom.low, atom.high = function, arguments, low, high
+        atom.function, atom.arguments = function, arguments
+        atom.low, atom.high = low, high
+        atom.depth = 1 + max(map(depth_of, arguments))
+        atom.mentions = sum(map(mentions_in, arguments))
         atom.text = f"{function}({', '.join(map(str, arguments))})"
         atom.symbols = symbols_of(*arguments)
         atom = _calls.setdefault(key, atom)
@@ -94,7 +110,8 @@ _RESERVED = frozenset(
 class Expr:
     """A polynomial that is not a constant. Arithmetic gives an `int` whenever the result is one.
 
-    `==` compares structure. The ordering operators give a `dims.Condition`.
+    `==` compares structure; `equality` says what it gives in users' code. The ordering operators give a
+    `dims.Condition`.
     """
 
     __slots__ = ("_hash", "_symbols", "terms")
@@ -127,8 +144,15 @@ class Expr:
     def __hash__(self) -> int:
         return self._hash
 
-    def __eq__(self, other: object) -> bool:
-        return self is other or (type(other) is Expr and self.terms == other.terms)
+    def __eq__(self, other: object) -> Any:
+        if self is other or (type(other) is Expr and self.terms == other.terms):
+            return True
+        return _is_users_comparison(other) and equality.compared(self, other, wants_equal=True)
+
+    def __ne__(self, other: object) -> Any:
+        if self is other or (type(other) is Expr and self.terms == other.terms):
+            return False
+        return equality.compared(self, other, wants_equal=False) if _is_users_comparison(other) else True
 
     def __repr__(self) -> str:
         text = ""
@@ -203,6 +227,11 @@ class Expr:
         return dims.not_negative(other - self - 1)
 
 
+def _is_users_comparison(other: object) -> TypeGuard[Dim]:
+    package = sys._getframe(2).f_globals.get("__name__", "").partition(".")[0]
+    return package != "stepwell" and package not in sys.stdlib_module_names and isinstance(other, int | Expr)
+
+
 def _text_of(atom: Atom) -> str:
     return atom.text
 
@@ -220,6 +249,19 @@ def from_terms(terms: dict[Monomial, int]) -> Dim:
 
 def symbols_of(*dims: Dim) -> frozenset[Symbol]:
     return frozenset().union(*(dim.symbols for dim in dims if isinstance(dim, Expr)))
+
+
+def atoms_in(dim: Dim) -> list[Atom]:
+    """The factors of a dim's terms, repeats included."""
+    return [atom for term in terms_of(dim) for atom in term]
+
+
+def depth_of(dim: Dim) -> int:
+    return max((atom.depth for atom in atoms_in(dim)), default=0)
+
+
+def mentions_in(dim: Dim) -> int:
+    return sum(atom.mentions for atom in atoms_in(dim))
 
 
 def content(dim: Dim) -> int:
@@ -259,3 +301,4 @@ def _without(term: Monomial, factors: Iterable[Atom]) -> Monomial | None:
 
 
 from stepwell.ir import dims  # noqa: E402 (the operators above simplify through it)
+from stepwell.ir.dims import equality  # noqa: E402

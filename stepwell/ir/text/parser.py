@@ -26,6 +26,7 @@ from stepwell.ir.attributes import Blob
 from stepwell.ir.core import DEFINITIONS, Module, Op, Region, Value
 from stepwell.ir.dims.polynomial import Dim, Kind
 from stepwell.ir.location import Location, Source
+from stepwell.ir.records import RECORDS, Record
 from stepwell.ir.text.printer import FORMAT_VERSION
 from stepwell.ir.types import (
     DTYPE_NAMES,
@@ -35,6 +36,7 @@ from stepwell.ir.types import (
     BufferType,
     DimType,
     DType,
+    MemoryType,
     RegisterType,
     TensorType,
     Type,
@@ -59,10 +61,6 @@ BlobReader = Callable[[str, str], Array]
 def parse_module(text: str, *, source: str = "<text>", read_blob: BlobReader | None = None) -> Module:
     """Read a module's structure. `verifier.verify` checks its meaning."""
     return _Parser(text.removeprefix("\ufeff"), source).module(read_blob)
-
-
-def parse_dim(text: str) -> Dim:
-    return _Parser(text, "<dim>").dim()
 
 
 class _Parser:
@@ -223,6 +221,11 @@ class _Parser:
         if (vector := re.fullmatch(r"(\w+)x([1-9][0-9]{0,3})", self.token)) and vector[1] in DTYPE_NAMES:
             self.advance()
             return RegisterType(dtype_named(vector[1]), (int(vector[2]),))
+        if self.accept("memory"):
+            self.expect("<")
+            held = MemoryType(self.dtype(), tuple(self.enclosed("[", self.dim, "]")))
+            self.expect(">")
+            return held
         dtype = self.dtype()
         if self.token == "[":
             return TensorType(dtype, tuple(self.enclosed("[", self.dim, "]")))
@@ -249,12 +252,23 @@ class _Parser:
             return self.dtype()
         if self.token in ("dense", "blob"):
             return self.blob()
+        if self.token in RECORDS and self.text.startswith("{", self.start + len(self.token)):
+            return self.record()
         sign = -1 if self.accept("-") else 1
         if self.token in ("true", "false", "none") and sign > 0:
             return _LITERALS[self.advance()]
         if self.token in ("inf", "nan") or re.match(r"[0-9]+[.e]", self.token):
             return sign * float(self.advance())
         return self.dim(sign)
+
+    def record(self) -> Record:
+        at = self.start
+        kind = RECORDS[self.advance()]
+        fields = self.dictionary()
+        try:
+            return kind.of(fields)
+        except ModelError as error:
+            self.fail(str(error), at)
 
     def blob(self) -> Blob:
         at, is_inline = self.start, self.advance() == "dense"

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from stepwell.errors import quoted
-from stepwell.ir.attributes import Blob
+from stepwell.ir.attributes import Blob, fingerprint
 from stepwell.ir.core import Module, Op, Region, Value
 from stepwell.ir.dims.polynomial import Expr
 from stepwell.ir.levels import has_kernels
 from stepwell.ir.location import Location
+from stepwell.ir.records import Record
 from stepwell.ir.types import F64, UNTYPED, is_float, name_of
 
 FORMAT_VERSION = 1
@@ -56,8 +57,8 @@ class Printer:
         text = indent + (f"{self.values(op.results)} = " if op.results else "") + op.name
         if op.operands:
             text += f"({self.values(op.operands)})"
-        if op.attributes:
-            text += " " + print_attribute(op.attributes)
+        if stated := _stated_attributes(op):
+            text += " " + print_attribute(stated)
         if op.results and op.results[0].type is not UNTYPED:
             text += " : " + ", ".join(str(result.type) for result in op.results)
         if self.locations:
@@ -71,6 +72,18 @@ class Printer:
 
     def region_opening(self, region: Region) -> str:
         return "^(" + ", ".join(f"{self.name(value)}: {value.type}" for value in region.arguments) + ") {"
+
+
+def _stated_attributes(op: Op) -> dict[str, Any]:
+    """Those that differ from their defaults."""
+    defaults = op.definition.defaults
+    return {
+        key: value
+        for key, value in op.attributes.items()
+        if key not in defaults
+        or type(value) is not type(defaults[key])
+        or fingerprint(value) != fingerprint(defaults[key])
+    }
 
 
 def _print_location(location: Location) -> str:
@@ -89,6 +102,8 @@ def print_attribute(value: Any) -> str:
             return "[" + ", ".join(map(print_attribute, value)) + "]"
         case dict():
             return "{" + ", ".join(f"{key} = {print_attribute(item)}" for key, item in value.items()) + "}"
+        case Record():
+            return value.kind() + print_attribute(value.stated_fields())
         case np.dtype():
             return name_of(value)
         case Blob() if value.is_inline:

@@ -2,8 +2,11 @@
 
 Ops are visited from last to first. Each has by then been asked for, by its readers, at some positions in
 some groups' loops. It joins a group if computing it there repeats no work; otherwise it is stored, and
-starts a group of its own. That one test inlines element ops, makes them the epilogue of a matrix product,
-and puts a row's reductions in the same loop as the row. Regular views cost nothing, and join every reader.
+starts a group of its own. That test inlines element ops, makes them the epilogue of a matrix product, and
+puts a row's reductions in the same loop as the row.
+
+Three kinds of op are cheaper to repeat than to store, and join every reader: regular views, the widening of
+packed weights, and `x - mean(x)`. `can_join` lists what a loop nest has no room for.
 """
 
 from __future__ import annotations
@@ -13,17 +16,17 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
-from stepwell.ir import Expr, Module, Op, Region, Shape, Value, dims
+from stepwell.ir import Dim, Expr, Module, Op, Region, Shape, Trait, Value, dims
 from stepwell.ir.core import clone_op
 from stepwell.ir.dims.polynomial import Symbol, symbols_of
-from stepwell.lowering.kernels.groups import PRODUCTS
+from stepwell.lowering.kernels.positions import operand_positions
 from stepwell.lowering.tensor import views
 
 # Bounds the recursion over a group, and the time that LLVM spends on one loop body.
 _MOST_OPS = 96
 
-_ALWAYS_STORED = ("tensor.pad", "tensor.concat", "tensor.scatter", "tensor.scan", "tensor.argsort")
-_CHEAP = frozenset(f"arith.{name}" for name in ("add", "sub", "mul", "neg", "abs", "max", "min", "cast"))
+# A normalisation reads its centred value for the variance and for the result.
+_MOST_REPEATS = 2
 
 
 @dataclass(eq=False)
@@ -43,14 +46,20 @@ class _Read:
     group: _Group
     position: Shape
     loops: tuple[Expr, ...]
-    needs_memory: bool = False
+    strided: tuple[Expr, ...] | None = None
+    """If the reader takes only what lies in memory: the loops along which it must lie at fixed strides."""
     is_one_to_one: bool = False
     """Whether each element reaches exactly one element of the group's result."""
 
+    @property
+    def needs_memory(self) -> bool:
+        return self.strided is not None
+
 
 def fuse(module: Module) -> None:
+    """Gather ops into groups that each run as one loop nest."""
     body = module.main.regions[0]
-    fuser = _Fuser(_centred_values(body))
+    fuser = _Fuser(_centred_values(body), _widened_weights(body))
     fuser.visit_region(body)
     fuser.rebuild(body, {})
 
@@ -65,9 +74,19 @@ def _centred_values(body: Region) -> set[Value]:
         elif op.dialect == "arith" and not reduced.isdisjoint(op.operands):
             if all(value in reduced or value.rank == 0 for value in op.operands):
                 reduced.add(op.result)
-            elif op.name in _CHEAP:
+            elif op.has(Trait.CHEAP):
                 centred.add(op.result)
     return centred
+
+
+def _widened_weights(body: Region) -> set[Value]:
+    """The values that are computed from packed panels alone."""
+    found: set[Value] = set()
+    for op in body.walk():
+        tensors = [value for value in op.operands if value.rank]
+        if op.name == "kernel.panels" or (tensors and found.issuperset(tensors)):
+            found.update(op.results)
+    return found
 
 
 def _is_free(op: Op) -> bool:
@@ -77,11 +96,11 @@ def _is_free(op: Op) -> bool:
         return op.result.rank == 0 and _is_round(op["value"].array.item())
     if op.name == "tensor.from_dims":
         return op.result.rank == 0
-    return op.name in ("tensor.reshape", "tensor.iota")
+    return op.has(Trait.MOVES) or op.has(Trait.GENERATES)
 
 
 def _runs_in_main(op: Op) -> bool:
-    return op.dialect == "flow" or op.name == "tensor.to_dim"
+    return op.dialect == "flow" or op.has(Trait.CONTROLS)
 
 
 def _is_round(number: float) -> bool:
@@ -90,8 +109,9 @@ def _is_round(number: float) -> bool:
 
 
 class _Fuser:
-    def __init__(self, centred: set[Value]) -> None:
+    def __init__(self, centred: set[Value], widened: set[Value]) -> None:
         self.centred = centred
+        self.widened = widened
         self.reads: dict[Value, list[_Read]] = defaultdict(list)
         self.stored: set[Value] = set()
         self.groups: dict[Op, _Group] = {}
@@ -108,12 +128,15 @@ class _Fuser:
                 self.visit(op, region)
 
     def visit(self, op: Op, region: Region) -> None:
-        result, reads = op.result, _distinct(self.reads.pop(op.result, []))
-        if _is_free(op):
+        result = op.result
+        reads = _distinct(self.reads.pop(result, []))
+        if result in self.widened:
+            joined = reads
+        elif _is_free(op) or (op.has(Trait.MOVES) and all(read.strided for read in reads)):
             refusing = {read.group for read in reads if not self.can_view(op, read)}
             joined = [read for read in reads if read.group not in refusing]
         else:
-            joined = reads if reads and result not in self.stored and self.can_join(op, region, reads) else []
+            joined = reads if result not in self.stored and self.can_join(op, region, reads) else []
         if len(joined) < len(reads):
             self.stored.add(result)
         if result in self.stored and op.name != "tensor.constant":
@@ -124,40 +147,51 @@ class _Fuser:
                 read.group.ops.append(op)
             self.read_operands(op, read)
 
-    def new_loops(self, shape: Shape) -> Shape:
-        return tuple(0 if size == 1 else dims.index(f"f{next(self.names)}", size) for size in shape)
+    def new_loop(self, size: Dim) -> Dim:
+        return 0 if size == 1 else dims.index(f"f{next(self.names)}", size)
 
-    def read_all(self, group: _Group, value: Value, **needs: bool) -> _Read:
+    def read_all(self, group: _Group, value: Value, *, is_one_to_one: bool = False) -> _Read:
         """A read of every element, in loops of its own."""
-        position = self.new_loops(value.shape)
-        return _Read(group, position, _loops_of(position), **needs)
+        position = tuple(map(self.new_loop, value.shape))
+        return _Read(group, position, _loops_of(position), is_one_to_one=is_one_to_one)
+
+    def read_from_memory(self, group: _Group, value: Value, inner_axes: int) -> None:
+        """Ask for a value whose last axes are read in the innermost loops."""
+        read = self.read_all(group, value)
+        self.reads[value].append(replace(read, strided=_loops_of(read.position[value.rank - inner_axes :])))
 
     def can_view(self, op: Op, read: _Read) -> bool:
-        if (len(read.group.ops) > 2 * _MOST_OPS or views.is_intricate(read.position)) and op.operands:
+        if not op.operands:
+            return not read.needs_memory
+        if len(read.group.ops) > 2 * _MOST_OPS or views.is_intricate(read.position):
             return False
-        if not read.needs_memory:
-            return True
-        # Rows of a product are read with fixed strides, which a reshape of a transpose does not have.
-        if op.name == "tensor.reshape" and views.producer(op.operands[0], "tensor.view"):
+        # A reshape of a transpose has no fixed strides, although a reshape of what lies in memory has.
+        is_of_view = op.name == "tensor.reshape" and views.producer(op.operands[0], "tensor.view")
+        if read.strided and (is_of_view or not _is_free(op)):
             position = views.source_position(op, read.position)
-            return all(dims.coefficient(index, loop) is not None for index in position for loop in read.loops)
-        return bool(op.operands)
+            return all(
+                dims.coefficient(index, loop) is not None for index in position for loop in read.strided
+            )
+        return True
 
     def can_join(self, op: Op, region: Region, reads: list[_Read]) -> bool:
-        group = reads[0].group
-        if op.name in _ALWAYS_STORED or op.name == "tensor.constant" or group.region is not region:
+        if op.has(Trait.WHOLE) or op.name == "tensor.constant":
             return False
-        if any(read.group is not group or read.needs_memory for read in reads) or len(group.ops) > _MOST_OPS:
+        if not 1 <= len(reads) <= (_MOST_REPEATS if op.result in self.centred else 1):
             return False
-        if op.name == "tensor.view" and views.is_intricate(views.source_position(op, reads[0].position)):
+        return all(self.has_room(op, region, read) for read in reads)
+
+    def has_room(self, op: Op, region: Region, read: _Read) -> bool:
+        group = read.group
+        if group.region is not region or read.needs_memory or len(group.ops) > _MOST_OPS:
             return False
-        if len(reads) > (2 if op.result in self.centred else 1):
+        if op.name == "tensor.view" and views.is_intricate(views.source_position(op, read.position)):
             return False
-        if op.name in PRODUCTS:
-            return reads[0].is_one_to_one and not group.has_product and not group.has_reduction
-        if op.name == "tensor.reduce" and not self.can_host_reduction(reads[0]):
+        if op.name == "kernel.matmul":
+            return read.is_one_to_one and not group.has_product and not group.has_reduction
+        if op.name == "tensor.reduce" and not self.can_host_reduction(read):
             return False
-        return all(_repeats_no_work(op.result, read) for read in reads)
+        return _repeats_no_work(op.result, read)
 
     def can_host_reduction(self, read: _Read) -> bool:
         used = symbols_of(*read.position)
@@ -165,7 +199,7 @@ class _Fuser:
         is_outside_loops = bool(read.loops) and used.isdisjoint(symbols_of(*read.loops))
         # Inside another reduction it would run on one thread, and across memory rather than along it.
         is_nested = not self.reduction_loops.isdisjoint(used)
-        is_plain_map = not read.group.has_product and read.group.root.name not in _ALWAYS_STORED
+        is_plain_map = not read.group.has_product and not read.group.root.has(Trait.WHOLE)
         return is_plain_map and not is_outside_loops and not is_nested
 
     def read_operands(self, op: Op, read: _Read) -> None:
@@ -173,35 +207,41 @@ class _Fuser:
         group, operands = read.group, op.operands
         used = symbols_of(*read.position)
         own_loops = tuple(loop for loop in read.loops if loop.atom in used)
-        in_step = _Read(group, read.position, own_loops)
-        if op.name in ("tensor.view", "tensor.reshape"):
-            is_one_to_one = read.is_one_to_one and _moves_each_once(op)
-            position = views.source_position(op, read.position)
+        if exact := _stored_operands(op):
+            self.stored.update(operands[k] for k in exact)
+        if op.name == "tensor.scatter":
+            each_update = self.read_all(group, operands[1])
+            for value in operands[1:]:
+                self.reads[value].append(each_update)
+        elif exact:
+            return
+        elif op.has(Trait.MOVES) or op.name == "kernel.unpack":
+            (position,) = operand_positions(op, read.position, self.new_loop)
+            is_one_to_one = read.is_one_to_one and views.moves_each_once(op)
             self.reads[operands[0]].append(replace(read, position=position, is_one_to_one=is_one_to_one))
         elif op.dialect == "arith":
-            whole, scalar = replace(read, needs_memory=False), _Read(group, (), read.loops)
+            whole, scalar = replace(read, strided=None), _Read(group, (), read.loops)
             for value in operands:
                 self.reads[value].append(whole if value.rank == op.result.rank else scalar)
         elif op.name == "tensor.reduce":
             group.has_reduction = True
-            reduced = self.new_loops(tuple(operands[0].shape[axis] for axis in op["axes"]))
+            (position,) = operand_positions(op, read.position, self.new_loop)
+            reduced = _loops_of(tuple(position[axis] for axis in op["axes"]))
             self.reduction_loops |= symbols_of(*reduced)
-            position = views.reduced_position(op, read.position, reduced)
-            self.reads[operands[0]].append(_Read(group, position, own_loops + _loops_of(reduced)))
-        elif op.name in PRODUCTS:
+            self.reads[operands[0]].append(_Read(group, position, own_loops + reduced))
+        elif op.name == "kernel.matmul":
             group.has_product = True
-            self.reads[operands[0]].append(self.read_all(group, operands[0], needs_memory=True))
-        elif op.name == "tensor.gather":
-            self.reads[operands[0]].append(self.read_all(group, operands[0], needs_memory=True))
+            self.read_from_memory(group, operands[0], op["depth"])
+            self.read_from_memory(group, operands[1], op["depth"] + 1)
+        elif op.name == "kernel.only_where":
+            self.reads[operands[0]].append(read)
+            self.read_from_memory(group, operands[1], 0)
+        elif op.name in ("tensor.gather", "kernel.transform"):
+            self.read_from_memory(group, operands[0], operands[0].rank)
             for indices in operands[1:]:
-                self.reads[indices].append(in_step)
+                self.reads[indices].append(_Read(group, read.position, own_loops))
         elif op.name == "tensor.scan":
-            self.reads[operands[0]].append(in_step)
-        elif op.name == "tensor.scatter":
-            each_update = self.read_all(group, operands[1])
-            for value in operands[1:]:
-                self.reads[value].append(each_update)
-        self.stored.update(operands[k] for k in _stored_operands(op))
+            self.reads[operands[0]].append(_Read(group, read.position, own_loops))
 
     def rebuild(self, region: Region, results: dict[Value, Value]) -> None:
         """Put each group where its root was. `results` maps the values of roots to those of groups."""
@@ -218,10 +258,6 @@ class _Fuser:
         region.ops = ops
 
 
-def _moves_each_once(op: Op) -> bool:
-    return op.name == "tensor.reshape" or views.permutation(op) is not None
-
-
 def _loops_of(position: Shape) -> tuple[Expr, ...]:
     return tuple(index for index in position if isinstance(index, Expr))
 
@@ -235,7 +271,7 @@ def _distinct(reads: list[_Read]) -> list[_Read]:
             found[read.group, read.position] = replace(
                 read,
                 loops=read.loops if _is_outermost(other) else other.loops,
-                needs_memory=read.needs_memory or other.needs_memory,
+                strided=other.strided if read.strided is None else read.strided,
                 is_one_to_one=read.is_one_to_one and other.is_one_to_one,
             )
     return list(found.values())
@@ -256,9 +292,7 @@ def _repeats_no_work(value: Value, read: _Read) -> bool:
 
 def _stored_operands(op: Op) -> range:
     """Which operands of an op must be its group's arguments, just as they are."""
-    if op.name in PRODUCTS:
-        return range(1, 2)
-    if op.name in ("tensor.pad", "tensor.concat", "tensor.argsort"):
+    if op.has(Trait.ASSEMBLES) or op.name in ("tensor.argsort", "kernel.panels"):
         return range(len(op.operands))
     return range(1 if op.name == "tensor.scatter" else 0)
 

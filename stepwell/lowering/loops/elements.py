@@ -5,159 +5,198 @@ Whether a load is a broadcast, a vector load or one load per lane follows from i
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from stepwell.dialects import arith, flow, loop
-from stepwell.ir import Dim, DType, Expr, Value, builder, dims
-from stepwell.ir.types import F32, I64, is_half, is_integer
-from stepwell.lowering.kernels.formula import Apply, Literal, Load, Lookup, Position, Reduce, Term, limit_of
-from stepwell.lowering.kernels.nests import Product
+from stepwell.dialects import arith, flow, loop, tile
+from stepwell.dialects.schedules import Strategy
+from stepwell.ir import Dim, DType, Expr, Op, Value, builder, dims
+from stepwell.ir.core import Trait
+from stepwell.ir.dims.bounds import upper_bound
+from stepwell.ir.types import F32, I64, is_float, is_half, is_integer
 from stepwell.lowering.loops import halves
 from stepwell.lowering.loops.functions import FLOAT32_FUNCTIONS
-from stepwell.lowering.loops.points import Point, at, lane, lane_in
+from stepwell.lowering.loops.points import Point, at_all, lane_in
 from stepwell.lowering.loops.reductions import Reduction, neutral
 from stepwell.lowering.loops.scope import Carried, Scope, widened_to
+from stepwell.lowering.tensor.ranges import is_step
 
 
 def _lane_of(value: Value, k: int) -> Value:
     return loop.extract(value, start=k) if value.rank else value
 
 
+def _number_in(element: Value) -> float | None:
+    return element.op["value"] if element.op and element.op.name == "tile.constant" else None
+
+
 class Elements:
-    def __init__(
-        self, scope: Scope, buffers: Sequence[Value], scratch: Value, schedule: Mapping[str, Any]
-    ) -> None:
-        """`buffers` are the kernel's operands and then its result."""
-        self.scope, self.buffers, self.scratch, self.schedule = scope, buffers, scratch, schedule
-        self._sums: dict[Term, Value] = {}
+    """Serves one stage, under one schedule."""
 
-    def value(self, term: Term, point: Point) -> Value:
-        return self.values(term, [point])[0]
+    def __init__(self, stage: Op, scope: Scope, buffers: Mapping[Value, Value], schedule: Strategy) -> None:
+        """`buffers` has the address of each of the kernel's buffers."""
+        self.scope = scope
+        self.buffers = buffers
+        self.schedule = schedule
+        self.variables = tile.Variables()
+        steps = [op for op in stage.walk() if is_step(op, _number_in)]
+        self.decisive = set(tile.formula_ops(*(value for op in steps for value in op.operands)))
+        """The ops whose last bit may decide a step such as `floor`, and so must round as the model's do."""
+        self.sum: Value | None = None
+        """What a `tile.sum` stands for, while an epilogue is being written."""
 
-    def values(self, term: Term, points: Sequence[Point]) -> list[Value]:
-        """A term at several points. They share each loop of a reduction, and so its loads."""
-        keys = [(term, *[point[variable] for variable in term.variables]) for point in points]
+    def value(self, element: Value, point: Point) -> Value:
+        return self.values(element, [point])[0]
+
+    def positions(self, element: Value, point: Point) -> list[Dim]:
+        """What an element depends on at a point. The positions of a grid are not part of points."""
+        return [point[variable] for variable in self.variables[element] if variable in point]
+
+    def values(self, element: Value, points: Sequence[Point]) -> list[Value]:
+        """An element at several points. They share each loop of a reduction, and so its loads."""
+        keys = [(element, *self.positions(element, point)) for point in points]
         found = {key: self.scope.recall(key) for key in keys}
         if missing := {key: point for key, point in zip(keys, points, strict=True) if found[key] is None}:
-            for key, value in zip(missing, self._emit(term, list(missing.values())), strict=True):
+            assert element.op is not None
+            for key, value in zip(missing, self._emit(element.op, list(missing.values())), strict=True):
                 found[key] = self.scope.remember(key, value)
         return [known for key in keys if (known := found[key]) is not None]
 
-    def _emit(self, term: Term, points: list[Point]) -> Sequence[Value]:
-        match term:
-            case Apply():
-                operands = [self.values(operand, points) for operand in term.operands]
-                return [self._apply(term, values) for values in zip(*operands, strict=True)]
-            case Load():
-                buffer = self.buffers[term.argument]
-                return [self.read(buffer, dims.substitute(term.address, p), term.dtype) for p in points]
-            case Literal():
-                return [self.scope.literal(term.number, halves.register_dtype(term.dtype))] * len(points)
-            case Position():
-                return [self._position(dims.substitute(term.dim, point)) for point in points]
-            case Reduce():
-                reduction = Reduction(term, self.scope, self.schedule, self.values)
-                with self.scope.outside_loops(p[variable] for p in points for variable in term.variables):
-                    return [halves.rounded(total, term.dtype) for total in reduction.totals(points)]
-            case Lookup():
-                return [self._look_up(term, point) for point in points]
-        return [self._sums[term]]
-
-    def finish_sums(
-        self, nest: Product, point: Point, sums: tuple[Value, Dim], first: Dim, count: Dim
-    ) -> None:
-        """Run a product's epilogue over `count` columns from `first` on, whose sums wait at an address."""
-
-        def finish_strip(column: Dim, width: int) -> None:
-            self._sums[nest.total] = self.scope.load(sums[0], sums[1] + column, width)
-            here = at(point, nest.axes[-1], first + column + lane(width))
-            self.write(dims.substitute(nest.address, here), self.value(nest.value, here), nest.value.dtype)
-
-        self.scope.cover(0, count, self.schedule["lanes"], finish_strip)
+    def _emit(self, op: Op, points: list[Point]) -> Sequence[Value]:
+        dtype = op.result.dtype
+        match op.name:
+            case "tile.load":
+                return [self.read(op.operands[0], dims.substitute(op["address"], point)) for point in points]
+            case "tile.constant":
+                return [self.scope.literal(op["value"], halves.register_dtype(dtype))] * len(points)
+            case "tile.index":
+                return [self._index(dims.substitute(op["value"], point), dtype) for point in points]
+            case "tile.sum":
+                assert self.sum is not None
+                return [self.sum]
+            case "tile.mix":
+                return [self._mix(op, point) for point in points]
+            case "tile.lookup":
+                return [self._look_up(op, point) for point in points]
+            case "tile.reduce":
+                positions = [position for point in points for position in self.positions(op.result, point)]
+                reduction = Reduction(op, self.scope, self.schedule, self.values)
+                with self.scope.outside_loops(positions):
+                    totals = reduction.totals(points, lane_in(*positions)[1])
+                    return [halves.rounded(total, dtype) for total in totals]
+        operands = [self.values(operand, points) for operand in op.operands]
+        return [self._apply(op, values) for values in zip(*operands, strict=True)]
 
     # Memory
 
-    def read(self, buffer: Value, address: Dim, dtype: DType, *, invariant: bool = True) -> Value:
-        scope = self.scope
-        symbol, width = lane_in(address)
-        if symbol is None:
-            return halves.from_memory(scope.load(buffer, address, invariant=invariant), dtype)
+    def read(self, buffer: Value, address: Dim, *, invariant: bool = True) -> Value:
+        scope, memory = self.scope, self.buffers[buffer]
+        lane, width = lane_in(address)
+        if lane is None:
+            return halves.from_memory(scope.load(memory, address, invariant=invariant), buffer.dtype)
 
         def whole() -> Carried:
-            return [scope.load(buffer, dims.substitute(address, {symbol: 0}), width, invariant=invariant)]
+            return [scope.load(memory, dims.substitute(address, {lane: 0}), width, invariant=invariant)]
 
         def by_lane() -> Carried:
-            addresses = (dims.substitute(address, {symbol: k}) for k in range(width))
-            return [loop.pack(*(scope.load(buffer, a, invariant=invariant) for a in addresses))]
+            addresses = (dims.substitute(address, {lane: k}) for k in range(width))
+            return [loop.pack(*(scope.load(memory, a, invariant=invariant) for a in addresses))]
 
-        step = dims.coefficient(address, symbol.dim)
-        if isinstance(step, Expr) and dims.estimate(step) == 1:  # a broadcast that run time decides
+        step = dims.coefficient(address, lane.dim)
+        if step is None:  # a quotient and a remainder of the lane may add up to it
+            step = dims.coefficient(dims.linearize([address], [1]), lane.dim)
+        if isinstance(step, Expr) and upper_bound(step) == 1:  # a broadcast that run time decides
             (stored,) = flow.if_(arith.equal(scope.index(step), 1), whole, by_lane)
         else:
             (stored,) = whole() if step == 1 else by_lane()
-        return halves.from_memory(stored, dtype)
+        return halves.from_memory(stored, buffer.dtype)
 
-    def write(self, address: Dim, value: Value, dtype: DType) -> None:
-        """Store in the kernel's result."""
-        symbol, width = lane_in(address)
-        stored = halves.to_memory(value, dtype)
-        if symbol is None or dims.coefficient(address, symbol.dim) == 1:
-            start = dims.substitute(address, {symbol: 0}) if symbol else address
-            self.scope.store(self.buffers[-1], start, widened_to(stored, width))
+    def write(self, buffer: Value, address: Dim, value: Value) -> None:
+        lane, width = lane_in(address)
+        memory, stored = self.buffers[buffer], halves.to_memory(value, buffer.dtype)
+        if lane is None:
+            self.scope.store(memory, address, stored)
+        elif dims.coefficient(address, lane.dim) == 1:
+            self.scope.store(memory, dims.substitute(address, {lane: 0}), widened_to(stored, width))
         else:
             for k in range(width):
-                self.scope.store(self.buffers[-1], dims.substitute(address, {symbol: k}), _lane_of(stored, k))
+                self.scope.store(memory, dims.substitute(address, {lane: k}), _lane_of(stored, k))
 
-    def _position(self, dim: Dim) -> Value:
-        symbol, width = lane_in(dim)
-        if symbol is None:
-            return self.scope.index(dim)
-        if (step := dims.coefficient(dim, symbol.dim)) is None:
-            return loop.pack(*(self.scope.index(dims.substitute(dim, {symbol: k})) for k in range(width)))
-        lanes = loop.constant(value=range(width), dtype=I64)
-        return self.scope.index(dims.substitute(dim, {symbol: 0})) + lanes * self.scope.index(step)
+    def _index(self, dim: Dim, dtype: DType) -> Value:
+        scope = self.scope
+        if isinstance(dim, int):
+            return scope.literal(dim, dtype)
+        lane, width = lane_in(dim)
+        if lane is None:
+            value = scope.index(dim)
+        elif (step := dims.coefficient(dim, lane.dim)) is None:
+            value = loop.pack(*(scope.index(dims.substitute(dim, {lane: k})) for k in range(width)))
+        else:
+            lanes = loop.constant(value=range(width), dtype=I64)
+            value = scope.index(dims.substitute(dim, {lane: 0})) + lanes * scope.index(step)
+        return arith.cast(value, dtype)
 
-    def _look_up(self, term: Lookup, point: Point) -> Value:
+    def _look_up(self, lookup: Op, point: Point) -> Value:
         """An empty axis has no position to clamp an index to, so it reads as zeros."""
-        has_elements = dims.all_of(*(limit_of(symbol) >= 1 for symbol in term.symbols))
+        has_elements = dims.all_of(*(axis.size >= 1 for axis in tile.axes_of(lookup)))
         if dims.proven(has_elements):
-            return self._read_indexed(term, point)
-        _, width = lane_in(*(point[variable] for variable in term.variables))
-        zeros = neutral(self.scope, "add", term.dtype, width)
+            return self._read_indexed(lookup, point)
+        _, width = lane_in(*self.positions(lookup.result, point))
+        zeros = neutral(self.scope, "add", lookup.result.dtype, width)
         if dims.refuted(has_elements):
             return zeros
 
         def read() -> Carried:
-            return [widened_to(self._read_indexed(term, point), width)]
+            return [widened_to(self._read_indexed(lookup, point), width)]
 
         return flow.if_(self.scope.holds(has_elements), read, lambda: [zeros])[0]
 
-    def _read_indexed(self, term: Lookup, point: Point) -> Value:
-        symbol, width = lane_in(*(point[v] for index in term.indices for v in index.variables))
-        if symbol is not None:
-            lanes = [{v: dims.substitute(dim, {symbol: k}) for v, dim in point.items()} for k in range(width)]
-            return loop.pack(*(self._read_indexed(term, single) for single in lanes))
-        positions = [self.scope.bind(self.value(index, point)) for index in term.indices]
-        return self.value(term.body, {**point, **dims.bind(term.symbols, positions)})
+    def _read_indexed(self, lookup: Op, point: Point) -> Value:
+        lane, width = lane_in(*(dim for index in lookup.operands for dim in self.positions(index, point)))
+        if lane is not None:
+            lanes = [{v: dims.substitute(dim, {lane: k}) for v, dim in point.items()} for k in range(width)]
+            return loop.pack(*(self._read_indexed(lookup, single) for single in lanes))
+        axes, positions = tile.axes_of(lookup), []
+        for index, axis in zip(lookup.operands, axes, strict=True):
+            capped = arith.minimum(self.value(index, point), self.scope.index(axis.size - 1))
+            positions.append(self.scope.bind(arith.maximum(capped, 0)))
+        return self.value(lookup.regions[0].yielded[0], at_all(point, axes, positions))
 
     # Arithmetic
 
-    def _apply(self, term: Apply, operands: Sequence[Value]) -> Value:
-        dtype, source = halves.register_dtype(term.dtype), term.operands[-1].dtype
-        if term.name == "arith.bitcast":
-            bits = arith.bitcast(halves.to_memory(operands[0], source), halves.memory_dtype(term.dtype))
-            return halves.from_memory(bits, term.dtype)
-        if term.name == "arith.cast":
+    def _mix(self, mix: Op, point: Point) -> Value:
+        def weighted(weights: Sequence[float]) -> Value:
+            # A part that has a weight of 1 goes first, where it needs no multiplication.
+            pairs = sorted(zip(weights, mix.operands, strict=True), key=lambda pair: pair[0] != 1)
+            terms = [(weight, self.value(part, point)) for weight, part in pairs if weight]
+            return functools.reduce(arith.add, [x if weight == 1 else x * weight for weight, x in terms])
+
+        row = dims.substitute(mix["row"], point)
+        if isinstance(row, int):
+            return weighted(mix["matrix"][row])
+        chosen, *others = map(weighted, mix["matrix"])
+        for k, other in enumerate(others, 1):
+            chosen = arith.where(arith.equal(self._index(row, I64), k), other, chosen)
+        return chosen
+
+    def _apply(self, op: Op, operands: Sequence[Value]) -> Value:
+        wanted, source = op.result.dtype, op.operands[-1].dtype
+        dtype = halves.register_dtype(wanted)
+        if op.name == "arith.bitcast":
+            bits = arith.bitcast(halves.to_memory(operands[0], source), halves.memory_dtype(wanted))
+            return halves.from_memory(bits, wanted)
+        if op.name == "arith.cast":
             result = arith.cast(operands[0], dtype)
-        elif term.name in FLOAT32_FUNCTIONS and dtype == F32:
-            result = FLOAT32_FUNCTIONS[term.name](operands[0])
-        elif term.name == "arith.pow" and is_integer(dtype):
+        elif op.name in FLOAT32_FUNCTIONS and dtype == F32:
+            result = FLOAT32_FUNCTIONS[op.name](operands[0])
+        elif op.name == "arith.mul" and op in self.decisive and is_float(dtype):
+            width = max(map(loop.lanes_of, operands))
+            result = loop.rounded_mul(*(widened_to(value, width) for value in operands))
+        elif op.name == "arith.pow" and is_integer(dtype):
             result = self._integer_power(*operands)
         else:
-            (result,) = builder.emit(term.name, operands, {})
-        is_exact = term.name in ("arith.where", "arith.max", "arith.min", "arith.neg", "arith.abs")
-        return halves.rounded(result, term.dtype) if is_half(term.dtype) and not is_exact else result
+            (result,) = builder.emit(op.name, operands, {})
+        return halves.rounded(result, wanted) if is_half(wanted) and not op.has(Trait.EXACT) else result
 
     def _integer_power(self, base: Value, exponent: Value) -> Value:
         def square(_: Dim, carried: Carried) -> Carried:

@@ -1,110 +1,119 @@
-"""One function for each different kernel."""
+"""Emits the function of one kernel: its grid, if it has one, and its stages."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from stepwell.dialects import flow, loop
-from stepwell.ir import Dim, Op, Region, Value, attributes, dims
-from stepwell.ir.dims.polynomial import Symbol, symbols_of
-from stepwell.ir.types import F32, BufferType
-from stepwell.lowering.kernels import nests
-from stepwell.lowering.kernels.formula import Reduce, walk
-from stepwell.lowering.kernels.groups import strides_of
+from stepwell.dialects import flow, loop, tile
+from stepwell.dialects.define import check
+from stepwell.dialects.schedules import Strategy, Vectors
+from stepwell.ir import Dim, Op, Region, Value, dims, located
+from stepwell.ir.types import U8, BufferType
 from stepwell.lowering.loops import halves, maps
 from stepwell.lowering.loops.elements import Elements
-from stepwell.lowering.loops.matmul import emit_matmul
+from stepwell.lowering.loops.products import emit_product
 from stepwell.lowering.loops.scope import Scope
 from stepwell.lowering.loops.sort import emit_sort
-from stepwell.lowering.loops.winograd import emit_winograd
 
-EMITTERS: dict[type, Callable[[Any, Elements], None]] = {
-    nests.Map: maps.emit_map,
-    nests.Scan: maps.emit_scan,
-    nests.Scatter: maps.emit_scatter,
-    nests.Border: maps.emit_border,
-    nests.Sort: emit_sort,
-    nests.Matmul: emit_matmul,
-    nests.Winograd: emit_winograd,
+_EMITTERS: dict[str, Callable[[Op, Elements], None]] = {
+    "tile.map": maps.emit_map,
+    "tile.scan": maps.emit_scan,
+    "tile.scatter": maps.emit_scatter,
+    "tile.sort": emit_sort,
+    "tile.product": emit_product,
 }
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """A function of a group's operands, its result, any scratch memory and the values of `symbols`."""
-
     function: Op
-    symbols: list[Symbol]
-    flops: Dim
+    """It takes what the kernel takes, and then any scratch memory and one thread's share of it in bytes."""
+    scratch_bytes: Dim
+    """For one thread."""
 
 
-class Kernels:
-    def __init__(self) -> None:
-        self._by_structure: dict[Hashable, Kernel | None] = {}
-
-    @property
-    def functions(self) -> list[Op]:
-        return [kernel.function for kernel in self._by_structure.values() if kernel]
-
-    def kernel_for(self, group: Op) -> Kernel | None:
-        """The function that computes a group, or None if there is nothing to do."""
-        key = _structure(group)
-        if key not in self._by_structure:
-            self._by_structure[key] = _emit(group, len(self._by_structure))
-        elif kernel := self._by_structure[key]:
-            kernel.function.location = kernel.function.location.merge(group.location)
-        return self._by_structure[key]
+def emit_kernel(source: Op) -> Kernel:
+    return _Kernel(source).emit()
 
 
-def _structure(group: Op) -> Hashable:
-    body = group.regions[0]
-    values = [*body.arguments, *(result for op in body.ops for result in op.results)]
-    numbers = {value: k for k, value in enumerate(values)}
-    layouts = tuple((value.type, strides_of(value)) for value in (*group.operands, group.result))
-    ops = tuple(
-        (op.name, tuple(map(numbers.get, op.operands)), attributes.fingerprint(op.attributes))
-        for op in body.ops
+class _Kernel:
+    def __init__(self, source: Op) -> None:
+        self.source = source
+        self.body = Region([_as_argument(value) for value in source.regions[0].arguments])
+        self.body.arguments += [Value(BufferType(U8)), Value(loop.INDEX)]
+        self.scope = Scope(self.body, source.location)
+        self.buffers: dict[Value, Value] = {}
+        for given, argument in zip(source.regions[0].arguments, self.body.arguments, strict=False):
+            self.buffers[given] = argument
+            for symbol in dims.bound_symbols(given.shape):
+                self.scope.define(symbol, argument)
+
+    def emit(self) -> Kernel:
+        with self.scope.active():
+            self.scope.take_scratch_from(*self.body.arguments[-2:])
+            self.emit_region(self.source.regions[0])
+            flow.yield_()
+        if self.scope.most_scratch == 0:
+            del self.body.arguments[-2:]
+        function = Op("flow.func", (), self.source.attributes, self.source.location, (), [self.body])
+        return Kernel(function, self.scope.most_scratch)
+
+    def emit_region(self, region: Region) -> None:
+        for op in region.ops[:-1]:
+            with located(op.location):
+                if op.name == "tile.grid":
+                    self.emit_grid(op)
+                elif op.name == "tile.scratch":
+                    self.buffers[op.result] = self.scope.scratch(op["size"], halves.memory_dtype(op["dtype"]))
+                elif op.name == "tile.when":
+                    self.emit_when(op)
+                else:
+                    self.emit_stage(op)
+
+    def emit_grid(self, grid: Op) -> None:
+        axes = tile.axes_of(grid)
+
+        def emit_tile(position: list[Dim]) -> None:
+            given = zip((axis.variable for axis in axes), position, strict=True)
+            for variable, dim in (*given, *grid["bounds"]):
+                (symbol,) = dims.bound_symbols([variable])
+                self.scope.define(symbol, self.scope.index(dim))
+            self.emit_region(grid.regions[0])
+
+        self.scope.grid([axis.size for axis in axes], grid.attributes.get("cycles"), emit_tile)
+
+    def emit_when(self, when: Op) -> None:
+        condition, body = when.regions
+        with self.scope.apart():
+            holds = Elements(when, self.scope, self.buffers, Vectors(lanes=(1,))).value(
+                condition.yielded[0], {}
+            )
+            self.scope.when(holds, lambda: self.emit_region(body))
+
+    def emit_stage(self, stage: Op) -> None:
+        check(stage.attributes.get("schedule"), f"{stage.name} has no schedule")
+        tile.check_schedule(stage)
+        sizes = [
+            size for key in ("batch", "axes", "columns", "along") for _, size in stage.attributes.get(key, ())
+        ]
+        has_work = dims.all_of(
+            *(size >= 1 for size in dict.fromkeys([*sizes, stage.attributes.get("count", 1)]))
+        )
+        self.scope.when(has_work, lambda: self.emit_variants(stage, stage["schedule"]))
+
+    def emit_variants(self, stage: Op, variants: Sequence[Strategy]) -> None:
+        first, *others = variants
+
+        def emit_first() -> None:
+            with self.scope.apart():
+                _EMITTERS[stage.name](stage, Elements(stage, self.scope, self.buffers, first))
+
+        self.scope.when(first.when >= 0, emit_first, functools.partial(self.emit_variants, stage, others))
+
+
+def _as_argument(value: Value) -> Value:
+    return Value(
+        BufferType(halves.memory_dtype(value.dtype)) if isinstance(value.type, BufferType) else loop.INDEX
     )
-    return layouts, ops, attributes.fingerprint(group.attributes.get("schedule"))
-
-
-def _emit(group: Op, number: int) -> Kernel | None:
-    nest = nests.nest_of(group) if "schedule" in group.attributes else None
-    if nest is None:
-        return None
-    tensors = [*group.operands, group.result]
-    used = {symbol for op in group.regions[0].ops for symbol in op.symbols()}
-    used |= symbols_of(*(dim for value in tensors for dim in (*value.shape, *strides_of(value))))
-    symbols = sorted(used, key=str)
-    buffers = [Value(BufferType(halves.memory_dtype(value.dtype))) for value in tensors]
-    sizes = [Value(loop.INDEX) for _ in symbols]
-    scratch = Value(BufferType(F32))
-    body = Region([*buffers, *[scratch] * ("scratch" in group["schedule"]), *sizes])
-    scope = Scope(body, group.location)
-    for symbol, size in zip(symbols, sizes, strict=True):
-        scope.define(symbol, size)
-    loop_sizes = [] if isinstance(nest, nests.Border) else [axis.size for axis in nest.axes]
-    has_work = dims.all_of(*(size >= 1 for size in dict.fromkeys([*group.result.shape, *loop_sizes])))
-    with scope.active():
-        elements = Elements(scope, buffers, scratch, group["schedule"])
-        scope.when(has_work, lambda: EMITTERS[type(nest)](nest, elements))
-        flow.yield_()
-    name = f"{type(nest).__name__.lower()}{number}"
-    return Kernel(Op("flow.func", (), {"name": name}, group.location, (), [body]), symbols, _flops(nest))
-
-
-def _flops(nest: nests.Map | nests.Border) -> Dim:
-    """Two for each multiply-add of a product or a window. Other work is bound by memory."""
-    if isinstance(nest, nests.Border):
-        return 0
-    points = dims.product(axis.size for axis in nest.axes)
-    if isinstance(nest, nests.Winograd):
-        return 2 * points * 9 * nest.channels  # as a direct convolution would need
-    if isinstance(nest, nests.Matmul):
-        return 2 * points * dims.product(axis.size for axis in nest.depth)
-    sums = [term for term in walk(nest.value) if isinstance(term, Reduce) and term.combine == "add"]
-    innermost = [term for term in sums if all(map(term.depends_on, nest.axes))]
-    windows = [term for term in innermost if len(term.body.children()) == 2]
-    return 2 * points * dims.total(dims.product(axis.size for axis in term.axes) for term in windows)

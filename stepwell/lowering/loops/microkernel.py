@@ -1,4 +1,8 @@
-"""The register tile of every matrix product: `sums[row, column] += a[row, k] * panel[k, column]`."""
+"""The register tile of every product: `sums[row, column] += a[row, k] * panel[k, column]`.
+
+It takes the sums to start from and gives the new ones, and touches memory only through the two readers that
+it is given. So it serves any layout of rows, and panels that are packed, strided or widened as they are read.
+"""
 
 from __future__ import annotations
 
@@ -6,59 +10,67 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from stepwell.dialects import loop
-from stepwell.ir import Dim, DType, Value, dims
+from stepwell.ir import Dim, Value, dims
+from stepwell.ir.types import is_float
 from stepwell.lowering.loops.scope import Carried, Scope, widened_to
+
+Sums = Sequence[Sequence[Value]]
+"""For each row, vectors that run across the columns."""
+
+ReadRow = Callable[[int, Sequence[Dim], Dim], Value]
+"""Gives a row's element from the row, the step on each summed axis, and the member of the group."""
+
+ReadColumns = Callable[[int, Dim, Sequence[Dim], Dim], Value]
+"""Gives a panel's elements from the number of the vector, the column within it, the steps and the member."""
 
 
 @dataclass(frozen=True)
 class Microkernel:
     scope: Scope
-    dtype: DType
-    """That of the sums."""
-    depth: Sequence[Dim]
-    """The sizes of the summed axes."""
-    width: int
-    """The columns of a panel."""
-    lanes: int
-    group: int = 1
-    """How many neighbours on the last summed axis one instruction takes."""
+    steps: Sequence[Dim]
+    """How many there are on each summed axis."""
+    group: int
+    """How many neighbours one step takes: in one dot instruction if they are integers, and else in turn."""
+    read_row: ReadRow
+    read_columns: ReadColumns
+    prefetch: Callable[[Dim], None]
+    """Is told the number of each step."""
 
-    def emit(
-        self,
-        rows: int,
-        read_row: Callable[[int, Sequence[Dim]], Value],
-        panels: Sequence[Value],
-        prefetch: tuple[Value, Dim] | None = None,
-    ) -> list[list[Value]]:
-        """The sums of each row, as vectors that run across the panels.
+    def added_to(self, sums: Sums) -> Sums:
+        vectors = len(sums[0])
 
-        `read_row` gives a row's element, or group of them, at a position on the summed axes. `prefetch`
-        is where to start fetching ahead, and how far to move on at each step.
-        """
-        scope, lanes, group = self.scope, self.lanes, self.group
-        steps = [*self.depth[:-1], self.depth[-1] // group]
-        columns = [(panel, column) for panel in panels for column in range(0, self.width, lanes)]
+        def run(position: list[Dim], totals: Carried) -> Carried:
+            if len(position) < len(self.steps):
+                return self.scope.fold(
+                    self.steps[len(position)], lambda i, sums: run([*position, i], sums), totals
+                )
+            self.prefetch(dims.linearize(position, dims.row_major_strides(self.steps)))
+            if self.group > 1 and not is_float(totals[0].dtype):
+                return self._dot(position, totals, vectors)
+            for member in range(self.group):
+                totals = self._multiply_add(position, member, totals, vectors)
+            return totals
 
-        def run(position: list[Dim], sums: Carried) -> Carried:
-            if len(position) < len(steps):
-                return scope.fold(steps[len(position)], lambda i, sums: run([*position, i], sums), sums)
-            step = dims.linearize(position, dims.row_major_strides(steps))
-            if prefetch is not None:
-                scope.prefetch(prefetch[0], step * prefetch[1])
-            weights = [
-                scope.load(panel, (step * self.width + column) * group, lanes * group, invariant=True)
-                for panel, column in columns
+        flat = run([], [total for row in sums for total in row])
+        return [flat[first : first + vectors] for first in range(0, len(flat), vectors)]
+
+    def _multiply_add(self, position: Sequence[Dim], member: int, totals: Carried, vectors: int) -> Carried:
+        lanes = loop.lanes_of(totals[0])
+        columns = [self.read_columns(k, dims.lane(lanes), position, member) for k in range(vectors)]
+        added = []
+        for row in range(len(totals) // vectors):
+            element = widened_to(self.read_row(row, position, member), lanes)
+            added += [totals[row * vectors + k] + element * column for k, column in enumerate(columns)]
+        return added
+
+    def _dot(self, position: Sequence[Dim], totals: Carried, vectors: int) -> Carried:
+        width = loop.lanes_of(totals[0]) * self.group
+        column, member = dims.lane(width) // self.group, dims.lane(width) % self.group
+        columns = [widened_to(self.read_columns(k, column, position, member), width) for k in range(vectors)]
+        added = []
+        for row in range(len(totals) // vectors):
+            members = widened_to(self.read_row(row, position, dims.lane(self.group)), self.group)
+            added += [
+                loop.dot(totals[row * vectors + k], members, column) for k, column in enumerate(columns)
             ]
-            totals, result = iter(sums), []
-            for row in range(rows):
-                element = read_row(row, [*position[:-1], position[-1] * group])
-                element = widened_to(element, lanes if group == 1 else group)
-                result += [self._add_product(next(totals), element, vector) for vector in weights]
-            return result
-
-        zero = widened_to(scope.literal(self.dtype.type(0).item(), self.dtype), lanes)
-        sums = run([], [zero] * (rows * len(columns)))
-        return [list(sums[row * len(columns) : (row + 1) * len(columns)]) for row in range(rows)]
-
-    def _add_product(self, total: Value, element: Value, weights: Value) -> Value:
-        return total + element * weights if self.group == 1 else loop.dot(total, element, weights)
+        return added

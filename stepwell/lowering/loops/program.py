@@ -12,28 +12,34 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stepwell.dialects import arith, flow, loop
+from stepwell.dialects.define import check
+from stepwell.dialects.memory import strides_of
 from stepwell.dialects.signature import inputs_of, outputs_of
 from stepwell.ir import Dim, Location, Module, Op, Region, Value, builder, dims
 from stepwell.ir.dims.bounds import lower_bound
-from stepwell.ir.types import F32, I64, MAX_BYTES, U64, BufferType
+from stepwell.ir.types import I64, MAX_BYTES, U8, U64, BufferType
 from stepwell.lowering.loops import halves
-from stepwell.lowering.loops.kernels import Kernels
+from stepwell.lowering.loops.kernels import Kernel, emit_kernel
 from stepwell.lowering.loops.scope import Carried, Scope
-from stepwell.lowering.memory.plan import SCRATCH_SLOT
+from stepwell.lowering.memory.slots import SCRATCH_SLOT
 
 _OpenSizes = list[tuple[int, int]]
 """The value and the axis of each size that a branch or a loop decides."""
 
 
 def lower_to_loops(module: Module) -> None:
+    """Write the loop dialect: one function for each kernel, and "main"."""
     main = module.main
-    program = _Program(main)
+    kernels = {
+        function["name"]: emit_kernel(function) for function in module.body.ops if function is not main
+    }
+    program = _Program(main, kernels)
     types = {
         "input_types": tuple((spec.dtype, spec.shape) for spec in inputs_of(module)),
         "output_types": tuple((spec.dtype, spec.shape) for spec in outputs_of(module)),
     }
     lowered = Op("flow.func", (), {**main.attributes, **types}, main.location, (), [program.emit()])
-    module.body.ops = [*program.kernels.functions, lowered]
+    module.body.ops = [*(kernel.function for kernel in kernels.values()), lowered]
 
 
 @dataclass(frozen=True)
@@ -43,13 +49,13 @@ class _Tensor:
 
 
 class _Program:
-    def __init__(self, main: Op) -> None:
+    def __init__(self, main: Op, kernels: dict[str, Kernel]) -> None:
         self.source = main.regions[0]
         self.table = Value(BufferType(I64))
         self.body = Region([self.table])
         self.scope = Scope(self.body, main.location, saturates=True)
         self.names = [*main["inputs"], *["state"] * len(main.attributes.get("state", ()))]
-        self.kernels = Kernels()
+        self.kernels = kernels
         self.tensors: dict[Value, _Tensor] = {}
         self.output_entries: list[int] = []
 
@@ -74,10 +80,10 @@ class _Program:
             address = scope.load(self.table, entry)
             self.tensors[value] = _Tensor(loop.buffer_at(address, dtype=halves.memory_dtype(value.dtype)))
             with builder.located(Location.of(name, "input")):
-                for axis, size in enumerate(value.shape):
-                    given, symbol = scope.load(self.table, entry + 1 + axis), dims.as_symbol(size)
-                    if symbol is not None and not scope.is_defined(symbol):
-                        scope.define(symbol, given)
+                sizes = [scope.load(self.table, entry + 1 + axis) for axis in range(value.rank)]
+                binding_axes = self.bind(value.shape, sizes)
+                for axis, (size, given) in enumerate(zip(value.shape, sizes, strict=True)):
+                    if axis in binding_axes:
                         is_size = arith.cast(given, U64) <= dims.MAX_SIZE
                         loop.check_(is_size, given, message=f"axis {axis} cannot have size {{}}")
                     else:
@@ -87,9 +93,17 @@ class _Program:
             entry += 1 + value.rank
         return entry
 
+    def bind(self, shape: Sequence[Dim], sizes: Sequence[Value]) -> set[int]:
+        """Give values to the symbols that a shape binds. Says which of its axes did."""
+        new = {s: axis for s, axis in dims.bound_symbols(shape).items() if not self.scope.is_defined(s)}
+        for symbol, axis in new.items():
+            self.scope.define(symbol, sizes[axis])
+        return set(new.values())
+
     def emit_ops(self, region: Region) -> None:
         for op in region.ops[:-1]:
             with builder.located(op.location):
+                check(op.name in _LOWERINGS, f"{op.name} must be lowered before it can become loops")
                 _LOWERINGS[op.name](self, op)
 
     def scalar(self, value: Value) -> Value:
@@ -112,34 +126,34 @@ class _Program:
         holds = self.scope.index(op["not_negative"]) >= 0
         loop.check_(holds, *map(self.scope.index, op["values"]), message=op["message"])
 
-    def lower_group(self, op: Op) -> None:
-        scope, storage = self.scope, op["storage"]
-        block = self.reserve(op)
-        result = _Tensor(scope.moved(block, storage.get("offset", 0)), storage["slot"])
-        self.tensors[op.result] = result
-        if kernel := self.kernels.kernel_for(op):
-            buffers = [self.tensors[value].buffer for value in (*op.operands, op.result)]
-            if per_thread := op["schedule"].get("scratch"):
-                size = loop.thread_count() * (F32.itemsize * per_thread)
-                buffers.append(loop.reserve(size, slot=SCRATCH_SLOT, dtype=F32))
-            traffic = dims.total(value.size * value.dtype.itemsize for value in (*op.operands, op.result))
-            # The work is text, because the dims that it names are gone at this level.
-            work = {"callee": kernel.function["name"], "flops": str(kernel.flops), "bytes": str(traffic)}
-            sizes = [scope.index(symbol.dim) for symbol in kernel.symbols]
-            builder.emit("flow.call", [*buffers, *sizes], work, ())
+    def lower_window(self, op: Op) -> None:
+        block = self.tensors[op.operands[0]]
+        offset = dims.linearize(op["corner"], strides_of(op.result))
+        self.tensors[op.result] = _Tensor(self.scope.moved(block.buffer, offset), block.slot)
 
-    def reserve(self, group: Op) -> Value:
-        """The block that a group writes in. Each of its writers asks for it, and the first grows it."""
-        scope, storage, dtype = self.scope, group["storage"], halves.memory_dtype(group.result.dtype)
-        size = self.byte_count(storage["block"], dtype.itemsize)
-        if "output" not in storage:
-            return loop.reserve(size, slot=storage["slot"], dtype=dtype)
-        entry = self.output_entries[storage["output"]]
-        return flow.if_(
-            size <= scope.load(self.table, entry + 1),
-            lambda: [loop.buffer_at(scope.load(self.table, entry), dtype=dtype)],
-            lambda: [loop.reserve(size, slot=storage["slot"], dtype=dtype)],
-        )[0]
+    def lower_launch(self, op: Op) -> None:
+        scope, kernel = self.scope, self.kernels[op["callee"]]
+        arguments = [*(self.tensors[value].buffer for value in op.operands), *map(scope.index, op["sizes"])]
+        if kernel.scratch_bytes != 0:
+            each = self.byte_count([kernel.scratch_bytes], 1)
+            size = loop.saturating_mul(loop.thread_count(), each)
+            arguments += [loop.reserve(size, slot=SCRATCH_SLOT, dtype=U8), each]
+        flow.call(*arguments, callee=op["callee"])
+
+    def lower_allocate(self, op: Op) -> None:
+        scope, slot, dtype = self.scope, op["slot"], halves.memory_dtype(op["dtype"])
+        check(slot is not None and slot != SCRATCH_SLOT, "an allocation has no slot of its own")
+        size = self.byte_count(op["shape"], dtype.itemsize)
+        if op["output"] is None:
+            buffer = loop.reserve(size, slot=slot, dtype=dtype)
+        else:
+            entry = self.output_entries[op["output"]]
+            (buffer,) = flow.if_(
+                size <= scope.load(self.table, entry + 1),
+                lambda: [loop.buffer_at(scope.load(self.table, entry), dtype=dtype)],
+                lambda: [loop.reserve(size, slot=slot, dtype=dtype)],
+            )
+        self.tensors[op.result] = _Tensor(buffer, slot)
 
     def byte_count(self, shape: Sequence[Dim], itemsize: int) -> Value:
         """A negative size counts as too large."""
@@ -190,9 +204,7 @@ class _Program:
         self, values: Sequence[Value], handed: Carried, slots: Sequence[int], open_sizes: _OpenSizes
     ) -> None:
         self.tensors.update(zip(values, map(_Tensor, handed, slots), strict=True))
-        for (k, axis), size in zip(open_sizes, handed[len(values) :], strict=True):
-            if (symbol := dims.as_symbol(values[k].shape[axis])) and not self.scope.is_defined(symbol):
-                self.scope.define(symbol, size)
+        self.bind([values[k].shape[axis] for k, axis in open_sizes], handed[len(values) :])
 
 
 def _open_sizes(values: Sequence[Value], *sources: Sequence[Value]) -> _OpenSizes:
@@ -212,5 +224,8 @@ _LOWERINGS = {
     "flow.require": _Program.lower_require,
     "flow.if": _Program.lower_if,
     "flow.while": _Program.lower_while,
-    "kernel.group": _Program.lower_group,
+    "memory.allocate": _Program.lower_allocate,
+    "memory.window": _Program.lower_window,
+    "memory.reshape": _Program.lower_reshape,
+    "tile.launch": _Program.lower_launch,
 }

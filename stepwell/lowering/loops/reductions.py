@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
-from stepwell.dialects import arith, loop
+from stepwell.dialects import arith, loop, tile
+from stepwell.dialects.schedules import Strategy, Vectors, Windows, covering
 from stepwell.dialects.tensor_numpy import identity
-from stepwell.ir import Dim, DType, Value, dims
+from stepwell.dialects.tile import Axis
+from stepwell.ir import Dim, DType, Op, Value, dims
 from stepwell.ir.types import is_float
-from stepwell.lowering.kernels.formula import Axis, Reduce, Term
 from stepwell.lowering.loops import halves
-from stepwell.lowering.loops.points import Point, at, lane, lane_in
+from stepwell.lowering.loops.points import Point, at
 from stepwell.lowering.loops.scope import Carried, Scope, widened_to
-from stepwell.lowering.schedule.costs import vector_widths
 
 
 def neutral(scope: Scope, combine: str, dtype: DType, width: int) -> Value:
@@ -26,41 +25,44 @@ def neutral(scope: Scope, combine: str, dtype: DType, width: int) -> Value:
 class Reduction:
     def __init__(
         self,
-        term: Reduce,
+        op: Op,
         scope: Scope,
-        schedule: Mapping[str, Any],
-        values: Callable[[Term, Sequence[Point]], list[Value]],
+        schedule: Strategy,
+        values: Callable[[Value, Sequence[Point]], list[Value]],
     ) -> None:
-        """`values` emits a term at some points."""
-        self.term, self.scope, self.schedule = term, scope, schedule
-        self.combine = arith.COMBINE[term.combine]
-        self.terms_at = functools.partial(values, term.body)
+        """`values` emits an element at some points."""
+        self.op = op
+        self.axes = tile.axes_of(op)
+        self.scope = scope
+        self.schedule = schedule
+        self.combine = arith.COMBINE[op["combine"]]
+        self.terms_at = functools.partial(values, op.regions[0].yielded[0])
 
-    def totals(self, points: Sequence[Point]) -> Carried:
-        if not self.term.axes:
+    def totals(self, points: Sequence[Point], width: int) -> Carried:
+        """The reduction at points that are vectors of this width."""
+        if not self.axes:
             return self.terms_at(points)
-        _, width = lane_in(*(points[0][variable] for variable in self.term.variables))
         if width == 1 and len(points) == 1:
             return [self.along_lanes(points[0])]
-        return self.accumulate(self.term.axes, points, [self.empty(width)] * len(points))
+        return self.accumulate(self.axes, points, [self.empty(width)] * len(points))
 
     def empty(self, width: int) -> Value:
-        return neutral(self.scope, self.term.combine, self.term.dtype, width)
+        return neutral(self.scope, self.op["combine"], self.op.result.dtype, width)
 
     def fold(
         self, count: Dim, inner: Sequence[Axis], body: Callable[[Dim, Carried], Carried], totals: Carried
     ) -> Carried:
         """A loop around the `inner` axes. A long sum goes in blocks, or its total would swallow each term."""
-        scope, most = self.scope, self.schedule.get("sum_block")
+        scope, most = self.scope, self.schedule.sum_terms
         each = dims.product(axis.size for axis in inner)
-        is_sum = self.term.combine == "add" and is_float(self.term.dtype)
-        if most is None or not is_sum or dims.proven(count * each <= most):
+        is_sum = self.op["combine"] == "add" and is_float(self.op.result.dtype)
+        if not is_sum or dims.proven(count * each <= most):
             return scope.fold(count, body, totals)
-        block = max(most // max(dims.estimate(each), 1), 1)
+        block = scope.simplified(dims.maximum(most // each, 1))
 
         def add_block(k: Dim, totals: Carried) -> Carried:
             empty = [self.empty(loop.lanes_of(total)) for total in totals]
-            length = scope.extent(count, k * block, block)
+            length = scope.simplified(dims.minimum(count - k * block, block))
             parts = scope.fold(length, lambda i, sums: body(k * block + i, sums), empty)
             return list(map(self.combine, totals, parts))
 
@@ -75,10 +77,11 @@ class Reduction:
         def add_slice(i: Dim, sums: Carried) -> Carried:
             return self.accumulate(inner, [at(point, axis, i) for point in points], sums)
 
-        if inner or "stride" not in self.schedule or not isinstance(axis.size, int) or len(points) == 1:
+        stride = self.schedule.stride if isinstance(self.schedule, Windows) else None
+        if inner or stride is None or not isinstance(axis.size, int) or len(points) == 1:
             return self.fold(axis.size, inner, add_slice, totals)
         # Going through the input in order lets each element be loaded once and used up at once.
-        stride, totals = self.schedule["stride"], list(totals)
+        totals = list(totals)
         steps = [(k * stride + tap, k, tap) for k in range(len(points)) for tap in range(axis.size)]
         for _, k, tap in sorted(steps):
             totals[k] = self.combine(totals[k], *self.terms_at([at(points[k], axis, tap)]))
@@ -86,8 +89,8 @@ class Reduction:
 
     def along_lanes(self, point: Point) -> Value:
         """The last axis is covered by strips, and each width of strip has a total of its own."""
-        scope, last = self.scope, self.term.axes[-1]
-        widths = [width for width in vector_widths(last.size, *self.schedule["sum_lanes"]) if width]
+        scope, last = self.scope, self.axes[-1]
+        widths = covering(self.schedule.sum_lanes if isinstance(self.schedule, Vectors) else (1,), last.size)
 
         def add_rows(axes: Sequence[Axis], point: Point, totals: Carried) -> Carried:
             axis, *inner = axes
@@ -102,14 +105,14 @@ class Reduction:
 
         def add_strips(point: Point, start: Dim, count: Dim, width: int, total: Value) -> Value:
             def add(i: Dim, sums: Carried) -> Carried:
-                return self.accumulate((), [at(point, last, start + i * width + lane(width))], sums)
+                return self.accumulate((), [at(point, last, start + i * width + dims.lane(width))], sums)
 
             # Narrower strips only take what the widest leave over.
             if width != widths[0]:
                 return scope.fold(count, add, [total])[0]
             return self.fold(count, (), add, [total])[0]
 
-        totals = add_rows(self.term.axes, point, [self.empty(width) for width in widths])
+        totals = add_rows(self.axes, point, [self.empty(width) for width in widths])
         scalars = [self.across_lanes(total) for total in totals]
         return functools.reduce(self.combine, scalars) if scalars else self.empty(1)
 

@@ -19,8 +19,12 @@ from stepwell.ir.dims.bounds import lower_bound
 from stepwell.ir.dims.polynomial import Atom, Call, Symbol, from_terms, terms_of
 from stepwell.ir.types import I64, U64, RegisterType
 from stepwell.lowering.tensor import dim_values
+from stepwell.target import CACHE_LINE
 
 Carried = Sequence[Value]
+
+# The smallest stack that a thread is given by default is 128 KB, and a chain has a dozen buffers.
+_MOST_STACK_BYTES = 6 << 10
 
 
 @dataclass(eq=False)
@@ -44,6 +48,11 @@ class Scope(Builder):
         self._symbols: dict[Atom, Value] = {}
         self._names = itertools.count()
         self._is_plain_loop = False
+        self._thread: Dim = 0
+        self._scratch_memory: tuple[Value, Value] | None = None
+        self._scratch_in_use: Dim = 0
+        self.most_scratch: Dim = 0
+        """The bytes of scratch memory that one thread needs."""
 
     def insert(self, op: Op) -> Sequence[Value]:
         frame, key = self._frames[-1], None
@@ -85,6 +94,14 @@ class Scope(Builder):
         self._frames.pop()
 
     @contextlib.contextmanager
+    def apart(self) -> Iterator[None]:
+        """Share no loads with what comes before or after, and give scratch memory back at the end."""
+        in_use = self._scratch_in_use
+        with self.inside(Region([], self._frames[-1].region.ops)):
+            yield
+        self._scratch_in_use = in_use
+
+    @contextlib.contextmanager
     def outside_loops(self, positions: Iterable[Dim]) -> Iterator[None]:
         """Emit outside all the loops that these positions do not depend on."""
         frames = self._frames
@@ -117,6 +134,7 @@ class Scope(Builder):
         return dim if isinstance(dim, int) or dims.as_symbol(dim) else self.bind(self.index(dim))
 
     def literal(self, number: float, dtype: DType = I64) -> Value:
+        number = float(number) if dtype.kind == "f" else number
         key = (dtype.char, repr(number))
         if key not in self._emitted:
             self._emitted[key] = loop.constant(value=number, dtype=dtype)
@@ -162,6 +180,24 @@ class Scope(Builder):
         return position
 
     # Memory
+
+    def take_scratch_from(self, memory: Value, thread_bytes: Value) -> None:
+        self._scratch_memory = memory, thread_bytes
+
+    def scratch(self, size: Dim, dtype: DType) -> Value:
+        """Memory for this many elements that belongs to the present thread."""
+        if isinstance(size, int) and size * dtype.itemsize <= _MOST_STACK_BYTES:
+            return loop.stack(size=size, dtype=dtype)
+        assert self._scratch_memory is not None
+        memory, thread_bytes = self._scratch_memory
+        start = (
+            loop.address_of(memory)
+            + self.index(self._thread) * thread_bytes
+            + self.index(self._scratch_in_use)
+        )
+        self._scratch_in_use += dims.round_up(size * dtype.itemsize, CACHE_LINE)
+        self.most_scratch = dims.maximum(self.most_scratch, self._scratch_in_use)
+        return loop.buffer_at(start, dtype=dtype)
 
     def pointer(self, buffer: Value, address: Dim) -> tuple[Value, int]:
         """A buffer moved on by one step for each loop that the address depends on, and the constant rest."""
@@ -223,8 +259,8 @@ class Scope(Builder):
 
     def extent(self, size: Dim, first: Dim, most: int) -> Dim:
         """The length of a piece of an axis that is cut into pieces of `most`."""
-        if isinstance(size, int) and (size <= most or size % most == 0):
-            return min(size, most)
+        if most == 1 or (isinstance(size, int) and (size <= most or size % most == 0)):
+            return min(size, most) if isinstance(size, int) else most
         return self.simplified(dims.minimum(size - first, most))
 
     def strips(self, start: Dim, length: Dim, widths: Sequence[int]) -> Iterator[tuple[Dim, Dim, int]]:
@@ -252,15 +288,26 @@ class Scope(Builder):
     def holds(self, truth: dims.Truth) -> Value:
         return self.index(dims.margin(truth)) >= 0
 
-    def parallel(self, sizes: Sequence[Dim], cycles: Dim, body: Callable[[list[Dim], Dim], None]) -> None:
-        """Call `body(position, thread)` for each position in a grid of tasks that cost `cycles` each."""
+    def nest(
+        self, sizes: Sequence[Dim], body: Callable[[list[Dim]], object], outer: Sequence[Dim] = ()
+    ) -> None:
+        """Call `body(position)` in one loop for each size."""
+        if sizes:
+            self.repeat(sizes[0], lambda i: self.nest(sizes[1:], body, [*outer, i]))
+        else:
+            body(list(outer))
+
+    def grid(self, sizes: Sequence[Dim], cycles: Dim | None, body: Callable[[list[Dim]], None]) -> None:
+        """Call `body(position)` for each of a grid of tasks. Given their `cycles`, threads share them."""
         sizes = [self.simplified(size) for size in sizes]
-        if all(size == 1 for size in sizes):
-            body([0] * len(sizes), 0)
+        if cycles is None or all(size == 1 for size in sizes):
+            self.nest(sizes, body)
             return
 
         def task(flat: Value, thread: Value) -> Carried:
-            body(self.split(self.bind(flat), sizes), self.bind(thread))
+            self._thread = self.bind(thread)
+            body(self.split(self.bind(flat), sizes))
+            self._thread = 0
             return ()
 
         count, cost = self.index(dims.product(sizes)), self.index(cycles)

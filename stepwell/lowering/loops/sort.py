@@ -2,49 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from stepwell.dialects import arith, flow
-from stepwell.ir import Dim, Value, dims
+from stepwell.dialects import arith, flow, tile
+from stepwell.ir import Dim, Op, Value, dims
 from stepwell.ir.types import is_float
-from stepwell.lowering.kernels.nests import Sort
 from stepwell.lowering.loops.elements import Elements
 from stepwell.lowering.loops.maps import visit_points
 from stepwell.lowering.loops.points import Point, at
 from stepwell.lowering.loops.scope import Carried
 
 
-def emit_sort(nest: Sort, elements: Elements) -> None:
-    def visit(points: Sequence[Point], width: int) -> None:
-        _Row(nest, elements, points[0]).sort()
-
-    visit_points(elements, nest.axes, visit)
+def emit_sort(stage: Op, elements: Elements) -> None:
+    visit_points(stage, elements, lambda points, width: _Row(stage, elements, points[0]).sort())
 
 
 class _Row:
     """A heap of the positions that sort first so far. Its root is the last of them."""
 
-    def __init__(self, nest: Sort, elements: Elements, point: Point) -> None:
-        self.nest, self.elements, self.point, self.scope = nest, elements, point, elements.scope
+    def __init__(self, stage: Op, elements: Elements, point: Point) -> None:
+        self.stage = stage
+        self.elements = elements
+        self.scope = elements.scope
+        self.point = point
+        self.result = elements.buffers[stage.operands[0]]
+        (self.along,) = tile.axes_of(stage, "along")
 
     def point_at(self, position: Value) -> Point:
-        return at(self.point, self.nest.along, self.scope.bind(position))
+        return at(self.point, self.along, self.scope.bind(position))
 
     def key(self, position: Value) -> Value:
-        return self.elements.value(self.nest.value, self.point_at(position))
+        return self.elements.value(self.stage.regions[0].yielded[0], self.point_at(position))
 
     def address(self, slot: Value) -> Dim:
-        return dims.substitute(self.nest.address, self.point_at(slot))
+        return dims.substitute(self.stage["address"], self.point_at(slot))
 
     def get(self, slot: Value) -> Value:
-        return self.scope.load(self.elements.buffers[-1], self.address(slot))
+        return self.scope.load(self.result, self.address(slot))
 
     def put(self, slot: Value, position: Value) -> None:
-        self.scope.store(self.elements.buffers[-1], self.address(slot), position)
+        self.scope.store(self.result, self.address(slot), position)
 
     def is_before(self, first: Value, second: Value) -> Value:
         a, b = self.key(first), self.key(second)
-        if self.nest.descending:
+        if self.stage["descending"]:
             a, b = b, a
         return self.is_less(a, b) | (~self.is_less(b, a) & (first < second))
 
@@ -66,8 +65,8 @@ class _Row:
         self.put(flow.while_(slot * 2 + 1 < size, [slot], step)[0], position)
 
     def sort(self) -> None:
-        scope, size = self.scope, self.nest.along.size
-        count, root = scope.simplified(dims.minimum(self.nest.count, size)), scope.index(0)
+        scope, size = self.scope, self.along.size
+        count, root = scope.simplified(dims.minimum(self.stage["count"], size)), scope.index(0)
 
         def build(i: Dim) -> None:
             slot = scope.index(count - 1 - i)

@@ -1,8 +1,8 @@
 """Gives each contraction the form that its kernel needs, and packs its weights.
 
-A contraction with columns becomes `kernel.matmul` over panels. The panels are built from ordinary views,
-so constant ones fold here and the others become a kernel. A contraction without columns, such as a
-depthwise convolution, becomes a product and a sum.
+A contraction with columns becomes a `kernel.matmul`. Constant weights are stored in panels, in the order in
+which the microkernel reads them. A contraction without columns, such as a depthwise convolution, becomes a
+product and a sum.
 """
 
 from __future__ import annotations
@@ -12,20 +12,22 @@ from dataclasses import dataclass
 from stepwell.dialects import arith, kernel, tensor
 from stepwell.ir import Dim, Module, Op, Value, dims
 from stepwell.ir.rewriter import Replacement, rewrite, rule
-from stepwell.lowering.products import narrow, tiles
+from stepwell.lowering.products import dots, registers
+from stepwell.lowering.products.panels import in_panels
 from stepwell.lowering.tensor.folding import stored_constant
 from stepwell.lowering.tensor.simplify import STRUCTURAL
 from stepwell.target import Target, target_named
 
 
 def pack(module: Module) -> None:
+    """Turn each contraction into a product over panels, or into a product and a sum."""
     target = target_named(module.target)
 
     @rule("tensor.contract")
     def pack_contraction(op: Op) -> Replacement:
         product = _Product.of(op)
         has_rows = any(label not in product.right for label in product.kept)
-        # Packing at run time pays only if several rows then read the panels.
+        # Copying into panels at run time pays only if several rows then read them.
         if product.columns and product.summed and (has_rows or stored_constant(op.operands[1]) is not None):
             result, labels = _as_matmul(product, target), product.kept + product.columns
         else:
@@ -88,25 +90,19 @@ def _as_matmul(product: _Product, target: Target) -> Value:
     b = product.arranged(product.op.operands[1], 1, batch + product.summed + product.columns)
     columns = dims.product(product.shape(product.columns))
     b = tensor.reshape(b, shape=[*product.shape(batch + product.summed), columns])
-    operands = narrow.for_dot_instructions(a, b, len(product.summed), target)
-    rows, width = operands.rows, tiles.panel_width(target, columns, operands.rows.dtype)
-    panels = _as_panels(operands.weights, len(batch), width, operands.group)
-    axes = [product.kept.index(label) for label in batch]
-    result = kernel.matmul(rows, panels, batch=axes, depth=rows.rank - len(product.kept), columns=columns)
+    operands = dots.for_dot_instructions(a, b, len(product.summed), target)
+    a, b = operands.rows, operands.weights
+    width = registers.panel_width(target, columns, a.dtype)
+    # Any other operand is read where it lies, by each task that needs it.
+    is_packed = b.constant is not None or operands.group > 1
+    result = kernel.matmul(
+        a,
+        in_panels(b, len(batch), width, operands.group) if is_packed else b,
+        batch=[product.kept.index(label) for label in batch],
+        depth=a.rank - len(product.kept),
+        width=width,
+        group=operands.group,
+        padded=is_packed,
+    )
     result = result if operands.correction is None else result + operands.correction
     return tensor.reshape(result, shape=product.shape(product.kept + product.columns))
-
-
-def _as_panels(b: Value, batch_rank: int, width: int, group: int) -> Value:
-    """[*batch, *summed, columns] as [*batch, panels, *summed, width, group]."""
-    *outer, depth, columns = b.shape
-    batch, summed = outer[:batch_rank], [*outer[batch_rank:], depth // group]
-    shape = [*batch, dims.ceildiv(columns, width), *summed, width, group]
-    *index, step, lane, member = dims.indices(len(shape))
-    column = index.pop(batch_rank) * width + lane
-    if b.constant is not None:
-        b = narrow.padded_to(b, b.rank - 1, width)
-    elif not dims.proven(dims.equal(columns % width, 0)):
-        # The spare columns are never used, so repeating the last one saves a padded copy.
-        column = dims.minimum(column, columns - 1)
-    return tensor.view(b, shape=shape, index=[*index, step * group + member, column])

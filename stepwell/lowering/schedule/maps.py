@@ -1,170 +1,211 @@
-"""Schedules for the nests that visit each point once.
-
-- `lanes`: the vector widths that cover the last axis.
-- `sum_lanes`: those for a reduction that is vectorised along its own axis.
-- `sum_block`: how many terms of a float sum are added up before they join its total.
-- `pixels`, `stride`: for a sliding window, how many neighbouring results share their loads.
-- `turn`: for a transpose, the axis read along memory. It goes innermost, and `pixels` fill the stores.
-- `split`, `chunk`: a task has one position on each axis before `split`, and `chunk` steps of that one.
-- `cycles`: the cost of a point.
-"""
+"""Schedules for the stages that visit each point once: maps, scans, sorts and scatters."""
 
 from __future__ import annotations
 
 import dataclasses
 import math
 
-from stepwell.ir import dims
+from stepwell.dialects import tile
+from stepwell.dialects.schedules import Tasks, Transposed, Unrolled, Vectors, Windows, can_vectorize
+from stepwell.ir import Op, Value, dims
+from stepwell.ir.dims.polynomial import symbols_of
 from stepwell.ir.types import is_float
-from stepwell.lowering.kernels.formula import Axis, Load, Lookup, Reduce, Term, walk
-from stepwell.lowering.kernels.nests import Border, Map, Scan, Scatter, Sort, turned
-from stepwell.lowering.schedule.costs import (
+from stepwell.lowering.schedule.estimates import (
     TASK_CYCLES,
-    Schedule,
-    last_axis_widths,
+    Setting,
+    is_contiguous,
+    lanes_along,
+    step_of,
     vector_cycles,
-    vector_widths,
 )
-from stepwell.target import CACHE_LINE, Target
+from stepwell.target import CACHE_LINE
 
 # Eight sums, a row of taps and one input fit in sixteen registers.
 _MOST_PIXELS, _MOST_TAPS = 8, 7
 # Independent vectors in a reduction hide the latency of each add, and read whole cache lines.
 _SUM_VECTORS = 4
-# In one running float32 total, a million terms of 0.1 come out 1% wrong; in blocks of this many, 0.004%.
-_SUM_BLOCK = 4096
 _SORT_STEPS, _SCAN_STEPS = 40, 2
-_BORDER_CYCLES = 10
+# The thread pool runs a kernel of fewer cycles on the caller's thread anyway.
+_LEAST_SHARED_CYCLES = 6000
+_LINE = CACHE_LINE // 4
 
 
-def schedule_border(nest: Border, target: Target) -> Schedule:
-    """`axes` has each padded axis, and how many of the axes before it threads share.
-
-    A border on the last axis touches most cache lines, so each thread fills the rows that it wrote.
-    """
-    last = len(nest.shape) - 1
-    padded = [axis for axis, amounts in enumerate(zip(nest.low, nest.high, strict=True)) if amounts != (0, 0)]
-    return {
-        "lanes": (target.lanes(nest.dtype.itemsize), 1) if nest.strides[-1:] == (1,) else (1,),
-        "axes": tuple((axis, max(axis - 1, 0) if axis == last else 0) for axis in padded),
-        "cycles": _BORDER_CYCLES,
-    }
+def schedule_map(stage: Op, setting: Setting) -> Vectors:
+    """The first of the strategies that suits the stage."""
+    points = _Points(stage, setting)
+    strategy = (
+        points.unrolled() or points.transposed() or points.scalars() or points.windows() or points.vectors()
+    )
+    return dataclasses.replace(strategy, sum_lanes=points.sum_lanes(), tasks=points.tasks(strategy))
 
 
-def schedule_map(nest: Map, target: Target) -> Schedule:
-    lanes, axes = target.lanes(4), nest.axes
-    terms = [nest.value, *(nest.indices if isinstance(nest, Scatter) else ())]
-    reductions = [term for term in walk(*terms) if isinstance(term, Reduce) and term.axes]
-    inner = [reduction for reduction in reductions if axes and reduction.depends_on(axes[-1])]
-    chosen: Schedule
-    if (turn := _axis_to_turn(nest, reductions, lanes)) is not None:
-        nest = dataclasses.replace(nest, axes=turned(axes, turn))
-        # Without sums to keep in registers, a whole cache line is stored at once.
-        stores_lines = not reductions and dims.estimate(axes[-1].size) % (2 * lanes) == 0
-        chosen = {
-            **_window(nest, inner),
-            "lanes": vector_widths(axes[turn].size, lanes),
-            "pixels": max(CACHE_LINE // 4, lanes) if stores_lines else lanes,
-            "turn": turn,
-        }
-    elif not axes or not _can_vectorize(nest, inner):
-        chosen = {"lanes": (1,)}
-    elif window := _window(nest, inner):
-        chosen = {"lanes": vector_widths(axes[-1].size, lanes), **window}
-    elif inner:
-        chosen = {"lanes": vector_widths(axes[-1].size, _SUM_VECTORS * lanes, lanes)}
-    else:
-        chosen = {"lanes": last_axis_widths(nest, lanes)}
-    if reductions:
-        has_latency = all(is_float(reduction.dtype) for reduction in reductions)
-        chosen["sum_lanes"] = (_SUM_VECTORS * lanes, lanes) if has_latency else (lanes,)
-    if any(map(_may_be_long_sum, reductions)):
-        chosen["sum_block"] = _SUM_BLOCK
-    # Updates may meet, so a scatter runs in order.
-    if axes and not isinstance(nest, Scatter):
-        chosen |= _tasks(nest, chosen, reductions, lanes)
-    return chosen
+def _term_of(reduction: Op) -> Value:
+    return reduction.regions[0].yielded[0]
 
 
-def _may_be_long_sum(reduction: Reduce) -> bool:
-    count = dims.product(axis.size for axis in reduction.axes)
-    return reduction.combine == "add" and is_float(reduction.dtype) and not dims.proven(count <= _SUM_BLOCK)
+class _Points:
+    """What the strategies need to know of a stage. Each gives a schedule, or None if it does not suit."""
 
+    def __init__(self, stage: Op, setting: Setting) -> None:
+        self.stage = stage
+        self.setting = setting
+        self.lanes = setting.target.lanes(4)
+        self.axes = tile.axes_of(stage)
+        self.value = stage.regions[0].yielded[0]
+        self.ops = list(tile.formula_ops(*stage.regions[0].yielded))
+        self.reductions = [op for op in self.ops if op.name == "tile.reduce"]
 
-def _is_contiguous(term: Term, axis: Axis) -> bool:
-    lookups = (part for part in walk(term) if isinstance(part, Lookup))
-    if any(index.depends_on(axis) for lookup in lookups for index in lookup.indices):
-        return False
-    steps = [dims.coefficient(part.address, axis.variable) for part in walk(term) if isinstance(part, Load)]
-    return all(step is not None and dims.estimate(step) in (0, 1) for step in steps)
+    def depends(self, op: Op, axis: tile.Axis) -> bool:
+        return self.setting.variables.depends(op.result, axis)
 
+    def reductions_along(self, axis: tile.Axis) -> list[Op]:
+        return [reduction for reduction in self.reductions if self.depends(reduction, axis)]
 
-def _axis_to_turn(nest: Map, reductions: list[Reduce], lanes: int) -> int | None:
-    is_hoisted = not all(reduction.depends_on(axis) for reduction in reductions for axis in nest.axes)
-    if type(nest) is not Map or not nest.axes or is_hoisted:
+    def runs_along_memory(self, reduction: Op) -> bool:
+        return is_contiguous(_term_of(reduction), tile.axes_of(reduction)[-1], self.setting)
+
+    def unrolled(self) -> Unrolled | None:
+        """The rows of a fixed matrix share their parts, and are constants once they are written out."""
+        rows = symbols_of(*(op["row"] for op in self.ops if op.name == "tile.mix"))
+        axes = tuple(
+            k for k, axis in enumerate(self.axes) if axis.variable.atom in rows and isinstance(axis.size, int)
+        )
+        return Unrolled(lanes=(self.lanes if len(axes) < len(self.axes) else 1,), axes=axes) if axes else None
+
+    def transposed(self) -> Transposed | None:
+        """For a map whose loads run along another axis than its stores."""
+        if self.stage.name != "tile.map" or not self.axes:
+            return None
+        *others, last = self.axes
+        is_hoisted = not all(
+            self.depends(reduction, axis) for reduction in self.reductions for axis in self.axes
+        )
+        stores_vectors = dims.coefficient(self.stage["address"], last.variable) == 1 and self.fills_a_vector(
+            last
+        )
+        if is_hoisted or not stores_vectors or is_contiguous(self.value, last, self.setting):
+            return None
+        if any(map(self.runs_along_memory, self.reductions)):
+            return None
+        for k, axis in enumerate(others):
+            is_read_along = self.setting.variables.depends(self.value, axis) and is_contiguous(
+                self.value, axis, self.setting
+            )
+            if is_read_along and self.fills_a_vector(axis):
+                # Without sums to keep in registers, a whole cache line is stored at once.
+                stores_lines = (
+                    not self.reductions and self.setting.estimate(last.size) % (2 * self.lanes) == 0
+                )
+                pixels = max(_LINE, self.lanes) if stores_lines else self.lanes
+                return Transposed(lanes=(self.lanes,), axis=k, pixels=pixels, stride=self.stride(last, last))
         return None
-    *others, last = nest.axes
-    if dims.coefficient(nest.address, last.variable) != 1 or dims.estimate(last.size) < lanes:
+
+    def fills_a_vector(self, axis: tile.Axis) -> bool:
+        return self.setting.estimate(axis.size) >= self.lanes
+
+    def scalars(self) -> Vectors | None:
+        """For a stage whose last axis cannot have vectors, or whose reductions make better use of them."""
+        if not self.axes or not can_vectorize(self.stage, last := self.axes[-1]):
+            return Vectors(lanes=(1,))
+        if self.stage.name == "tile.scan" and dims.coefficient(self.stage["address"], last.variable) != 1:
+            return Vectors(lanes=(1,))
+        for reduction in self.reductions_along(last):
+            is_long = self.setting.estimate(tile.axes_of(reduction)[-1].size) >= 4
+            if (
+                is_long
+                and self.runs_along_memory(reduction)
+                and not is_contiguous(reduction.result, last, self.setting)
+            ):
+                return Vectors(lanes=(1,))
         return None
-    if _is_contiguous(nest.value, last) or any(_is_contiguous(r.body, r.axes[-1]) for r in reductions):
+
+    def windows(self) -> Windows | None:
+        """For a window that slides along the last axis but one."""
+        if self.stage.name != "tile.map" or len(self.axes) < 2:
+            return None
+        row = self.axes[-2]
+        if (stride := self.stride(row, self.axes[-1])) is None:
+            return None
+        # The last run of pixels overlaps the one before it, so all runs are made about as long.
+        count = row.size if isinstance(row.size, int) and row.size else _MOST_PIXELS
+        return Windows(
+            lanes=(self.lanes,), pixels=dims.ceildiv(count, dims.ceildiv(count, _MOST_PIXELS)), stride=stride
+        )
+
+    def stride(self, row: tile.Axis, last: tile.Axis) -> int | None:
+        """How many taps a short window moves by, for one step along a row."""
+        inner = self.reductions_along(last)
+        if len(inner) != 1:
+            return None
+        taps = tile.axes_of(inner[0])[-1]
+        if not isinstance(taps.size, int) or taps.size > _MOST_TAPS:
+            return None
+        for load in tile.formula_ops(inner[0].result):
+            if (
+                load.name == "tile.load"
+                and (step := step_of(load, row))
+                and (tap_step := step_of(load, taps))
+            ):
+                if isinstance(stride := dims.floordiv(step, tap_step), int):
+                    return stride
         return None
-    for k, axis in enumerate(others):
-        fills_a_vector = dims.estimate(axis.size) >= lanes
-        if fills_a_vector and nest.value.depends_on(axis) and _is_contiguous(nest.value, axis):
-            return k
-    return None
 
+    def vectors(self) -> Vectors:
+        last = self.axes[-1]
+        if self.reductions_along(last):
+            return Vectors(lanes=(_SUM_VECTORS * self.lanes, self.lanes))
+        return Vectors(lanes=lanes_along(last, self.stage["address"], self.value, self.lanes))
 
-def _can_vectorize(nest: Map, inner: list[Reduce]) -> bool:
-    last = nest.axes[-1]
-    step = dims.coefficient(nest.address, last.variable)
-    if isinstance(nest, Sort):
-        return False
-    if isinstance(nest, Scatter):
-        return bool(step) and not any(index.depends_on(last) for index in nest.indices)
-    if isinstance(nest, Scan):
-        return step == 1
-    # A reduction that runs along memory is better vectorised over its own axis.
-    long = [reduction for reduction in inner if dims.estimate(reduction.axes[-1].size) >= 4]
-    along_memory = [reduction for reduction in long if _is_contiguous(reduction.body, reduction.axes[-1])]
-    return all(_is_contiguous(reduction, last) for reduction in along_memory)
+    def sum_lanes(self) -> tuple[int, ...]:
+        if not self.reductions:
+            return (1,)
+        has_latency = all(is_float(reduction.result.dtype) for reduction in self.reductions)
+        return (_SUM_VECTORS * self.lanes, self.lanes) if has_latency else (self.lanes,)
 
+    def point_cycles(self, strategy: Vectors) -> float:
+        is_vectorised = strategy.lanes[0] > 1 or self.reductions
+        cycles = vector_cycles(self.value, self.setting) / (self.lanes if is_vectorised else 1)
+        if "along" in self.stage.attributes:
+            steps = _SORT_STEPS if self.stage.name == "tile.sort" else _SCAN_STEPS
+            cycles *= self.setting.points(tile.axes_of(self.stage, "along")) * steps
+        return cycles * (_MOST_PIXELS if isinstance(strategy, Unrolled) else 1)
 
-def _window(nest: Map, inner: list[Reduce]) -> Schedule:
-    if len(inner) != 1 or len(nest.axes) < 2 or type(nest) is not Map:
-        return {}
-    row, taps = nest.axes[-2], inner[0].axes[-1]
-    if not isinstance(taps.size, int) or taps.size > _MOST_TAPS:
-        return {}
-    pixels = _MOST_PIXELS
-    if isinstance(row.size, int) and row.size:
-        pixels = dims.ceildiv(row.size, dims.ceildiv(row.size, _MOST_PIXELS))
-    for load in walk(inner[0]):
-        if isinstance(load, Load):
-            step, tap_step = (dims.coefficient(load.address, axis.variable) for axis in (row, taps))
-            if step and tap_step and isinstance(stride := dims.floordiv(step, tap_step), int):
-                return {"pixels": pixels, "stride": stride}
-    return {}
+    def tasks(self, strategy: Vectors) -> Tasks | None:
+        loops, cycles = strategy.loops(self.stage), self.point_cycles(strategy)
+        if not loops or self.setting.is_in_tile or self.stage.name == "tile.scatter":
+            return None
+        is_fixed = all(
+            isinstance(axis.size, int) for op in (self.stage, *self.reductions) for axis in tile.axes_of(op)
+        )
+        is_fill = not self.setting.variables[self.value] and self.stage.name == "tile.map"
+        if (
+            (is_fixed or is_fill)
+            and self.total_cycles(cycles) < _LEAST_SHARED_CYCLES
+            and "along" not in self.stage.attributes
+        ):
+            return None
+        last = len(loops) - 1
+        pixels = strategy.pixels if isinstance(strategy, Windows) else None
+        # Splitting inside a hoisted reduction would repeat it in every task.
+        hoisted_at = [
+            max(sum(self.depends(reduction, axis) for axis in loops) - 1, 0) for reduction in self.reductions
+        ]
+        deepest = min([last if pixels is None else last - 1, *hoisted_at])
+        split, step_cycles = last, cycles
+        while split > deepest or (
+            split > 0 and step_cycles * self.setting.points([loops[split]]) < 2 * TASK_CYCLES
+        ):
+            step_cycles *= self.setting.points([loops[split]])
+            split -= 1
+        if split == last - 1:
+            step_cycles *= pixels or 1
+        chunk = max(round(TASK_CYCLES / max(step_cycles, 0.01)), 1)
+        if split == last and strategy.lanes[0] > 1:
+            # Whole vectors, and whole cache lines so that two threads do not write to one.
+            chunk = dims.round_up(chunk, math.lcm(strategy.lanes[0], _LINE))
+        return Tasks(split=split, chunk=chunk, cycles=round(cycles, 2))
 
-
-def _tasks(nest: Map, chosen: Schedule, reductions: list[Reduce], lanes: int) -> Schedule:
-    axes, widest = nest.axes, chosen["lanes"][0]
-    last = len(axes) - 1
-    cycles = vector_cycles(nest.value) / (lanes if widest > 1 or reductions else 1)
-    if isinstance(nest, Scan | Sort):
-        cycles *= dims.estimate(nest.along.size) * (_SORT_STEPS if isinstance(nest, Sort) else _SCAN_STEPS)
-    # Splitting inside a hoisted reduction would repeat it in every task.
-    hoisted_at = [max(sum(map(reduction.depends_on, axes)) - 1, 0) for reduction in reductions]
-    deepest = min([last - ("pixels" in chosen), *hoisted_at])
-    split, step_cycles = last, cycles
-    while split > deepest or (split > 0 and step_cycles * dims.estimate(axes[split].size) < 2 * TASK_CYCLES):
-        step_cycles *= dims.estimate(axes[split].size)
-        split -= 1
-    if split == last - 1:
-        step_cycles *= chosen.get("pixels", 1)
-    chunk = max(round(TASK_CYCLES / max(step_cycles, 0.01)), 1)
-    if split == last:
-        # Whole vectors, and whole cache lines so that two threads do not write to one.
-        unit = math.lcm(widest, CACHE_LINE // 4) if widest > 1 else 1
-        chunk = dims.round_up(chunk, unit)
-    return {"split": split, "chunk": chunk, "cycles": round(cycles, 2)}
+    def total_cycles(self, point_cycles: float) -> float:
+        """A hoisted reduction may be far longer than the loops after it."""
+        reduced = sum(self.setting.points(tile.axes_of(reduction)) for reduction in self.reductions)
+        return self.setting.points(self.axes) * point_cycles + reduced

@@ -1,29 +1,26 @@
-"""Schedules for matrix products and for Winograd convolutions.
+"""Schedules for products.
 
-- `tiles`: the heights that cover the rows, each with the number of panels that it spans.
-- `sum_lanes`, `lanes`: the width of the microkernel's vectors, and those that cover the epilogue's columns.
-- `panels`: how many make a block, and `blocks_outermost`: whether all rows pass over one before the next.
-- `flattened`: how many row axes are tiled as one.
-- `chunk`, `cycles`: the tiles in a task, and the cost of one.
-- `rows`, `groups`, `scratch`: a Winograd block is `groups` tiles of `rows`, in this many floats.
+The microkernel streams a panel from the second-level cache past a few rows that stay in the first. So a block
+of panels is sized for the one, and a long sum is cut into pieces whose rows fit the other.
 """
 
 from __future__ import annotations
 
-from stepwell.dialects.winograd import SPAN
-from stepwell.ir import dims
-from stepwell.ir.types import F32
-from stepwell.lowering.kernels.formula import Axis
-from stepwell.lowering.kernels.nests import Matmul, Winograd
-from stepwell.lowering.products import tiles
-from stepwell.lowering.schedule.costs import (
+import dataclasses
+
+from stepwell.dialects import tile
+from stepwell.dialects.schedules import Panels, covering
+from stepwell.ir import Dim, Op, dims
+from stepwell.ir.types import is_float
+from stepwell.lowering.products import registers
+from stepwell.lowering.schedule.estimates import (
     TASK_CYCLES,
-    Schedule,
-    last_axis_widths,
+    Setting,
+    is_contiguous,
+    lanes_along,
+    step_of,
     vector_cycles,
-    vector_widths,
 )
-from stepwell.target import CACHE_LINE, Target
 
 # Keeps a tile's sums to a small part of the first-level cache.
 _MOST_BLOCK_COLUMNS = 256
@@ -31,77 +28,174 @@ _MOST_BLOCK_COLUMNS = 256
 _LEAST_SUMS = 8
 # For each row of a flattened tile, by a constant and by a dim.
 _FIXED_DIVISION_CYCLES, _DIVISION_CYCLES = 20, 40
-# Weights that do not stay in the cache are read again for each block of Winograd tiles.
-_TILES_FOR_LARGE_WEIGHTS = 18
+# The rows that pass over one piece of a block. With fewer, fetching or copying the piece shows.
+_ROWS_FOR_A_PIECE = 144
+# With so few rows, each element of a panel is used too seldom to be worth a copy.
+_FEW_ROWS = 3
+# Lines that lie further apart than this compete for a few sets of the cache.
+_MOST_STRIDE_BYTES = 1024
 
 
-def schedule_matmul(nest: Matmul, target: Target) -> Schedule:
-    dtype, width, columns = nest.row.dtype, nest.panel_width, nest.axes[-1].size
-    lanes = tiles.sum_lanes(target, dtype)
-    vectors = width // lanes
-    rows = tiles.tile_rows(target, vectors, dtype)
-    panel_count = max(dims.estimate(dims.ceildiv(columns, width), _MOST_BLOCK_COLUMNS), 1)
-    panel_bytes = max(dims.estimate(nest.panel_size) * dtype.itemsize, 1)
-    is_large = panel_count * panel_bytes > target.level2_bytes // 2
-
-    # A block stays in the second-level cache, beside the next one, while the rows pass over it.
-    most_panels = max(min(target.level2_bytes // 4 // panel_bytes, _MOST_BLOCK_COLUMNS // width), 1)
-    blocks = dims.ceildiv(panel_count, most_panels)
-    panels = dims.ceildiv(panel_count, blocks + blocks % 2 if is_large else blocks)
-
-    steps = panel_bytes // (width * dtype.itemsize * nest.group)
-    cycles = panels * rows * vectors * (steps // 2 + vector_cycles(nest.value))
-    flattened = _flattened_axes(nest.row_axes, rows, cycles)
-    row_count = dims.product(axis.size for axis in nest.row_axes[-flattened:])
-    heights = vector_widths(row_count, rows, *([] if isinstance(row_count, int) else [max(rows // 3, 1)]))
-    spans = [max(min(_LEAST_SUMS // (height * vectors), panels), 1) for height in heights]
-    widths = last_axis_widths(nest, lanes)
-    if panels < panel_count and panels * width % widths[0]:
-        widths = vector_widths(columns, lanes)
-    result_bytes = dims.estimate(dims.product(axis.size for axis in nest.axes)) * nest.value.dtype.itemsize
-    return {
-        "tiles": tuple(zip(heights, spans, strict=True)),
-        "sum_lanes": lanes,
-        "lanes": widths,
-        "panels": panels,
-        "blocks_outermost": is_large,
-        "flattened": flattened,
-        "chunk": max(TASK_CYCLES // cycles, 1),
-        "cycles": cycles,
-        "prefetch": is_large and nest.has_fixed_panels,
-        # A result that overflows the cache stalls the epilogue: ResNet-50's residual layers gain 8 to 15%.
-        "prefetch_epilogue": result_bytes > target.level2_bytes,
-    }
+def schedule_product(stage: Op, setting: Setting) -> list[Panels]:
+    product = _Product(stage, setting)
+    if not product.can_read_in_place():
+        return [product.schedule(copies=True)]
+    if not product.gains_from_copying():
+        return [product.schedule(copies=False)]
+    has_few_rows = dims.not_negative(_FEW_ROWS - product.row_count)
+    few = [] if dims.refuted(has_few_rows) else [product.for_few_rows()]
+    if dims.proven(has_few_rows):
+        return few
+    return [
+        *(dataclasses.replace(variant, when=dims.margin(has_few_rows)) for variant in few),
+        product.schedule(copies=True),
+    ]
 
 
-def _flattened_axes(axes: list[Axis], rows: int, tile_cycles: int) -> int:
-    """Tiling all the row axes as one wastes no partial tiles, but costs divisions for each row."""
-    last = axes[-1].size
-    if len(axes) == 1 or (isinstance(last, int) and last % rows == 0):
-        return 1
-    wasted_cycles = tile_cycles * 0.5 * rows / max(dims.estimate(last, 32), 1)
-    is_fixed = all(isinstance(axis.size, int) for axis in axes[1:])
-    division_cycles = rows * (_FIXED_DIVISION_CYCLES if is_fixed else _DIVISION_CYCLES)
-    return len(axes) if wasted_cycles > division_cycles else 1
+class _Product:
+    def __init__(self, stage: Op, setting: Setting) -> None:
+        self.stage = stage
+        self.setting = setting
+        self.target = setting.target
+        self.parts = parts = tile.Product.of(stage)
+        self.width: int = stage["width"]
+        self.dtype = parts.row.dtype
+        self.lanes = registers.sum_lanes(self.target, self.dtype)
+        self.vectors = self.width // self.lanes
+        self.height = registers.tile_rows(self.target, self.vectors, self.dtype)
+        self.row_count = dims.product(axis.size for axis in parts.rows)
+        self.panel_count = max(
+            setting.estimate(dims.ceildiv(parts.columns.size, self.width), _MOST_BLOCK_COLUMNS), 1
+        )
+        self.step_bytes = parts.group_size * self.dtype.itemsize
+        """What one step of the sum reads of a row."""
 
+    def can_read_in_place(self) -> bool:
+        if self.stage["padded"]:
+            return True
+        is_whole = dims.proven(dims.equal(self.parts.columns.size % self.width, 0))
+        return is_whole and is_contiguous(self.parts.panel, self.parts.columns, self.setting)
 
-def schedule_winograd(nest: Winograd, target: Target) -> Schedule:
-    width, columns = nest.panel_width, dims.estimate(nest.axes[-1].size)
-    lanes, points, line = target.lanes(4), SPAN * SPAN, CACHE_LINE // 4
-    rows = tiles.tile_rows(target, width // lanes, F32)
-    weight_bytes = points * nest.channels * columns * 4
-    is_large = weight_bytes > target.level2_bytes * 3 // 4
-    groups = dims.ceildiv(_TILES_FOR_LARGE_WEIGHTS, rows) if is_large else 1
-    widths = last_axis_widths(nest, lanes)
-    if columns > width:
-        widths = vector_widths(columns, width if widths[0] >= 2 * lanes else min(widths[0], lanes))
-    return {
-        "rows": rows,
-        "groups": groups,
-        # One cache line between the points keeps their addresses from competing for one cache set.
-        "scratch": points * (dims.ceildiv(rows * groups * nest.channels, line) + 1) * line,
-        "sum_lanes": lanes,
-        "lanes": widths,
-        "cycles": rows * groups * weight_bytes // (8 * lanes),
-        "prefetch": is_large,
-    }
+    def gains_from_copying(self) -> bool:
+        """Whether the panels are computed, or lie too far apart to stay in the cache."""
+        load = self.parts.panel.op
+        if load is None or load.name != "tile.load":
+            return True
+        stride = step_of(load, self.parts.depth[-1])
+        return stride is None or self.setting.estimate(stride) * self.dtype.itemsize > _MOST_STRIDE_BYTES
+
+    def for_few_rows(self) -> Panels:
+        """Each panel is read once, where it lies, so nothing is gained by cutting the sum."""
+        heights = (self.row_count,) if isinstance(self.row_count, int) and self.row_count else (1,)
+        blocked = self.schedule(copies=False, heights=heights)
+        return dataclasses.replace(blocked, prefetches_panels=False, prefetches_result=False)
+
+    def schedule(self, *, copies: bool, heights: tuple[int, ...] | None = None) -> Panels:
+        parts, setting = self.parts, self.setting
+        depth_axis, depth_steps, piece_steps = self.piece(is_for_few_rows=heights is not None, copies=copies)
+        all_steps = max(setting.points(parts.depth), 1)
+        panel_bytes = piece_steps * self.step_bytes * self.width
+        matrices = setting.points(parts.batch) if setting.is_in_tile else 1
+        is_large = (
+            matrices * self.panel_count * all_steps * self.step_bytes * self.width
+            > self.target.level2_bytes // 2
+        )
+        panels = self.block_panels(panel_bytes, is_large=is_large, copies=copies)
+
+        tile_cycles = (
+            panels * self.height * self.vectors * (all_steps // 2 + vector_cycles(parts.epilogue, setting))
+        )
+        flattened = len(parts.rows) if copies or depth_steps else self.flattened_axes(tile_cycles)
+        row_count = dims.product(axis.size for axis in parts.rows[-flattened:])
+        heights = heights or self.heights(row_count)
+        chunk: int | None
+        if copies or depth_steps:
+            chunk = dims.ceildiv(_ROWS_FOR_A_PIECE, self.height)
+        elif setting.is_in_tile:
+            chunk = None
+        else:
+            chunk = max(TASK_CYCLES // tile_cycles, 1)
+        result_bytes = (
+            setting.points([*parts.batch, *parts.rows, parts.columns]) * parts.epilogue.dtype.itemsize
+        )
+        return Panels(
+            lanes=self.epilogue_lanes(panels),
+            sum_lanes=self.lanes,
+            heights=heights,
+            spans=tuple(max(min(_LEAST_SUMS // (height * self.vectors), panels), 1) for height in heights),
+            panels=panels,
+            chunk=chunk,
+            flattened=flattened,
+            blocks_outermost=is_large,
+            depth_axis=depth_axis,
+            depth_steps=depth_steps,
+            copies=copies,
+            copies_along_depth=copies and self.is_transposed(),
+            prefetches_panels=is_large and self.stage["padded"] and not copies,
+            # A result that overflows the cache stalls the epilogue: ResNet-50's residual layers gain 8 to
+            # 15%.
+            prefetches_result=result_bytes > self.target.level2_bytes
+            and not depth_steps
+            and not setting.is_in_tile,
+            cycles=None if setting.is_in_tile else tile_cycles,
+        )
+
+    def piece(self, *, is_for_few_rows: bool, copies: bool) -> tuple[int, int | None, int]:
+        """The summed axis to cut, its steps in a piece or None not to cut, and a piece's steps in all."""
+        depth = self.parts.depth
+        total = dims.product(axis.size for axis in depth)
+        fitting = max(self.target.level1_bytes * 3 // 8 // (self.height * self.step_bytes), 1)
+        most = 2 * fitting
+        if is_for_few_rows or (not copies and dims.proven(self.row_count <= self.height)):
+            # Only accuracy asks for pieces then.
+            fitting = most = (
+                Panels.sum_terms // self.parts.group_size if is_float(self.dtype) else dims.MAX_SIZE
+            )
+        if isinstance(total, int) and total <= most:
+            return 0, None, max(total, 1)
+        axis, inner = len(depth) - 1, 1
+        while axis > 0 and isinstance(size := depth[axis].size, int) and inner * size <= most:
+            axis, inner = axis - 1, max(inner * size, 1)
+        steps, size = max(fitting // inner, 1), depth[axis].size
+        if isinstance(size, int) and size:
+            # Even pieces, which start where a block of scales does.
+            even = dims.ceildiv(size, dims.ceildiv(size, steps))
+            steps = dims.round_up(even, 16) if even > 16 else even
+        return axis, steps, min(steps, max(self.setting.estimate(size, steps), 1)) * inner
+
+    def block_panels(self, panel_bytes: int, *, is_large: bool, copies: bool) -> int:
+        """A block stays in the second-level cache, beside the next one, while the rows pass over it."""
+        most = max(min(self.target.level2_bytes // 4 // panel_bytes, _MOST_BLOCK_COLUMNS // self.width), 1)
+        if not isinstance(self.parts.columns.size, int):
+            return min(most, 64 // self.width or 1) if copies else most
+        blocks = dims.ceildiv(self.panel_count, most)
+        is_shared = is_large and not self.setting.is_in_tile
+        return dims.ceildiv(self.panel_count, blocks + blocks % 2 if is_shared else blocks)
+
+    def flattened_axes(self, tile_cycles: int) -> int:
+        """Tiling all the row axes as one wastes no partial tiles, but costs divisions for each row."""
+        axes, height = self.parts.rows, self.height
+        last = axes[-1].size
+        if len(axes) == 1 or (isinstance(last, int) and last % height == 0):
+            return 1
+        wasted_cycles = tile_cycles * 0.5 * height / max(self.setting.estimate(last, 32), 1)
+        is_fixed = all(isinstance(axis.size, int) for axis in axes[1:])
+        division_cycles = height * (_FIXED_DIVISION_CYCLES if is_fixed else _DIVISION_CYCLES)
+        return len(axes) if wasted_cycles > division_cycles else 1
+
+    def heights(self, row_count: Dim) -> tuple[int, ...]:
+        if isinstance(row_count, int):
+            return covering((self.height,), row_count)
+        return covering((self.height, max(self.height // 3, 1)), row_count)
+
+    def epilogue_lanes(self, panels: int) -> tuple[int, ...]:
+        widths = lanes_along(self.parts.columns, self.stage["address"], self.parts.epilogue, self.lanes)
+        fits_blocks = panels >= self.panel_count or panels * self.width % widths[0] == 0
+        return widths if fits_blocks else (self.lanes,)
+
+    def is_transposed(self) -> bool:
+        """Whether the panels' elements lie along the summed axis, as the keys of an attention do."""
+        parts = self.parts
+        if parts.group_size > 1 or is_contiguous(parts.panel, parts.columns, self.setting):
+            return False
+        return is_contiguous(parts.panel, parts.depth[-1], self.setting)

@@ -15,7 +15,7 @@ from stepwell.ir.dims.polynomial import symbols_of
 from stepwell.ir.rewriter import Replacement, rewrite, rule
 from stepwell.lowering.tensor import views
 from stepwell.lowering.tensor.folding import stored_constant
-from stepwell.lowering.tensor.simplify import RULES
+from stepwell.lowering.tensor.simplify import STRUCTURAL, compute_before_broadcast
 
 Order = list[int]
 """A tensor's axes, from the outermost in memory to the innermost."""
@@ -46,7 +46,7 @@ def choose_layouts(module: Module) -> None:
             settled.update(op.results)
         return None
 
-    rewrite(module, [*RULES, orient_contraction, sink_transposes], merge=True)
+    rewrite(module, [*STRUCTURAL, compute_before_broadcast, orient_contraction, sink_transposes], merge=True)
 
 
 @rule("tensor.contract")

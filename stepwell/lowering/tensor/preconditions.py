@@ -14,11 +14,10 @@ from stepwell.dialects import arith, flow, nn, tensor
 from stepwell.dialects.define import check
 from stepwell.ir import Dim, Module, Op, Value, builder, dims
 from stepwell.ir.dims.polynomial import Atom, Call, Kind, symbols_of, terms_of
-from stepwell.ir.levels import DEBUG_DIALECTS, dialects_in, has_kernels
+from stepwell.ir.levels import has_kernels
 from stepwell.ir.rewriter import Replacement, rewrite, rule, symbol_definers
 from stepwell.ir.types import I64
 from stepwell.ir.verifier import verify
-from stepwell.lowering.pipeline import PASSES
 from stepwell.lowering.tensor import dim_values, views
 
 _OUTSIDE = "a view reads position {} of an axis of size {}"
@@ -29,7 +28,6 @@ def check_preconditions(module: Module) -> None:
     if has_kernels(module):
         return
     check(len(module.body.ops) == 1, 'a module of tensors has no function but "main"')
-    _restart_if_edited(module)
     definers, given = symbol_definers(module), set(module.body.walk())
 
     def is_new(size: Dim, op: Op) -> bool:
@@ -59,17 +57,19 @@ def check_preconditions(module: Module) -> None:
                 flow.require(dims.equal(actual, size), "a size is {}, but is said to be {}", actual, size)
         return results
 
-    rewrite(module, [state_preconditions])
+    rewrite(module, [drop_repeated_check, state_preconditions])
     verify(module)
 
 
-def _restart_if_edited(module: Module) -> None:
-    """Text may hold ops that the passes named in its header would not have left. Then they all run again."""
-    last = next((step for step in PASSES if step.name == module.last_pass), None)
-    if last is None or last.leaves is None:
-        return
-    if not dialects_in(module) <= set(last.leaves) or not DEBUG_DIALECTS.isdisjoint(last.leaves):
-        module.last_pass = "import"
+@rule("flow.require")
+def drop_repeated_check(op: Op) -> Replacement:
+    """The pass runs again whenever a module has been in other hands."""
+    made = builder.current().memo
+    key = (op.name, op["not_negative"])
+    if key in made:
+        return ()
+    made[key] = op
+    return None
 
 
 def _require_sizes(sizes: Sequence[Dim]) -> None:

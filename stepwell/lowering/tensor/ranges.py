@@ -3,11 +3,45 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 
-from stepwell.ir import DType, Value
+import numpy as np
+
+from stepwell.ir import Array, DType, Op, Trait, Value
 from stepwell.ir.types import is_float, is_integer, value_range
 
 _MOST_STEPS = 8
+# Enough for the binomial filters of image processing, and fewer than trained weights keep in any float type.
+_COARSE_BITS = 6
+
+
+def is_step(op: Op, number_in: Callable[[Value], float | None]) -> bool:
+    """Whether the last bit of a float operand may move an op's result by a whole step."""
+    if op.name == "arith.cast":
+        return is_float(op.operands[0].dtype) and not is_float(op.result.dtype)
+    # Activations such as leaky ReLU compare with zero, and are continuous there.
+    is_sign_test = op.name in ("arith.less", "arith.less_equal") and 0 in map(number_in, op.operands)
+    return op.has(Trait.STEPS) and not is_sign_test
+
+
+def has_coarse_filter(weights: Array, summed: Sequence[int]) -> bool:
+    """Whether the weights of some sum are whole numbers, or have few digits, so that it may well be exact.
+
+    A filter of zeros does not count: its sum is exact however it is computed.
+    """
+    if not is_float(weights.dtype):
+        return True
+    # One weight of each filter nearly always shows that there is none.
+    first = weights[tuple(slice(int(axis in summed) or None) for axis in range(weights.ndim))]
+    if not _is_coarse(first).any():
+        return False
+    return bool((_is_coarse(weights).all(tuple(summed)) & weights.any(tuple(summed))).any())
+
+
+def _is_coarse(numbers: Array) -> Array:
+    digits = np.ldexp(np.frexp(numbers)[0], _COARSE_BITS)
+    is_coarse: Array = (digits == np.rint(digits)) | (numbers == np.rint(numbers))
+    return is_coarse
 
 
 def fits(value: Value, dtype: DType) -> bool:

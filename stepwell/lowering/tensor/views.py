@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from stepwell.dialects import tensor
 from stepwell.ir import Dim, Op, Shape, Value, dims
-from stepwell.ir.dims.polynomial import Kind, symbols_of
+from stepwell.ir.dims.polynomial import mentions_in, symbols_of
 
 # Each irregular view or reshape may double the length of an index, so a chain of them has to be cut.
 _MOST_MENTIONS = 16
@@ -18,17 +18,11 @@ def producer(value: Value, name: str) -> Op | None:
 
 
 def source_position(op: Op, position: Sequence[Dim]) -> Shape:
-    """Where in its operand a view or a reshape reads the element at `position`."""
-    if op.name == "tensor.view":
+    """Where in its operand an op that only moves elements reads the element at `position`."""
+    if "index" in op.attributes:
         bindings = dims.bind(dims.indices(len(position)), position)
         return tuple(dims.substitute(index, bindings) for index in op["index"])
     return reshaped_position(position, op.result.shape, op.operands[0].shape)
-
-
-def reduced_position(reduce: Op, kept: Sequence[Dim], reduced: Sequence[Dim]) -> Shape:
-    """The position in a reduction's operand, from those on the axes that it keeps and that it drops."""
-    sources = {False: iter(kept), True: iter(reduced)}
-    return tuple(next(sources[axis in reduce["axes"]]) for axis in range(reduce.operands[0].rank))
 
 
 def position_along(axes: Sequence[int], rank: int) -> list[Dim]:
@@ -43,7 +37,7 @@ def with_only(x: Value, axes: Sequence[int]) -> Value:
 
 def is_intricate(position: Sequence[Dim]) -> bool:
     """Whether a position is spelled at such length that no more views should be folded into it."""
-    return any(str(index).count(Kind.INDEX.value) > _MOST_MENTIONS for index in position)
+    return any(mentions_in(index) > _MOST_MENTIONS for index in position)
 
 
 def reshaped_position(position: Sequence[Dim], shape: Shape, new_shape: Shape) -> Shape:
@@ -98,6 +92,11 @@ def permutation(view: Op) -> dict[int, int] | None:
     if sorted(found.values()) != moving_axes(result):
         return None
     return found if all(source[a] == result[b] for a, b in found.items()) else None
+
+
+def moves_each_once(op: Op) -> bool:
+    """Whether an op only reshapes or transposes."""
+    return op.name == "tensor.reshape" or (op.name == "tensor.view" and permutation(op) is not None)
 
 
 def keeps_order(op: Op) -> bool:

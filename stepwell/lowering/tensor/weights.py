@@ -1,6 +1,8 @@
 """Folds constant scales and shifts into the contraction before them.
 
-This reassociates float arithmetic, so it assumes finite data, and the pass is optional.
+That changes how a result rounds, so it is done only where rounding is all that changes. Sums that would have
+been exact, values that go on to a step such as `floor`, weights that would overflow and shifts that cancel
+are left as the model has them.
 """
 
 from __future__ import annotations
@@ -8,21 +10,60 @@ from __future__ import annotations
 import numpy as np
 
 from stepwell.dialects import tensor
-from stepwell.ir import Module, Op, Value, builder, located
+from stepwell.ir import Array, Module, Op, Trait, Value, builder, located
 from stepwell.ir.rewriter import Replacement, rewrite, rule, use_count
 from stepwell.ir.types import F32, F64
 from stepwell.lowering.tensor import views
-from stepwell.lowering.tensor.folding import stored_constant
-from stepwell.lowering.tensor.simplify import RULES
+from stepwell.lowering.tensor.folding import constant_array, scalar_of, stored_constant
+from stepwell.lowering.tensor.ranges import has_coarse_filter, is_step
+from stepwell.lowering.tensor.simplify import STRUCTURAL, compute_before_broadcast
 from stepwell.lowering.tensor.views import producer
 
 # How many ops are followed back to find weights: to fold a scale in, to merge two shifts, and to tell that an
 # op lies in a layer's epilogue.
 _SCALE_STEPS, _SHIFT_STEPS, _EPILOGUE_STEPS = 6, 4, 10
+# A shift this many times larger than what is left of it has itself rounded four bits off the data.
+_MOST_CANCELLATION = 16
 
 
 def fold_weights(module: Module) -> None:
-    rewrite(module, [*RULES, fold_scale, merge_shifts], merge=True)
+    """Take constant scales and shifts into the weights and biases before them."""
+    # Only what the model itself wrote is folded: an op that a rule emits may stand for one that is held.
+    free = set(module.body.walk()) - _ops_before_steps(module)
+
+    @rule("arith.mul", "arith.div")
+    def fold_scale(op: Op) -> Replacement:
+        return _with_scale_folded(op) if op in free else None
+
+    @rule("arith.add", "arith.sub")
+    def merge_shifts(op: Op) -> Replacement:
+        return _with_shifts_merged(op) if op in free else None
+
+    rewrite(module, [*STRUCTURAL, compute_before_broadcast, fold_scale, merge_shifts], merge=True)
+
+
+def _ops_before_steps(module: Module) -> set[Op]:
+    """The ops whose last bit may decide a `floor`, a comparison or the like, before any contraction."""
+    decisive: set[Value] = set()
+    found = set()
+    for op in reversed(list(module.body.walk())):
+        is_handed_on = op.regions or (op.name == "flow.yield" and op is not module.main.regions[0].ops[-1])
+        if (
+            is_handed_on
+            or is_step(op, scalar_of)
+            or (op.name != "tensor.contract" and decisive.intersection(op.results))
+        ):
+            found.add(op)
+            decisive.update(op.operands)
+    return found
+
+
+def _keeps_range(old: Array | None, new: Array | None) -> bool:
+    """Whether scaling made no number infinite, and none too small to keep its digits."""
+    if old is None or new is None:
+        return False
+    is_normal = np.abs(new) >= np.finfo(new.dtype).smallest_normal
+    return bool(np.isfinite(new).all() and (is_normal | (old == 0)).all())
 
 
 def _with_constant(op: Op | None) -> tuple[Value, Value] | None:
@@ -46,32 +87,40 @@ def _as_shift(value: Value) -> tuple[Value, Value] | None:
     return operands if op.name == "arith.add" else (operands[0], -operands[1])
 
 
-@rule("arith.mul", "arith.div")
-def fold_scale(op: Op) -> Replacement:
-    if (operands := _with_constant(op)) is None:
+def _with_scale_folded(op: Op) -> Value | None:
+    if (operands := _with_constant(op)) is None or not _follows_inexact_sum(operands[0], _EPILOGUE_STEPS):
         return None
     x, factor = operands
     if op.name == "arith.div":
-        array = stored_constant(factor)
-        if array is None or not (np.abs(array) > 1e-30).all():
+        divisor, factor = factor, 1 / factor
+        if not _keeps_range(constant_array(divisor), constant_array(factor)):
             return None
-        factor = 1 / factor
-    scaled = _scaled(x, factor, _SCALE_STEPS)
-    if scaled is not None or not _follows_weights(x, _EPILOGUE_STEPS):
+    if (scaled := _scaled(x, factor, _SCALE_STEPS)) is not None:
         return scaled
-    if op.name == "arith.div":  # in an epilogue, a product is several times cheaper than a quotient
-        return x * factor
     inner = _with_constant(producer(x, "arith.mul"))
-    return inner[0] * (inner[1] * factor) if inner and inner[1].rank == factor.rank == 0 else None
+    if (
+        inner
+        and inner[1].rank == factor.rank == 0
+        and _keeps_range(factor.constant, (inner[1] * factor).constant)
+    ):
+        return inner[0] * (inner[1] * factor)
+    # In an epilogue, a product is several times cheaper than a quotient.
+    return x * factor if op.name == "arith.div" else None
 
 
-def _follows_weights(x: Value, steps: int) -> bool:
+def _follows_inexact_sum(x: Value, steps: int) -> bool:
+    """Whether x comes from a sum over constant weights that has rounded already."""
     if x.op is None or steps == 0:
         return False
     if x.op.name == "tensor.contract":
-        return stored_constant(x.op.operands[1]) is not None
-    is_transparent = x.op.dialect == "arith" or x.op.name in ("tensor.reshape", "tensor.view")
-    return is_transparent and any(_follows_weights(value, steps - 1) for value in x.op.operands if value.rank)
+        weights = x.op.operands[1].constant
+        _, right, out = tensor.contraction_labels(x.op["spec"])
+        summed = [axis for axis, label in enumerate(right) if label not in out]
+        return weights is not None and not has_coarse_filter(weights, summed)
+    is_transparent = x.op.dialect == "arith" or x.op.has(Trait.MOVES)
+    return is_transparent and any(
+        _follows_inexact_sum(value, steps - 1) for value in x.op.operands if value.rank
+    )
 
 
 def _scaled(x: Value, factor: Value, steps: int) -> Value | None:
@@ -85,13 +134,16 @@ def _scaled(x: Value, factor: Value, steps: int) -> Value | None:
 def _scaled_result(x: Value, op: Op, factor: Value, steps: int) -> Value | None:
     if op.name == "tensor.contract":
         return _scaled_contraction(op, factor)
-    if op.name == "tensor.reshape" or (op.name == "tensor.view" and views.permutation(op) is not None):
+    if views.moves_each_once(op):
         moved = _moved_before(op, factor)
         inner = None if moved is None else _scaled(op.operands[0], moved, steps - 1)
         return None if inner is None else builder.emit_like(op, [inner])
     if shift := _as_shift(x):
+        bias = shift[1] * factor
+        if not _keeps_range(constant_array(shift[1]), constant_array(bias)):
+            return None
         inner = _scaled(shift[0], factor, steps - 1)
-        return None if inner is None else inner + shift[1] * factor
+        return None if inner is None else inner + bias
     return None
 
 
@@ -124,15 +176,23 @@ def _scaled_contraction(op: Op, factor: Value) -> Value | None:
         return None
     weight_axes = [right.index(out[axis]) for axis in varying]
     per_weight = tensor.spread(views.with_only(factor, varying), weights.shape, weight_axes)
-    return tensor.contract(a, weights * per_weight, spec=op["spec"])
+    scaled = weights * per_weight
+    return (
+        tensor.contract(a, scaled, spec=op["spec"])
+        if _keeps_range(weights.constant, scaled.constant)
+        else None
+    )
 
 
-@rule("arith.add", "arith.sub")
-def merge_shifts(op: Op) -> Replacement:
+def _with_shifts_merged(op: Op) -> Value | None:
     operands = _with_constant(op)
-    if operands is None or not _follows_weights(operands[0], _SHIFT_STEPS):
+    if operands is None or not _follows_inexact_sum(operands[0], _SHIFT_STEPS):
         return None
     if (shift := _as_shift(operands[0])) is None:
         return None
     total = shift[1] + operands[1] if op.name == "arith.add" else shift[1] - operands[1]
-    return shift[0] + total if stored_constant(total) is not None else None
+    first, left = stored_constant(shift[1]), stored_constant(total)
+    if first is None or left is None or not np.isfinite(left).all():
+        return None
+    # Adding and taking away a large number is how programs round.
+    return shift[0] + total if np.abs(first).max() <= _MOST_CANCELLATION * np.median(np.abs(left)) else None

@@ -5,14 +5,19 @@ After changing a pass, run `python -m tests.lowering.passes.test_passes` to writ
 and read the difference.
 """
 
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import stepwell
+from stepwell.dialects.schedules import Strategy
 from stepwell.dialects.signature import inputs_of
+from stepwell.ir.levels import is_loops
+from stepwell.ir.records import RECORDS
 from stepwell.ir.text.printer import print_module
+from tests.fuzz.emulation import emulated_model
 from tests.fuzz.graphs import random_array
 
 SOURCES = sorted(Path(__file__).parent.glob("*.ir"))
@@ -24,16 +29,22 @@ def lowered(source):
     return pipeline.run(stepwell.parse(source.read_text()), target=TARGET)
 
 
+def text_of(module):
+    """A blob is named after its bits, and the last of those may depend on the machine that folded it."""
+    return re.sub(r'>"[0-9a-f]{20}"', ">", print_module(module, locations=False))
+
+
 @pytest.mark.parametrize("source", SOURCES, ids=lambda source: source.stem)
 def test_a_pass_prints_as_expected_and_keeps_the_meaning(source):
     before, after = stepwell.import_model(source), lowered(source)
-    assert print_module(after, locations=False) == source.with_suffix(".expected").read_text()
+    assert text_of(after) == source.with_suffix(".expected").read_text()
     rng = np.random.default_rng(0)
     inputs = {
         spec.name: random_array(rng, spec.dtype, [5 if isinstance(n, str) else n for n in spec.shape])
         for spec in inputs_of(before)
     }
-    for a, b in zip(stepwell.evaluate(after, inputs), stepwell.evaluate(before, inputs), strict=True):
+    got = emulated_model(after, TARGET).run(inputs) if is_loops(after) else stepwell.evaluate(after, inputs)
+    for a, b in zip(got, stepwell.evaluate(before, inputs), strict=True):
         np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-5, strict=True)
 
 
@@ -46,6 +57,15 @@ def test_a_composite_decomposes_into_readable_ops(name, wanted):
     assert wanted <= names and f"nn.{name}" not in names
 
 
+def test_every_pass_and_every_strategy_has_a_golden_file():
+    assert {source.name.partition(".")[0] for source in SOURCES} == set(stepwell.Pipeline.default())
+    scheduled = "".join(path.read_text() for path in Path(__file__).parent.glob("schedule.*.expected"))
+    strategies = [
+        kind for kind, record in RECORDS.items() if issubclass(record, Strategy) and record is not Strategy
+    ]
+    assert strategies and all(f"{kind}{{" in scheduled for kind in strategies)
+
+
 if __name__ == "__main__":
     for source in SOURCES:
-        source.with_suffix(".expected").write_text(print_module(lowered(source), locations=False))
+        source.with_suffix(".expected").write_text(text_of(lowered(source)))

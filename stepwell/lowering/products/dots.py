@@ -8,16 +8,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from stepwell.dialects import arith, tensor
 from stepwell.dialects.define import replaced
 from stepwell.ir import DType, Value, dims
-from stepwell.ir.types import I8, I16, I32, U16, dtype_named, value_range
+from stepwell.ir.types import I16, I32, U16, dtype_named, sum_dtype, value_range
 from stepwell.lowering.tensor import views
 from stepwell.lowering.tensor.ranges import element_range, fits
 from stepwell.lowering.tensor.views import producer
-from stepwell.target import Target
+from stepwell.target import Dot, Target
 
 
 @dataclass(frozen=True)
@@ -34,25 +32,29 @@ class Operands:
 
 def for_dot_instructions(a: Value, b: Value, depth: int, target: Target) -> Operands:
     """`depth` is the number of summed axes."""
-    if a.dtype.itemsize > 2:
+    if sum_dtype(a.dtype) == a.dtype:
         return Operands(a, b)
     if a.dtype == U16:
         return Operands(arith.cast(a, I32), arith.cast(b, I32))
-    if target.byte_dot is not None and _suits_bytes(b, depth, target):
-        if found := _as_bytes(a, dtype_named(target.byte_dot)):
+    *faster, pairs = target.dots
+    for dot in faster:
+        if _suits_weights(dot, b, depth) and (found := _as_bytes(a, dtype_named(dot.rows))):
             stored, offset = found
             totals = tensor.reduce(arith.cast(b, I32), axes=range(depth), combine="add")
-            rows, weights = _in_whole_groups(stored, arith.cast(b, I8), depth, group=4)
-            return Operands(rows, weights, group=4, correction=totals * offset)
-    rows, weights = _in_whole_groups(_cast_before_view(a, I16), arith.cast(b, I16), depth, group=2)
-    return Operands(rows, weights, group=2)
+            rows, weights = _in_whole_groups(
+                stored, arith.cast(b, dtype_named(dot.weights)), depth, dot.group
+            )
+            return Operands(rows, weights, dot.group, correction=totals * offset)
+    a, b = _cast_before_view(a, dtype_named(pairs.rows)), arith.cast(b, dtype_named(pairs.weights))
+    return Operands(*_in_whole_groups(a, b, depth, pairs.group), pairs.group)
 
 
-def _suits_bytes(b: Value, depth: int, target: Target) -> bool:
-    if b.constant is None or b.rank != depth + 1 or not fits(b, I8):
+def _suits_weights(dot: Dot, b: Value, depth: int) -> bool:
+    if b.constant is None or b.rank != depth + 1 or not fits(b, dtype_named(dot.weights)):
         return False
-    # The saturating instruction adds two products of a uint8 and a weight in int16.
-    return target.has_exact_byte_dot or 2 * 255 * int(np.abs(element_range(b)).max()) < 2**15
+    largest_row = max(map(abs, value_range(dtype_named(dot.rows))))
+    largest_weight = max(map(abs, element_range(b)))
+    return dot.pair_limit is None or 2 * largest_row * largest_weight < dot.pair_limit
 
 
 def _as_bytes(x: Value, dtype: DType) -> tuple[Value, Value] | None:

@@ -1,0 +1,268 @@
+"""The cost model of chains. It weighs recomputed borders, reread weights and idle threads against traffic.
+
+Costs are cycles, summed over all threads. Every candidate tile is costed at once, as NumPy arrays with one
+axis for each axis of the tile.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stepwell.ir import Dim, Module, Op, Shape, Value, dims
+from stepwell.ir.dims.polynomial import Symbol
+from stepwell.lowering.kernels.bounds import Box, Reach, StageBounds
+from stepwell.lowering.kernels.footprints import Footprint
+from stepwell.lowering.kernels.groups import assembly_of
+from stepwell.target import Target
+
+Tile = tuple[int | None, ...]
+
+# Calling a kernel with memory for its result; starting it on all threads, and waiting for the last of them.
+_CALL_CYCLES, _KERNEL_CYCLES = 800, 3000
+# Finding a stage's bounds and entering its loops, once for each tile.
+_STAGE_CYCLES = 150
+# The bytes that a core moves in a cycle, by how many a tensor has: within its own cache, within the shared
+# one, and beyond. Chaining an inverted residual block was even at 1.8 MB on Zen 3, and 1.6 times faster at 10
+# MB.
+_NEAR_RATE, _SHARED_RATE, _FAR_RATE = 48, 9, 4.5
+_SHARED_BYTES = 4 << 20
+# Two kernels seldom share their work out alike, so even a small tensor is partly read from another core.
+_OTHER_CORE_RATE = 20
+# Scratch that overflows a core's cache is at least not wanted by any other.
+_SPILL_RATE = 20
+# A product copies an operand that is not packed into panels, and prefetches one that is.
+_COPY_RATE, _PREFETCH_RATE = 12, 10
+# A product loses about this many rows' time in each tile, to its last register tile and to cold panels.
+_IDLE_ROWS = 1.0
+# Code serves any number of threads. Few are usual, but tiles must not starve more.
+_THREADS = ((2, 0.95), (8, 0.05))
+# Below this share of its time, a gain is within the model's error.
+_LEAST_GAIN = 0.03
+# What a chain may lose on the smallest inputs.
+_MOST_LOSS, _NEGLIGIBLE_CYCLES = 0.1, 30_000
+# Memory counts beside time for a tensor that grows with the square of a length, or is both larger than this
+# and far larger than the chain's result; and so it does for scratch beyond this.
+_MOST_SPARE_BYTES, _MEMORY_WEIGHT = 8 << 20, 8
+# The small, usual and large values of a size that only run time knows.
+_SIDES, _LENGTHS = (96, 320, 800), (1, 256, 2048)
+_MOST_CANDIDATES = 2000
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """Values for the sizes that only run time knows."""
+
+    sizes: Mapping[Symbol, int]
+    other: int
+    scale: float = 1
+    """How many times larger than usual the model's inputs are."""
+
+    def __call__(self, dim: Dim) -> int:
+        return max(dims.evaluate(dim, lambda symbol: self.sizes.get(symbol, self.other)), 1)
+
+
+class Scenarios(NamedTuple):
+    small: Scenario
+    usual: Scenario
+    large: Scenario
+
+    @staticmethod
+    def of(module: Module) -> Scenarios:
+        """One sample, as an image or as a sequence of tokens."""
+        sizes: dict[Symbol, tuple[int, int, int]] = {}
+        inputs = module.main.regions[0].arguments
+        for value in inputs:
+            symbols = dims.bound_symbols(value.shape)
+            has_few_channels = any(isinstance(size, int) and size <= 4 for size in value.shape[1::2])
+            is_image = value.rank >= 4 and (has_few_channels or len(set(symbols.values()) - {0}) > 1)
+            for symbol, axis in symbols.items():
+                is_batch = axis == 0 and value.rank > 1
+                sizes.setdefault(symbol, (1, 1, 1) if is_batch else _SIDES if is_image else _LENGTHS)
+        small, usual, large = (
+            Scenario({s: each[k] for s, each in sizes.items()}, _LENGTHS[k]) for k in range(3)
+        )
+        scale = max((large(value.size) / usual(value.size) for value in inputs), default=1)
+        return Scenarios(small, usual, dataclasses.replace(large, scale=scale))
+
+
+class Tilings:
+    """The costs of a growing chain, for each way of cutting the loops of its last stage."""
+
+    def __init__(self, shape: Shape, scenarios: Sequence[Scenario], target: Target) -> None:
+        """There are three scenarios, or one if the chain's sizes are fixed."""
+        self.shape = shape
+        self.result_bytes = 0
+        self.options = _tile_sizes(shape, scenarios[-1])
+        self.grids = np.ix_(*self.options)
+        self.costs = [_Costs(shape, self.grids, scenario, target) for scenario in scenarios]
+
+    def add(self, stage: Op, footprint: Footprint, bounds: StageBounds) -> None:
+        *_, usual, large = (costs.bytes_of(stage.result) for costs in (*self.costs[:1], *self.costs))
+        self.result_bytes = self.result_bytes or large
+        is_quadratic = large > usual * 1.5 * self.costs[-1].size_of.scale
+        is_inflated = large > max(_MOST_SPARE_BYTES, 8 * self.result_bytes)
+        for costs in self.costs:
+            costs.add(stage, footprint, bounds, _MEMORY_WEIGHT if is_quadratic or is_inflated else 1)
+
+    def best(self, units: Sequence[int]) -> tuple[Tile, float]:
+        """The best tile whose sizes are multiples of these, and the cycles that it saves at usual sizes."""
+        small, *others = self.costs
+        if len(small.stages) == 1:
+            return (), 0
+        weighed = others or [small]
+        apart = sum(costs.apart / costs.size_of.scale for costs in weighed) / len(weighed)
+        chained = sum(costs.chained() / costs.size_of.scale for costs in weighed) / len(weighed)
+        is_allowed = (
+            small.chained() <= small.apart * (1 + _MOST_LOSS) + _NEGLIGIBLE_CYCLES if others else True
+        )
+        for grid, unit, size in zip(self.grids, units, self.shape, strict=True):
+            is_allowed = is_allowed & ((grid % unit == 0) | (grid == _whole(size)))
+        chained = np.where(is_allowed, chained, np.inf)
+        choice = np.unravel_index(chained.argmin(), chained.shape)
+        sizes = [options[k] for options, k in zip(self.options, choice, strict=True)]
+        tile = tuple(None if n == _whole(size) else n for n, size in zip(sizes, self.shape, strict=True))
+        gain = apart - float(chained[choice])
+        return tile, gain if gain > _LEAST_GAIN * apart else 0
+
+
+def _whole(size: Dim) -> int:
+    """The size of a tile that spans an axis."""
+    return size if isinstance(size, int) else dims.MAX_SIZE
+
+
+def _tile_sizes(shape: Shape, large: Scenario) -> list[list[int]]:
+    """The sizes to try along each axis. Only the last axis may be whole if its size is open."""
+
+    def along(axis: int, size: Dim) -> list[int]:
+        count = large(size)
+        if axis == len(shape) - 1:  # vectors run along it
+            is_even = [isinstance(size, int) and size % (16 * parts) == 0 for parts in (2, 4)]
+            return [
+                _whole(size),
+                *(count // parts for parts, even in zip((2, 4), is_even, strict=True) if even),
+            ]
+        if not isinstance(size, int):
+            return [n for n in (144, 96, 72, 48, 32, 24, 16, 12, 8, 4, 1) if n <= count]
+        even = {dims.ceildiv(size, parts) for parts in (1, 2, 3, 4, 6, 8, 12, 16, 32)}
+        even |= {dims.round_up(n, 4) for n in even} | {144, 96, 48, 24, 12, 8, 4, 2, 1}
+        return sorted((n for n in even if n <= size), reverse=True)
+
+    options = [along(axis, size) for axis, size in enumerate(shape)]
+    while math.prod(map(len, options)) > _MOST_CANDIDATES:
+        longest = max(options, key=len)
+        longest[:] = [*longest[:-1:2], longest[-1]] if len(longest) > 2 else longest[-1:]
+    return options
+
+
+class _Costs:
+    """One scenario's costs. Arrays hold a figure for one tile, for each candidate."""
+
+    def __init__(self, shape: Shape, grids: Sequence[Any], size_of: Scenario, target: Target) -> None:
+        self.size_of = size_of
+        self.target = target
+        sizes = list(map(size_of, shape))
+        counts = [-(-size // grid) for size, grid in zip(sizes, grids, strict=True)]
+        self.tile_count: Any = math.prod(counts, start=np.ones((), int))
+        self.mean_sizes = [size / count for size, count in zip(sizes, counts, strict=True)]
+        # The threads wait for whichever has the largest tiles.
+        largest = [
+            np.minimum(grid, size) if isinstance(dim, int) else np.ceil(mean)
+            for dim, size, grid, mean in zip(shape, sizes, grids, self.mean_sizes, strict=True)
+        ]
+        self.unevenness: Any = math.prod(a / b for a, b in zip(largest, self.mean_sizes, strict=True))
+        self.stages: list[Op] = []
+        self.apart = 0.0
+        """The cost of the stages as kernels of their own."""
+        self.work: Any = 0.0
+        self.scratch_bytes: list[Any] = []
+        self.panel_bytes: Any = 0.0
+        """The packed weights that a tile reads."""
+
+    def extent(self, reach: Reach | None, size: Dim) -> Any:
+        if reach is None:
+            return self.size_of(size)
+        return np.minimum(self.mean_sizes[reach.axis] * float(reach.scale) + reach.halo, self.size_of(size))
+
+    def bytes_in(self, box: Box, value: Value) -> Any:
+        return math.prod(map(self.extent, box, value.shape), start=value.dtype.itemsize)
+
+    def bytes_of(self, value: Value) -> int:
+        return math.prod(map(self.size_of, value.shape), start=value.dtype.itemsize)
+
+    def overflow(self, resident_bytes: Any) -> Any:
+        """The share of so many bytes that does not stay in a core's cache."""
+        return np.clip(2 * resident_bytes / self.target.level2_bytes - 1, 0, 1)
+
+    def handing_over(self, value: Value) -> float:
+        """The cycles for which one kernel's writing and the next one's reading of a tensor wait."""
+        size = self.bytes_of(value)
+        beyond_own, beyond_shared = self.overflow(size), np.clip(size / _SHARED_BYTES - 1, 0, 1)
+        slow_rate = _SHARED_RATE + beyond_shared * (_FAR_RATE - _SHARED_RATE)
+        return float(2 * size * (beyond_own / slow_rate + (1 - beyond_own) / _OTHER_CORE_RATE))
+
+    def add(self, stage: Op, footprint: Footprint, bounds: StageBounds, weight: float) -> None:
+        """`weight` is how much it counts that the stage's result is not stored."""
+        is_interior = any(assembly_of(other) and other.operands[0] is stage.result for other in self.stages)
+        self.stages.append(stage)
+        if footprint.is_rare:
+            self.apart += _KERNEL_CYCLES
+            return
+        whole, in_tile = self.work_of(footprint, bounds.domain)
+        self.apart += whole + min(whole, _KERNEL_CYCLES) + _CALL_CYCLES
+        self.work = self.work + in_tile + _STAGE_CYCLES
+        if len(self.stages) > 1 and not is_interior:
+            self.scratch_bytes.append(self.bytes_in(bounds.result, stage.result))
+            self.apart += self.handing_over(stage.result) * weight
+        for k in footprint.panel_reads:
+            value, box = bounds.reads[k]
+            read = self.bytes_in(box, value)
+            reread = np.maximum(read - self.bytes_of(value) / self.tile_count, 0)
+            if value.constant is None:
+                self.work = self.work + reread / _COPY_RATE
+            else:
+                self.panel_bytes = self.panel_bytes + read
+                waiting = np.maximum(reread / _PREFETCH_RATE - in_tile * 0.8, reread / _NEAR_RATE / 2)
+                self.work = self.work + waiting * self.overflow(self.panel_bytes)
+
+    def work_of(self, footprint: Footprint, domain: Box) -> tuple[float, Any]:
+        """The cycles of a stage's arithmetic, for all of it and for one tile."""
+        lanes = self.target.lanes(4)
+        reaches = dict(zip(map(dims.as_symbol, footprint.position), domain, strict=True))
+        whole, in_tile = 0.0, 0.0
+        for indices, cycles in footprint.work.items():
+            limits = {index: index.limit or 1 for index in indices}
+            whole += math.prod(map(self.size_of, limits.values())) * cycles / lanes
+            extents = (self.extent(reaches.get(index), limit) for index, limit in limits.items())
+            in_tile = in_tile + math.prod(extents, start=cycles / lanes)
+        if footprint.panel_width is not None:
+            rows = math.prod(self.extent(domain[axis], footprint.shape[axis]) for axis in footprint.row_axes)
+            all_rows = math.prod(self.size_of(footprint.shape[axis]) for axis in footprint.row_axes)
+            whole, in_tile = whole * (1 + _IDLE_ROWS / all_rows), in_tile * (1 + _IDLE_ROWS / rows)
+        return whole, in_tile
+
+    def chained(self) -> Any:
+        # What one stage reads and what it writes must be in the cache together.
+        neighbours = itertools.pairwise([*self.scratch_bytes, 0])
+        resident = functools.reduce(np.maximum, (a + b for a, b in neighbours), 0)
+        spilled = self.overflow(resident + np.minimum(self.panel_bytes, self.target.level2_bytes / 4))
+        spill_rate = _SPILL_RATE + np.clip(4 * resident / _SHARED_BYTES - 1, 0, 1) * (_FAR_RATE - _SPILL_RATE)
+        each = self.work + 2 * sum(self.scratch_bytes) * (spilled / spill_rate + (1 - spilled) / _NEAR_RATE)
+        each = each * np.where(resident > _MOST_SPARE_BYTES, resident / _MOST_SPARE_BYTES, 1)
+        turns = sum(
+            share * np.maximum(np.ceil(self.tile_count / threads), self.unevenness) * threads
+            for threads, share in _THREADS
+        )
+        total = each * self.tile_count
+        # A small kernel runs on one thread, whether it is a chain or not.
+        return (
+            np.minimum(each * turns + _KERNEL_CYCLES, total * np.maximum(2, total / _KERNEL_CYCLES))
+            + _CALL_CYCLES
+        )

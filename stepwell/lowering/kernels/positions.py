@@ -1,0 +1,58 @@
+"""Which elements of its operands an op needs for one element of its result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from stepwell.dialects.define import replaced
+from stepwell.ir import Dim, Op, Region, Shape, Trait, Value
+from stepwell.lowering.tensor import views
+
+
+def operand_positions(op: Op, position: Shape, over: Callable[[Dim], Dim]) -> list[Shape]:
+    """Where each operand is read. `over(size)` gives a new index, for an axis along which all may be read."""
+    if op.has(Trait.MOVES):
+        return [views.source_position(op, position)]
+    match op.name:
+        case "tensor.reduce":
+            kept = iter(position)
+            shape = op.operands[0].shape
+            return [
+                tuple(over(size) if axis in op["axes"] else next(kept) for axis, size in enumerate(shape))
+            ]
+        case "tensor.pad":
+            return [tuple(index - low for index, low in zip(position, op["low"], strict=True))]
+        case "tensor.gather":
+            return [indexed_position(op, position, over), *[position] * (len(op.operands) - 1)]
+        case "kernel.matmul":
+            *kept_position, column = position
+            summed = tuple(map(over, op.operands[0].shape[len(kept_position) :]))
+            return [(*kept_position, *summed), (*(position[axis] for axis in op["batch"]), *summed, column)]
+        case "kernel.unpack":
+            return [replaced(position, op["axis"], position[op["axis"]] // (32 // op["bits"]))]
+        case "kernel.transform":
+            shape = op.operands[0].shape
+            return [tuple(over(shape[axis]) if axis in op["axes"] else i for axis, i in enumerate(position))]
+    return [position if operand.rank else () for operand in op.operands]
+
+
+def indexed_position(op: Op, position: Shape, over: Callable[[Dim], Dim]) -> Shape:
+    """Where a gather or a scatter touches its first operand."""
+    sizes = op.operands[0].shape
+    return tuple(
+        over(size) if axis is None else position[axis] for axis, size in zip(op["axes"], sizes, strict=True)
+    )
+
+
+def destination_of(body: Region, source: Value, position: Shape) -> Shape:
+    """Where in a group's result an element of `source` ends up. Fusion has made sure of one place."""
+    readers = {value: op for op in body.ops for value in op.operands}
+    while source is not body.yielded[0]:
+        op = readers[source]
+        if op.name == "tensor.reshape":
+            position = views.reshaped_position(position, source.shape, op.result.shape)
+        elif op.name == "tensor.view":
+            moved = {new: position[old] for old, new in (views.permutation(op) or {}).items()}
+            position = tuple(moved.get(axis, 0) for axis in range(op.result.rank))
+        source = op.result
+    return position

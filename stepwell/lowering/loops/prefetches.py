@@ -1,0 +1,59 @@
+"""Emits the prefetches that a product's schedule asks for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from stepwell.dialects import tile
+from stepwell.ir import Dim, Op, dims
+from stepwell.lowering.loops.elements import Elements
+from stepwell.lowering.loops.panels import InPlace
+from stepwell.lowering.loops.points import Point, at
+from stepwell.target import CACHE_LINE
+
+
+class Ahead:
+    """The panels that come next. Each of the tiles that pass over the present ones fetches an equal share."""
+
+    def __init__(self, panels: InPlace, tiles: Dim) -> None:
+        self.panels = panels
+        self.tiles = tiles
+
+    def prefetcher(self, turn: Dim, panel: Dim, steps: Sequence[Dim]) -> Callable[[Dim], None]:
+        """What the tile whose turn it is does at each of these steps, while it passes over one panel."""
+        panels, scope = self.panels, self.panels.elements.scope
+        start = panels.point(panel * panels.width, [0] * len(steps), 0)
+        streams = []
+        for load in tile.formula_ops(panels.product.panel):
+            stride = load.name == "tile.load" and dims.coefficient(
+                load["address"], panels.product.depth[-1].variable
+            )
+            if stride:
+                share = scope.simplified(dims.ceildiv(stride, self.tiles))
+                first = dims.substitute(load["address"], start) + dims.minimum(
+                    turn, stride - 1
+                ) * share * dims.product(steps)
+                streams.append((scope.moved(panels.elements.buffers[load.operands[0]], first), share))
+
+        def prefetch(step: Dim) -> None:
+            for buffer, share in streams:
+                scope.prefetch(buffer, step * share)
+
+        return prefetch
+
+
+def prefetch_result(stage: Op, elements: Elements, rows: Sequence[Point], first_column: Dim) -> None:
+    """Fetch what the epilogue will read and write for one panel of these rows."""
+    product = tile.Product.of(stage)
+    depends = elements.variables.depends
+    # A load inside a lookup has no address yet.
+    loads = [op for op in stage.regions[2].ops if op.name == "tile.load"]
+    streams = [
+        op for op in loads if depends(op.result, product.columns) and depends(op.result, product.rows[-1])
+    ]
+    for op in (*streams, stage):
+        buffer = elements.buffers[op.operands[0]]
+        for row in rows:
+            for column in range(0, stage["width"], CACHE_LINE // buffer.dtype.itemsize):
+                address = dims.substitute(op["address"], at(row, product.columns, first_column + column))
+                elements.scope.prefetch(buffer, address)

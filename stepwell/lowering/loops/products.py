@@ -1,0 +1,360 @@
+"""Emits products: matrix multiplications, convolutions, and those in attention and Winograd's method.
+
+A task takes a chunk of rows across one block of columns, in three steps: it finds the panels, has the
+microkernel leave each tile's sums in a buffer, and runs the epilogue over that buffer. The epilogue is
+therefore written once, whatever the shape of the tile and however many rows and columns are left over.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from stepwell.dialects import arith, tile
+from stepwell.dialects.schedules import Panels, covering
+from stepwell.ir import Dim, Op, Value, dims
+from stepwell.ir.types import is_float, sum_dtype
+from stepwell.lowering.loops.elements import Elements
+from stepwell.lowering.loops.microkernel import Microkernel
+from stepwell.lowering.loops.panels import Copied, InPlace, Piece
+from stepwell.lowering.loops.points import Point, at, at_all
+from stepwell.lowering.loops.prefetches import Ahead, prefetch_result
+from stepwell.lowering.loops.scope import widened_to
+
+
+def emit_product(stage: Op, elements: Elements) -> None:
+    _Tasks(stage, elements).emit()
+
+
+class _Tasks:
+    """How a product is cut into tasks, tiles and pieces."""
+
+    def __init__(self, stage: Op, elements: Elements) -> None:
+        assert isinstance(elements.schedule, Panels)
+        self.stage = stage
+        self.elements = elements
+        self.scope = scope = elements.scope
+        self.schedule = schedule = elements.schedule
+        self.product = product = tile.Product.of(stage)
+        self.dtype = sum_dtype(product.row.dtype)
+
+        self.outer_rows = product.rows[: -schedule.flattened]
+        self.tiled_rows = product.rows[-schedule.flattened :]
+        all_rows = dims.product(axis.size for axis in self.tiled_rows)
+        self.heights = covering(schedule.heights, all_rows)
+        self.height = self.heights[0]
+        self.row_count = scope.simplified(all_rows)
+        self.tile_count = scope.simplified(dims.ceildiv(self.row_count, self.height))
+        self.chunk_count: Dim = 1
+        self.chunk: Dim = self.tile_count
+        """The tiles in a task."""
+        if schedule.chunk is not None:
+            self.chunk_count = scope.simplified(dims.ceildiv(self.tile_count, schedule.chunk))
+            self.chunk = schedule.chunk
+        if schedule.copies or schedule.depth_steps:
+            # A piece is fetched or copied once for each chunk, so none should be much shorter than the
+            # others.
+            self.chunk = scope.simplified(dims.ceildiv(self.tile_count, self.chunk_count))
+
+        self.block_width: int = schedule.panels * stage["width"]
+        self.block_count = scope.simplified(dims.ceildiv(product.columns.size, self.block_width))
+
+        self.most_steps = [axis.size for axis in product.depth]
+        """The steps of a whole piece, on each summed axis."""
+        if schedule.depth_steps is not None:
+            self.most_steps[: schedule.depth_axis + 1] = [*[1] * schedule.depth_axis, schedule.depth_steps]
+        counts = zip(product.depth[: schedule.depth_axis + 1], self.most_steps, strict=False)
+        self.piece_counts = (
+            [scope.simplified(dims.ceildiv(axis.size, most)) for axis, most in counts]
+            if schedule.depth_steps
+            else []
+        )
+
+    def emit(self) -> None:
+        batch = [axis.size for axis in self.product.batch]
+        rows = [*(axis.size for axis in self.outer_rows), self.chunk_count]
+        is_block_first = self.schedule.blocks_outermost
+
+        def task(position: list[Dim]) -> None:
+            block = position.pop(len(batch) if is_block_first else -1)
+            *outer, chunk = position
+            _Task(self, outer, block, chunk).emit()
+
+        sizes = [*batch, self.block_count, *rows] if is_block_first else [*batch, *rows, self.block_count]
+        cycles = self.schedule.cycles
+        self.scope.grid(
+            sizes, None if cycles is None else cycles * dims.minimum(self.tile_count, self.chunk), task
+        )
+
+    def piece(self, batch: Sequence[Dim], block: Dim, cut: Sequence[Dim]) -> Piece:
+        """The piece at a position among `piece_counts`, of one block of one matrix."""
+        depth, scope = self.product.depth, self.scope
+        first_steps: list[Dim] = [0] * len(depth)
+        steps = list(self.most_steps)
+        if cut:
+            axis, most = self.schedule.depth_axis, self.schedule.depth_steps or 1
+            first_steps[: axis + 1] = [*cut[:-1], cut[-1] * most]
+            steps[axis] = scope.extent(depth[axis].size, first_steps[axis], most)
+        first_column = block * self.block_width
+        columns = scope.extent(self.product.columns.size, first_column, self.block_width)
+        return Piece(at_all({}, self.product.batch, batch), first_steps, steps, first_column, columns)
+
+
+class _Task:
+    def __init__(self, tasks: _Tasks, outer: Sequence[Dim], block: Dim, chunk: Dim) -> None:
+        self.tasks = tasks
+        self.scope = tasks.scope
+        self.schedule = tasks.schedule
+        self.product = tasks.product
+        self.batch = outer[: len(tasks.product.batch)]
+        self.point = at_all({}, [*tasks.product.batch, *tasks.outer_rows], outer)
+        self.block = block
+        self.chunk = chunk
+        self.first_tile = self.scope.simplified(chunk * tasks.chunk)
+        is_whole = tasks.chunk == 1 or (tasks.chunk_count == 1 and tasks.chunk == tasks.tile_count)
+        self.tile_count = (
+            tasks.chunk
+            if is_whole
+            else self.scope.simplified(dims.minimum(tasks.tile_count - self.first_tile, tasks.chunk))
+        )
+
+    def emit(self) -> None:
+        if self.schedule.depth_steps is None:
+            self.emit_whole_sums()
+        else:
+            self.emit_by_pieces()
+
+    def emit_whole_sums(self) -> None:
+        """Each tile is finished as soon as it has been summed."""
+        tasks = self.tasks
+        piece = tasks.piece(self.batch, self.block, ())
+        panels = self.panels_of(piece)
+        sums = self.scope.scratch(tasks.height * tasks.block_width, tasks.dtype)
+        ahead = self.ahead([self.block], [tasks.block_count], tasks.tile_count)
+
+        def finish_tile(k: Dim) -> None:
+            first_row, rows = self.rows_of(k, 1)
+            self.multiply(
+                first_row,
+                rows,
+                panels,
+                sums,
+                ahead,
+                self.first_tile + k,
+                is_first=True,
+            )
+            self.finish(first_row, rows, piece, sums)
+
+        self.scope.repeat(self.tile_count, finish_tile)
+
+    def emit_by_pieces(self) -> None:
+        """All the tiles pass over one piece before the next, and their sums wait in between."""
+        tasks, scope = self.tasks, self.scope
+        first_row, rows = self.rows_of(0, self.tile_count)
+        assert self.schedule.chunk is not None
+        sums = _Totals(tasks, self.schedule.chunk * tasks.height, rows)
+
+        def add_piece(number: Dim) -> None:
+            cut = scope.split(number, tasks.piece_counts)
+            panels = self.panels_of(tasks.piece(self.batch, self.block, cut))
+            counts = [tasks.block_count, tasks.chunk_count, *tasks.piece_counts]
+            ahead = self.ahead([self.block, self.chunk, *cut], counts, self.tile_count)
+
+            def add_tile(k: Dim) -> None:
+                own = scope.moved(sums.buffer, k * tasks.height * tasks.block_width)
+                self.multiply(
+                    *self.rows_of(k, 1),
+                    panels,
+                    own,
+                    ahead,
+                    k,
+                    is_first=False,
+                )
+
+            scope.repeat(self.tile_count, add_tile)
+            sums.after_piece(number)
+
+        scope.repeat(dims.product(tasks.piece_counts), add_piece)
+        sums.after_all_pieces()
+        self.finish(first_row, rows, tasks.piece(self.batch, self.block, ()), sums.buffer)
+
+    def rows_of(self, tile: Dim, tiles: Dim) -> tuple[Dim, Dim]:
+        """The first row of some of the task's tiles, and how many rows they have."""
+        tasks = self.tasks
+        first = (self.first_tile + tile) * tasks.height
+        if tiles == 1:
+            return first, self.scope.extent(tasks.row_count, first, tasks.height)
+        return first, self.scope.simplified(dims.minimum(tasks.row_count - first, tiles * tasks.height))
+
+    def row_point(self, row: Dim) -> Point:
+        axes = self.tasks.tiled_rows
+        return at_all(self.point, axes, self.scope.split(row, [axis.size for axis in axes]))
+
+    def panels_of(self, piece: Piece) -> InPlace | Copied:
+        stage, elements = self.tasks.stage, self.tasks.elements
+        if self.schedule.copies:
+            return Copied(stage, elements, piece, dims.product(self.tasks.most_steps))
+        return InPlace(stage, elements, piece)
+
+    def ahead(self, position: Sequence[Dim], counts: Sequence[Dim], tiles: Dim) -> Ahead | None:
+        """The piece after the one at this position, which these many tiles fetch. The last runs on into
+        whatever follows in memory, which tends to be the next layer's weights."""
+        if not self.schedule.prefetches_panels:
+            return None
+        tasks = self.tasks
+        counts = [*(axis.size for axis in self.product.batch), *counts]
+        number = dims.linearize([*self.batch, *position], dims.row_major_strides(counts))
+        following = (
+            self.scope.split(self.scope.simplified(number + 1), counts) if len(counts) > 1 else [number + 1]
+        )
+        batch, (block, *rest) = following[: len(self.batch)], following[len(self.batch) :]
+        return Ahead(InPlace(tasks.stage, tasks.elements, tasks.piece(batch, block, rest[1:])), tiles)
+
+    def multiply(
+        self,
+        first_row: Dim,
+        rows: Dim,
+        panels: InPlace | Copied,
+        sums: Value,
+        ahead: Ahead | None,
+        turn: Dim,
+        *,
+        is_first: bool,
+    ) -> None:
+        """Add a piece to a tile's sums. Unless it `is_first`, they start from what the buffer holds."""
+        tasks, scope, piece = self.tasks, self.scope, panels.piece
+        width, lanes = tasks.stage["width"], self.schedule.sum_lanes
+        panel_count = scope.simplified(dims.ceildiv(piece.columns, width))
+        spans = dict(zip(self.schedule.heights, self.schedule.spans, strict=True))
+
+        def multiply_rows(top: Dim, height: int) -> None:
+            points = [self.row_point(first_row + top + row) for row in range(height)]
+            span = spans.get(height, 1)
+            scope.repeat(
+                dims.ceildiv(panel_count, span), lambda k: multiply_span(top, points, k * span, span)
+            )
+
+        def multiply_span(top: Dim, points: Sequence[Point], first: Dim, span: int) -> None:
+            # A span that runs past the last panel computes that one again.
+            later = [scope.simplified(dims.minimum(first + k, panel_count - 1)) for k in range(1, span)]
+            vectors = [(panel, column) for panel in (first, *later) for column in range(0, width, lanes)]
+            addresses = [
+                [(top + row) * tasks.block_width + panel * width + column for panel, column in vectors]
+                for row in range(len(points))
+            ]
+            if self.schedule.prefetches_result and len(points) == tasks.height:
+                prefetch_result(tasks.stage, tasks.elements, points, piece.first_column + first * width)
+            zeros = widened_to(scope.literal(0, tasks.dtype), lanes)
+            initial = [[zeros if is_first else scope.load(sums, a, lanes) for a in row] for row in addresses]
+            prefetch = (
+                ahead.prefetcher(turn, first, piece.steps) if ahead and span == 1 else lambda step: None
+            )
+            totals = self.microkernel(points, panels, vectors, prefetch).added_to(initial)
+            for row, row_totals in zip(addresses, totals, strict=True):
+                for address, total in zip(row, row_totals, strict=True):
+                    scope.store(sums, address, total)
+
+        scope.cover(0, rows, tasks.heights, multiply_rows)
+
+    def microkernel(
+        self,
+        rows: Sequence[Point],
+        panels: InPlace | Copied,
+        vectors: Sequence[tuple[Dim, int]],
+        prefetch: Callable[[Dim], None],
+    ) -> Microkernel:
+        """`vectors` has the panel and the first column of each vector of a row."""
+        product, piece = self.product, panels.piece
+        # In a copy, the members of a group lie like any other steps, so they need not be written out.
+        is_rolled = isinstance(panels, Copied) and product.group_size > 1
+
+        def unrolled(steps: Sequence[Dim], member: Dim) -> tuple[Sequence[Dim], Dim]:
+            return (steps[:-1], steps[-1]) if is_rolled else (steps, member)
+
+        def read_row(row: int, steps: Sequence[Dim], member: Dim) -> Value:
+            return self.tasks.elements.value(
+                product.row, piece.at_steps(rows[row], product, *unrolled(steps, member))
+            )
+
+        def read_columns(vector: int, column: Dim, steps: Sequence[Dim], member: Dim) -> Value:
+            panel, first = vectors[vector]
+            return panels.read(panel, first + column, *unrolled(steps, member))
+
+        if not is_rolled:
+            return Microkernel(self.scope, piece.steps, product.group_size, read_row, read_columns, prefetch)
+        return Microkernel(self.scope, self.rolled_steps(piece), 1, read_row, read_columns, prefetch)
+
+    def rolled_steps(self, piece: Piece) -> list[Dim]:
+        """The loops over the steps and the members, as one loop where the rows run on from group to group."""
+        product, load = self.product, self.product.row.op
+        *outer, last = piece.steps
+        if (
+            load is not None
+            and load.name == "tile.load"
+            and tile.runs_on(load["address"], product.depth[-1], product.group)
+        ):
+            return [*outer, 1, last * product.group_size]
+        return [*outer, last, product.group_size]
+
+    def finish(self, first_row: Dim, rows: Dim, piece: Piece, sums: Value) -> None:
+        """Run the epilogue over the sums of some rows."""
+        tasks, elements, columns = self.tasks, self.tasks.elements, self.product.columns
+        widths = covering(self.schedule.lanes, columns.size, tasks.block_width)
+
+        def finish_row(row: Dim) -> None:
+            point = self.row_point(first_row + row)
+
+            def finish_strip(column: Dim, lanes: int) -> None:
+                elements.sum = self.scope.load(sums, row * tasks.block_width + column, lanes)
+                here = at(point, columns, piece.first_column + column + dims.lane(lanes))
+                result = elements.value(self.product.epilogue, here)
+                elements.write(tasks.stage.operands[0], dims.substitute(tasks.stage["address"], here), result)
+
+            self.scope.cover(0, piece.columns, widths, finish_strip)
+
+        self.scope.repeat(rows, finish_row)
+
+
+class _Totals:
+    """A task's sums, from piece to piece. After each run of `sum_terms` they join a total of their own."""
+
+    def __init__(self, tasks: _Tasks, most_rows: Dim, rows: Dim) -> None:
+        self.scope = scope = tasks.scope
+        self.lanes = tasks.schedule.sum_lanes
+        self.vectors = rows * (tasks.block_width // self.lanes)
+        self.zeros = widened_to(scope.literal(0, tasks.dtype), self.lanes)
+        self.buffer = scope.scratch(most_rows * tasks.block_width, tasks.dtype)
+        self.each(lambda address: scope.store(self.buffer, address, self.zeros))
+
+        terms = dims.product(tasks.most_steps) * tasks.product.group_size
+        self.run = scope.simplified(dims.maximum(tasks.schedule.sum_terms // terms, 1))
+        self.pieces = dims.product(tasks.piece_counts)
+        is_short = not is_float(tasks.dtype) or dims.proven(self.pieces <= self.run)
+        self.earlier = None if is_short else scope.scratch(most_rows * tasks.block_width, tasks.dtype)
+
+    def each(self, body: Callable[[Dim], None]) -> None:
+        self.scope.repeat(self.vectors, lambda k: body(k * self.lanes))
+
+    def after_piece(self, number: Dim) -> None:
+        scope, earlier = self.scope, self.earlier
+        if earlier is None:
+            return
+
+        def carry(address: Dim) -> None:
+            before = arith.where(
+                scope.holds(number >= self.run), scope.load(earlier, address, self.lanes), self.zeros
+            )
+            scope.store(earlier, address, before + scope.load(self.buffer, address, self.lanes))
+            scope.store(self.buffer, address, self.zeros)
+
+        scope.when((number + 1) % self.run <= 0, lambda: self.each(carry))
+
+    def after_all_pieces(self) -> None:
+        scope, earlier = self.scope, self.earlier
+        if earlier is None:
+            return
+
+        def add(address: Dim) -> None:
+            total = scope.load(earlier, address, self.lanes) + scope.load(self.buffer, address, self.lanes)
+            scope.store(self.buffer, address, total)
+
+        scope.when(self.pieces >= self.run, lambda: self.each(add))
