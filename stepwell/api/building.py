@@ -12,6 +12,7 @@ import numpy as np
 
 from stepwell.errors import OptionError
 from stepwell.frontends import graph
+from stepwell.frontends.sizes import check_sizes
 from stepwell.ir import DType, Location, Module, Op, Value
 
 
@@ -30,7 +31,7 @@ class Graph:
 
     def input(self, name: str, dtype: Any, shape: Sequence[int | str | None]) -> Value:
         """Add an input. A size is an int, a name that equal sizes share, or None for any."""
-        graph.check_sizes(name, shape, None, OptionError)
+        check_sizes(name, shape, None, OptionError)
         return self._builder.input(name, _as_dtype(dtype), shape)
 
     def output(self, name: str, value: Value) -> None:

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from stepwell.driver import garbage
 from stepwell.driver.request import Request
 from stepwell.frontends import provenance
 from stepwell.frontends.formats import declares_loosely
@@ -34,7 +35,7 @@ def settled(request: R, sample: Mapping[str, Any], attempt: Callable[[R], T]) ->
                 continue
             found = error.needs.met_by(sample)
             is_news = found.constants or not found.shapes.items() <= request.options.shapes.items()
-            if error.needs.is_outcome or not is_news:
+            if not is_news:
                 raise
             request, is_traced = request.knowing(found), False
 
@@ -45,6 +46,7 @@ def _traced(request: R, sample: Mapping[str, Any]) -> R:
 
     with provenance.recording() as record:
         Job.of(dataclasses.replace(request.with_options(sample=sample), observers=())).imported()
+    garbage.collect(record.size)
     return request.with_options(outcomes=record.outcomes)
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from stepwell.errors import ModelError, OptionError, quoted
 from stepwell.frontends.options import ImportOptions
-from stepwell.frontends.provenance import named
+from stepwell.frontends.provenance import consulted, named
 
 if TYPE_CHECKING:
     from stepwell.ir import Module
@@ -64,7 +64,7 @@ def import_source(source: object, options: ImportOptions) -> Module:
     """Read a model from a path, from the contents of its file, or from its framework's own object."""
     source = _plain(source)
     try:
-        format = _format_of(source)
+        format = _format_of(consulted(source) if isinstance(source, Path) else source)
         if options.signature is not None and "signature" not in format.options:
             raise OptionError(f"{named(source)} has no signatures to choose from")
         if options.example is not None and "example" not in format.options:

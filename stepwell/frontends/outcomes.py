@@ -1,116 +1,111 @@
-"""What lies behind a value that decides a rank or an axis, and what it comes to on a sample of inputs."""
+"""Outcomes: values that decide a rank or an axis, but are computed as the model runs.
+
+A module assumes one outcome for each, and checks it. The options give the outcomes, or a sample of the
+arguments to work them out from.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from stepwell.dialects import flow, shapes
-from stepwell.dialects.evaluator import Evaluator
-from stepwell.frontends.options import outcome_message
-from stepwell.ir import attributes, dims
-from stepwell.ir.core import Op, Value, defined_values
-from stepwell.ir.dims.polynomial import Kind, Symbol, symbols_of
+from stepwell.errors import InputError
+from stepwell.frontends import provenance
+from stepwell.frontends.history import History
+from stepwell.frontends.options import ImportOptions, outcome_message
+from stepwell.ir import builder, dims
+from stepwell.ir.core import Value
+from stepwell.ir.dims.polynomial import Dim, Kind, symbols_of
 from stepwell.ir.types import BOOL, MAX_RANK, Array, is_float
+from stepwell.runtime.arrays import as_dtype
 
 _RESPELLINGS = ("arith.cast", "nn.reshape", "nn.squeeze", "nn.unsqueeze", "tensor.reshape")
 
 
-@dataclass
-class Causes:
-    """All that a value is computed from."""
+class Argument(NamedTuple):
+    """How to find an input or a state in a sample."""
 
-    ops: set[Op] = field(default_factory=set)
-    arguments: set[Value] = field(default_factory=set)
-    """Those of the model, and of the loops around the value."""
-    sizes: set[Symbol] = field(default_factory=set)
-    """Those that no op finds: the model's named dims, and the sizes of a loop's arguments."""
-    spelled: set[Value] = field(default_factory=set)
-    """Those whose elements are known as dims."""
+    names: Sequence[str]
+    is_state: bool
+    initial: Array | None = None
 
 
-class History:
-    """The ops of a graph that is being built."""
+class Oracle:
+    """Answers a graph's questions about outcomes, which it numbers in the order that they come."""
 
-    def __init__(self) -> None:
-        self.positions: dict[Op, int] = {}
-        self.definers: dict[Symbol, Op] = {}
-        self.evaluator = Evaluator()
+    def __init__(self, options: ImportOptions) -> None:
+        self.options = options
+        self.history = History()
+        self.arguments: dict[Value, Argument] = {}
+        self.count = 0
 
-    def add(self, op: Op) -> None:
-        self.positions[op] = len(self.positions)
-        for size in (size for result in op.results for size in result.shape):
-            if (symbol := dims.as_symbol(size)) and symbol.kind is not Kind.NAMED:
-                self.definers.setdefault(symbol, op)
+    def has_outcome(self, value: Value) -> bool:
+        """Whether a value is computed from the model's arguments, and is the same throughout a call.
 
-    def causes(self, value: Value) -> Causes:
-        found = Causes()
-        seen: set[Value | Symbol] = set()
-        pending: list[Value | Symbol] = [value]
-        while pending:
-            item = pending.pop()
-            if item in seen:
-                continue
-            seen.add(item)
-            op = self.definers.get(item) if isinstance(item, Symbol) else item.op
-            if isinstance(item, Value) and _is_spelled(item):
-                found.spelled.add(item)
-                pending += (
-                    () if item.known is None or item.constant is not None else symbols_of(*item.known.flat)
-                )
-            elif op is None and isinstance(item, Symbol):
-                found.sizes.add(item)
-            elif op is None and isinstance(item, Value):
-                found.arguments.add(item)
-            elif op is not None and op not in found.ops:
-                found.ops.add(op)
-                pending += [*op.inputs(), *self._outer_symbols(op)]
-        return found
+        An input that is itself an axis is better made a constant.
+        """
+        source = self.arguments.get(_origin(value))
+        if not _is_checkable(value) or (source is not None and not source.is_state):
+            return False
+        causes = self.history.causes(value)
+        is_steady = causes.arguments <= self.arguments.keys()
+        is_steady = is_steady and all(symbol.kind is Kind.NAMED for symbol in causes.sizes)
+        return is_steady and bool(causes.arguments or causes.sizes)
 
-    def _outer_symbols(self, op: Op) -> set[Symbol]:
-        inside = set(op.walk())
-        used = {symbol for inner in inside for symbol in inner.symbols()}
-        carried = (value for inner in inside for value in defined_values(inner) if value.op is None)
-        own = {s for value in carried for s in symbols_of(*value.shape) if s.kind is not Kind.NAMED}
-        return {
-            s for s in used if self.definers.get(s) not in inside and (s in self.definers or s not in own)
-        }
+    def outcome(self, value: Value, what: str) -> Array | None:
+        if (self.options.sample is None and not self.options.outcomes) or not self.has_outcome(value):
+            return None
+        memo, key = builder.current().memo, (Oracle, value)
+        if key not in memo:
+            question = f"{what} (outcome {self.count})"
+            found = self.options.outcomes.get(question)
+            if found is None or len(found) != value.size:
+                found = self._sampled(value)
+            if found is None:
+                return None
+            self.count += 1
+            provenance.assumed(question, found)
+            memo[key] = _assume(value, question, found)
+        array: Array = memo[key]
+        return array
 
-    def evaluated(self, value: Value, causes: Causes, arguments: Mapping[Value, Array]) -> Array:
-        """Runs only what the value needs, and none of it twice."""
-        evaluator = self.evaluator
-        evaluator.bind(arguments, arguments.values())
-        for op in sorted(causes.ops, key=self.positions.__getitem__):
-            if not all(result in evaluator.arrays for result in op.results):
-                self._spell(causes.spelled.intersection(op.inputs()))
-                evaluator.bind(op.results, evaluator.run_op(op))
-        self._spell(causes.spelled & {value})
-        return evaluator.arrays[value]
+    def _sampled(self, value: Value) -> tuple[int, ...] | None:
+        causes, arrays = self.history.causes(value), self._sample()
+        sizes = symbols_of(*(size for argument in arrays for size in argument.shape))
+        if not (causes.arguments <= arrays.keys() and causes.sizes <= sizes):
+            return None
+        try:
+            return tuple(map(int, self.history.evaluated(value, causes, arrays).flat))
+        except (InputError, IndexError, ValueError):
+            # The sample is bad, or it does not take this branch. The compiled model's checks tell which.
+            return tuple(size if isinstance(size, int) else 0 for size in shapes.dims_of(value))
 
-    def _spell(self, values: Iterable[Value]) -> None:
-        for value in values:
-            array = value.constant
-            if array is None and value.known is not None:
-                elements = attributes.substitute(tuple(value.known.flat), self.evaluator.sizes)
-                array = np.array(elements).astype(value.dtype).reshape(value.known.shape)
-            assert array is not None
-            self.evaluator.arrays[value] = array
-
-
-def _is_spelled(value: Value) -> bool:
-    if value.known is None:
-        return False
-    return value.constant is not None or all(dim is not None for dim in value.known.flat)
+    def _sample(self) -> dict[Value, Array]:
+        """The arguments that the sample has. State that no call has left yet is as it starts, or a guess."""
+        if (sample := self.options.sample) is None:
+            return {}
+        arrays: dict[Value, Array] = {}
+        sizes: dict[Dim, int] = {}
+        for value, argument in self.arguments.items():
+            for name in sample.keys() & argument.names:
+                arrays[value] = as_dtype(sample[name], value.dtype, name)
+                sizes.update(zip(value.shape, arrays[value].shape, strict=False))
+        for value, argument in self.arguments.items():
+            if argument.is_state and value not in arrays:
+                shape = [size if isinstance(size, int) else sizes.get(size, 1) for size in value.shape]
+                arrays[value] = np.zeros(shape, value.dtype) if argument.initial is None else argument.initial
+        return {value: array for value, array in arrays.items() if array.ndim == value.rank}
 
 
-def is_checkable(value: Value) -> bool:
+def _is_checkable(value: Value) -> bool:
     """Whether a check can hold a value to one outcome, and report any other."""
     return not is_float(value.dtype) and isinstance(value.size, int) and value.size <= MAX_RANK
 
 
-def origin(value: Value) -> Value:
+def _origin(value: Value) -> Value:
     """The value that this one is just another spelling of."""
     while value.op is not None and value.op.name in _RESPELLINGS:
         source = value.op.operands[0]
@@ -120,10 +115,10 @@ def origin(value: Value) -> Value:
     return value
 
 
-def assume(value: Value, question: str, outcome: Sequence[int]) -> Array:
+def _assume(value: Value, question: str, outcome: Sequence[int]) -> Array:
     """Check at run time that a value has this outcome, and give it."""
     found = shapes.dims_of(value)
     for dim, expected in zip(found, outcome, strict=True):
         holds = dims.equal(dim, dims.clamp(expected, -dims.MAX_SIGNED, dims.MAX_SIGNED))
         flow.require(holds, outcome_message(question, outcome), *found)
-    return np.array(outcome, value.dtype).reshape([int(str(size)) for size in value.shape])
+    return np.array(outcome, value.dtype).reshape(shapes.static_dims(value.shape, question))

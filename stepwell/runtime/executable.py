@@ -24,6 +24,8 @@ Shapes = tuple[tuple[int, ...], ...]
 _MOST_REMEMBERED_SHAPES = 256
 _LARGE_BYTES = 1 << 20
 """From this size, an output that was left in the arena is taken out of it, and not copied."""
+_FROM_DATA = frozenset("?$")
+"""The marks of sizes that are found as the model runs."""
 
 _executables: weakref.WeakSet[Executable] = weakref.WeakSet()
 
@@ -60,7 +62,7 @@ class Executable:
         self._no_offer = tuple((0,) * rank for rank in output_ranks)
         input_dims = {size for spec in program.inputs for size in spec.shape or ()}
         self._is_foreseeable = [
-            all(isinstance(size, int) or size in input_dims for size in spec.shape or ())
+            all(size in input_dims or _FROM_DATA.isdisjoint(str(size)) for size in spec.shape or ())
             for spec in program.outputs
         ]
         self._idle: list[Context] = []

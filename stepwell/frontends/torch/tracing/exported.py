@@ -13,8 +13,8 @@ import torch
 from torch.utils import _pytree as pytree
 
 from stepwell.errors import ModelError, OptionError, UnsupportedError, quoted
-from stepwell.frontends.graph import check_sizes
 from stepwell.frontends.options import ImportOptions
+from stepwell.frontends.sizes import check_sizes
 from stepwell.frontends.torch import names
 from stepwell.frontends.torch.program import Guard, Program
 from stepwell.frontends.torch.sizes import range_guards
