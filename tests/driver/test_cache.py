@@ -63,7 +63,6 @@ def test_a_hit_imports_no_compiler(folder):
         ("paddle2/parameter_order", "*.pdiparams"),
         ("paddle3/parameter_order", "*.pdiparams"),
         ("paddle2/one_file_per_parameter", "*.w_0"),
-        ("tensorflow/saved_model_v1", "variables.data*"),
     ],
 )
 def test_the_key_is_the_contents_of_every_file(name, weights, tmp_path, compiles):
@@ -76,6 +75,14 @@ def test_the_key_is_the_contents_of_every_file(name, weights, tmp_path, compiles
     assert not compiles(copy.path)
     assert not compiles(first.path)
     first.check(compiles.model.run)
+
+
+def test_the_key_covers_a_checkpoint(tmp_path, compiles):
+    first, copy = Case("tensorflow/saved_model_v1"), Case("tensorflow/saved_model_v1", tmp_path / "copy")
+    assert compiles(first.path) and not compiles(copy.path)
+    flip_last_bytes(min(copy.folder.rglob("variables.data*")))
+    with pytest.raises(stepwell.ModelError, match="checksum"):
+        compiles(copy.path)
 
 
 def test_a_paddle_folder_and_prefix_follow_their_program(tmp_path, compiles):
