@@ -118,13 +118,18 @@ def if_(
     if condition.constant is not None:
         return then() if condition.constant.item() else otherwise()
     regions = [builder.build_region((), branch) for branch in (then, otherwise)]
-    if _ranks_differ(regions[0].yielded, regions[1].yielded):
-        _check_condition(condition)
-        return then() if outcome(condition, "the choice between branches of different ranks") else otherwise()
+    if ranks_differ(regions[0].yielded, regions[1].yielded):
+        return then() if taken(condition) else otherwise()
     return builder.emit("flow.if", [condition], {}, None, regions)
 
 
-def _ranks_differ(first: Sequence[Value], second: Sequence[Value]) -> bool:
+def taken(condition: Value) -> bool:
+    """Which of two branches of different ranks this compile is for."""
+    _check_condition(condition)
+    return bool(outcome(condition, "the choice between branches of different ranks"))
+
+
+def ranks_differ(first: Sequence[Value], second: Sequence[Value]) -> bool:
     """Whether that is all that keeps two lists of values from standing for each other."""
     is_alike = [value.dtype for value in first] == [value.dtype for value in second]
     return is_alike and [value.rank for value in first] != [value.rank for value in second]
@@ -177,7 +182,7 @@ def _loop(
     types = [value.type for value in initial]
     while True:
         region = builder.build_region(types, body)
-        if may_peel and _ranks_differ(initial, region.yielded[1:]):
+        if may_peel and ranks_differ(initial, region.yielded[1:]):
             return if_(condition, peeled, lambda: initial)
         _check_carried(initial, region)
         widened = [

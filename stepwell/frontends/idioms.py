@@ -99,6 +99,11 @@ def broadcast_shape(first: Sequence[Dim], second: Sequence[Dim], dtype: DType) -
     return nn.shape_of(nn.full(zero, shape=first) + nn.full(zero, shape=second), dtype)
 
 
+def two_cornered(boxes: Value) -> Value:
+    """Boxes of four numbers each, for an op that knows no polygons."""
+    return tensor.conform(boxes, (*boxes.shape[:-1], 4), "the boxes have size {} where {} is needed")
+
+
 def shift_amount(amount: Value) -> Value:
     """An amount to shift by, limited to the width of its dtype."""
     return arith.minimum(arith.maximum(amount, 0), 8 * amount.dtype.itemsize - 1)

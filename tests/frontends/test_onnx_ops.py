@@ -76,11 +76,12 @@ def test_a_sequence_cannot_be_an_output(compiled):
         compiled(g)
 
 
-def test_a_sequence_that_is_too_long_to_unroll_is_refused(compiled):
+def test_a_long_sequence_is_not_unrolled():
     g = OnnxGraph()
-    g.output(g.SequenceLength(g.SplitToSequence(g.input("x", [10**9]))))
-    with pytest.raises(ModelError, match="the limit is 4096"):
-        compiled(g)
+    g.output(g.SequenceAt(g.SplitToSequence(g.input("x", [10**6])), scalar(-2, np.int64)))
+    module = stepwell.import_model(g.model())
+    assert len(module.main.regions[0].ops) < 20
+    assert stepwell.evaluate(module, {"x": np.arange(10**6, dtype="f4")})[0].tolist() == [999_998]
 
 
 def softmax(x):

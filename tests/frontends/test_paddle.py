@@ -210,3 +210,23 @@ def test_damaged_pir_programs_give_only_stepwell_errors(name, tmp_path):
         container[key] = original
         outcomes.add(imports(path))
     assert False in outcomes
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (
+            lambda op: op["I"][0].update({"%": 99}),
+            'op "1.softshrink" reads the value %99, which no op before',
+        ),
+        (lambda op: op.pop("A"), r'op 1 \("1.softshrink"\) is damaged: it lacks the field "A"'),
+        (lambda op: op.update(I=7), "op 1 .* the wrong kind of value"),
+    ],
+)
+def test_damaged_json_names_the_op_and_the_fault(damage, message, tmp_path):
+    path = copied("paddle3", "softshrink_nan", tmp_path)
+    document = json.loads(path.read_text())
+    damage(document["program"]["regions"][0]["blocks"][0]["ops"][1])
+    path.write_text(json.dumps(document))
+    with pytest.raises(stepwell.ModelError, match=message):
+        stepwell.import_model(path)

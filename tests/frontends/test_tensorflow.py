@@ -106,7 +106,7 @@ def test_a_flag_rules_out_a_branch(graph):
     assert run(path, {"x": X}, constants={"training": False}) == [[-1, 2]]
     model = stepwell.compile(path)
     assert model(X, False).tolist() == [-1, 2]
-    with pytest.raises(UnsupportedError, match="RandomShuffle"):
+    with pytest.raises(UnsupportedError, match="RandomGamma"):
         model(X, True)
     with pytest.raises(OptionError, match='"kept" lies inside a branch'):
         run(path, {"x": X}, outputs=["kept"])
@@ -327,3 +327,49 @@ def test_an_adjoint_inverse_is_that_of_the_transpose(graph):
         placeholder("x", shape="dim { size: -1 } " * 3), node("y", "MatrixInverse", "x", adjoint="b: true")
     )
     np.testing.assert_allclose(stepwell.compile(path)(matrices), np.linalg.inv(matrices.mT), atol=1e-6)
+
+
+def test_unseeded_random_ops_have_their_distributions_and_streams_of_their_own(graph):
+    count = 20_000
+    path = graph(
+        const("shape", f"int_val: {count}", "INT32", "dim { size: 1 }"),
+        const("count", f"int_val: {count}", "INT32"),
+        const("logits", "float_val: [0, -inf, 1.0986]", shape="dim { size: 1 } dim { size: 3 }"),
+        node("first", "RandomUniform", "shape"),
+        node("second", "RandomUniform", "shape"),
+        node("shuffled", "RandomShuffle", "first"),
+        node("truncated", "TruncatedNormal", "shape"),
+        node("picks", "Multinomial", "logits", "count"),
+    )
+    model = stepwell.compile(path, outputs=["first", "second", "shuffled", "truncated", "picks"])
+    first, second, shuffled, truncated, picks = model.run({})
+    assert sorted(shuffled) == sorted(first)
+    assert np.abs(np.corrcoef([first, second, shuffled, model.run({})[0]]) - np.eye(4)).max() < 0.03
+    assert np.abs(truncated).max() < 2
+    assert truncated.std() == pytest.approx(0.8796, abs=0.015)
+    np.testing.assert_allclose(np.bincount(picks[0]) / count, [0.25, 0, 0.75], atol=0.015)
+    model.reset()
+    np.testing.assert_array_equal(model.run({})[0], first)
+
+
+def test_a_saved_model_without_a_graph_for_serving_is_refused(tmp_path):
+    source = CASES.parent / "reported" / "tensorflow_training_graph_comes_first" / "saved"
+    path = Path(shutil.copytree(source, tmp_path / "saved")) / "saved_model.pb"
+    saved = MESSAGES["SavedModel"].FromString(path.read_bytes())
+    saved.meta_graphs[1].meta_info_def.tags[:] = ["eval"]
+    path.write_bytes(saved.SerializeToString())
+    with pytest.raises(ModelError, match='no graph with the tag "serve", but only "train" and "eval"'):
+        stepwell.import_model(path)
+
+
+def test_bicubic_positions_are_rounded_as_in_tensorflows_table(graph):
+    image = placeholder("x", shape="dim { size: 1 } dim { size: 1 } dim { size: 2 } dim { size: 1 }")
+    path = graph(
+        image,
+        const("size", "int_val: [1, 6]", "INT32", "dim { size: 2 }"),
+        node("y", "ResizeBicubic", "x", "size"),
+    )
+    ((((_, (third,), *_),),),) = run(path, {"x": np.float32([0, 1000]).reshape(1, 1, 2, 1)})
+    near, far = 1 - 341 / 1024, 2 - 341 / 1024
+    weights = (1.25 * near - 2.25) * near**2 + 1, ((-0.75 * far + 3.75) * far - 6) * far + 3
+    assert third == pytest.approx(1000 * sum(weights), abs=1e-3)

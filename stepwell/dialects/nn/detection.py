@@ -15,7 +15,7 @@ from stepwell.dialects.nn.indexing import checked_indices, nonzero
 from stepwell.dialects.nn.movement import move_axis, slice_axis, squeeze, unstack
 from stepwell.dialects.nn.reduction import reduce
 from stepwell.ir import Dim, DType, Value, dims
-from stepwell.ir.types import I64, is_float
+from stepwell.ir.types import F64, I64, is_float
 
 __all__ = ["box_overlap", "non_max_suppression", "roi_align"]
 
@@ -41,6 +41,49 @@ def box_overlap(a: Value, b: Value, *, inclusive: bool = False) -> Value:
     return where(shared > 0, shared / (area(first) + area(second) - shared), 0)
 
 
+def box_width(boxes: Value) -> int:
+    """How many numbers make up each box: two corners, or all those of a polygon."""
+    width = boxes.shape[-1]
+    return width if isinstance(width, int) and width in (8, 16, 24, 32) else 4
+
+
+def polygon_overlap(polygons: Value, other: Value) -> Value:
+    """The intersection over union of polygons [n, 2 * corners] with one more. Corners are (x, y), in order.
+
+    A polygon is a signed sum of the strips under its edges. So the area that two share is a signed sum, over
+    pairs of edges, of the strip under the lower; and as the signs cancel, of half the gap between the two.
+    """
+    count, corners = polygons.shape[0], polygons.shape[1] // 2
+    grid = (count, corners, corners)
+
+    def edges(points: Value, outer: Sequence[Dim], axis: int) -> list[Value]:
+        """x and y where each edge starts, and x and y where it ends."""
+        wide, corner = arith.cast(points, F64), dims.index(axis)
+        ends = (corner, dims.mod(corner + 1, corners))
+        return [tensor.view(wide, shape=grid, index=[*outer, 2 * k + part]) for k in ends for part in (0, 1)]
+
+    def height(edge: Sequence[Value], x: Value) -> Value:
+        x0, y0, x1, y1 = edge
+        return y0 + (y1 - y0) * (x - x0) / (x1 - x0)
+
+    def area(edge: Sequence[Value]) -> Value:
+        x0, y0, x1, y1 = edge
+        return abs(reduce(x0 * y1 - x1 * y0, combine="add", axes=[1, 2])) / (2 * corners)
+
+    a, b = edges(polygons, [dims.index(0)], 1), edges(other, [], 2)
+    left = maximum(minimum(a[0], a[2]), minimum(b[0], b[2]))
+    right = minimum(maximum(a[0], a[2]), maximum(b[0], b[2]))
+    first, last = (height(a, x) - height(b, x) for x in (left, right))
+    spread = abs(first) + abs(last)
+    gap = where(first * last < 0, (first * first + last * last) / spread, spread) * (right - left) / 2
+    signed = where((a[2] > a[0]) ^ (b[2] > b[0]), gap, -gap)
+    shared = abs(reduce(where(left < right, signed, 0), combine="add", axes=[1, 2])) / 2
+    both = area(a) + area(b)
+    # What is left of terms that cancel is no overlap.
+    is_overlap = (shared > both * 1e-9) & (area(a) > 0) & (area(b) > 0)
+    return arith.cast(where(is_overlap, shared / (both - shared), 0), polygons.dtype)
+
+
 @composite
 def non_max_suppression(
     boxes: Value,
@@ -58,15 +101,17 @@ def non_max_suppression(
     A box needs a score above `score_threshold`, and no `box_overlap` above `overlap_threshold` with an
     earlier pick. Of equal scores the first wins. With a positive `sigma`, each pick also scales the other
     scores by exp(-overlap^2 / (2 sigma)). Each pick scales a threshold that is above 1/2 by `decay`.
+    Rows of 8, 16, 24 or 32 numbers are the corners of polygons, such as rotated boxes.
     """
     check(boxes.rank == 2 and scores.rank == 1, "expected a matrix of boxes and a vector of scores")
+    width = box_width(boxes)
     check(is_float(boxes.dtype) and is_float(scores.dtype), "boxes and scores must be floats")
-    boxes = tensor.conform(widened(boxes), (scores.size, 4), "the boxes have size {} where {} is needed")
+    boxes = tensor.conform(widened(boxes), (scores.size, width), "the boxes have size {} where {} is needed")
     wide = widened(scores)
     least = -math.inf if score_threshold is None else _one(score_threshold, wide.dtype)
     candidates = squeeze(nonzero(wide > least), axes=[1])
     (size,) = candidates.shape
-    boxes = tensor.gather(boxes, tensor.spread(candidates, (size, 4), [0]), axes=[None, 1])
+    boxes = tensor.gather(boxes, tensor.spread(candidates, (size, width), [0]), axes=[None, 1])
     limit = arith.scalar(size, I64) if max_count is None else minimum(_one(max_count, I64), size)
 
     def pick(*state: Value) -> list[Value]:
@@ -74,8 +119,8 @@ def non_max_suppression(
         places = tensor.iota(size=size)
         score = reduce(live, combine="max")
         best = reduce(where(arith.equal(live, score), places, dims.MAX_SIZE), combine="min")
-        box = tensor.gather(boxes, tensor.broadcast_to(best, [4]), axes=[None, 0])
-        overlap = box_overlap(boxes, box, inclusive=inclusive)
+        box = tensor.gather(boxes, tensor.broadcast_to(best, [width]), axes=[None, 0])
+        overlap = box_overlap(boxes, box, inclusive=inclusive) if width == 4 else polygon_overlap(boxes, box)
         closest = maximum(closest, overlap)
         if sigma is not None:
             spread = _one(sigma, wide.dtype)

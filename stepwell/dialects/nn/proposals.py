@@ -13,7 +13,7 @@ from stepwell.dialects.arith import maximum, minimum, where
 from stepwell.dialects.define import check, composite
 from stepwell.dialects.nn.anchors import decode_boxes, halves, upright
 from stepwell.dialects.nn.creation import full, positions
-from stepwell.dialects.nn.detection import box_overlap, non_max_suppression
+from stepwell.dialects.nn.detection import box_overlap, box_width, non_max_suppression
 from stepwell.dialects.nn.indexing import nonzero, row_of
 from stepwell.dialects.nn.movement import concat, flip, move_axis, reshape, slice_axis, squeeze, unsqueeze
 from stepwell.dialects.nn.reduction import reduce
@@ -77,16 +77,17 @@ def _detections(
 ) -> tuple[Value, Value, Value]:
     """Call `suppress` on the candidates of each class in each image, for the picks' positions and scores."""
     check(boxes.rank == 3 and scores.rank == 3 - (counts is not None), "the boxes and scores do not match")
+    width = box_width(boxes)
     if counts is None:
         images, classes, length = scores.shape
-        boxes = tensor.conform(boxes, (images, length, 4), "the boxes have size {} where {} is needed")
+        boxes = tensor.conform(boxes, (images, length, width), "the boxes have size {} where {} is needed")
     else:
         (images,) = counts.shape
         total, classes = scores.shape
         counts = arith.cast(counts, I64)
-        boxes = tensor.conform(boxes, (*scores.shape, 4), "the boxes have size {} where {} is needed")
+        boxes = tensor.conform(boxes, (*scores.shape, width), "the boxes have size {} where {} is needed")
         ends = tensor.scan(counts, axis=0, combine="add")
-    listed = reshape(boxes, shape=(boxes.shape[0] * boxes.shape[1], 4))
+    listed = reshape(boxes, shape=(boxes.shape[0] * boxes.shape[1], width))
 
     def of_class(image: Dim, label: Dim) -> list[Value]:
         if counts is None:
@@ -99,7 +100,8 @@ def _detections(
             own = _rows(reshape(scores, shape=[scores.size]), places)
         passing = _where_true((own > score_threshold) & arith.not_equal(arith.scalar(label, I64), background))
         best = _rows(passing, _best(_rows(own, passing), candidates))
-        picks, final = suppress(upright(_rows(listed, _rows(places, best))), _rows(own, best))
+        chosen = _rows(listed, _rows(places, best))
+        picks, final = suppress(upright(chosen) if width == 4 else chosen, _rows(own, best))
         picks = _rows(places, _rows(best, picks))
         if counts is not None:
             order = tensor.argsort(picks)
@@ -138,6 +140,7 @@ def multiclass_nms(
 
     Boxes are [images, m, 4] and scores [images, classes, m]; or, with `counts`, [m, classes, 4] and
     [m, classes]. The results are rows of (class, score, box) by class, each box's flat index, and the counts.
+    A box may also be a polygon.
     """
 
     def suppress(boxes: Value, scores: Value) -> Sequence[Value]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from onnx import GraphProto, ModelProto
 
 from stepwell.dialects.define import check
-from stepwell.errors import ModelError, OptionError, quoted
+from stepwell.errors import ModelError, OptionError, UnsupportedError, quoted
 from stepwell.frontends.graph import Graph, Input
 from stepwell.frontends.onnx.node import CONVERTERS
 from stepwell.frontends.onnx.reader import (
@@ -25,7 +25,7 @@ from stepwell.frontends.onnx.reader import (
 from stepwell.frontends.onnx.scope import Model, Scope
 from stepwell.frontends.onnx.structure import initializers, kind_of, output_names, reached_ops
 from stepwell.frontends.options import ImportOptions
-from stepwell.ir import Module
+from stepwell.ir import Module, Value
 from stepwell.runtime.spec import TensorSpec
 
 
@@ -49,6 +49,8 @@ def import_model(source: Path | bytes | ModelProto, options: ImportOptions) -> M
             proto.graph.node, initializers(proto.graph), outputs
         )
         for name, value in zip(outputs, results, strict=True):
+            if not isinstance(value, Value):
+                raise UnsupportedError(f"{quoted(name)} is a sequence, and only a tensor can be an output")
             graph.output(name, value)
         if model.calls is not None:
             graph.update(model.calls, model.calls + 1)

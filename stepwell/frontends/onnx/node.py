@@ -15,7 +15,9 @@ from stepwell.dialects import shapes
 from stepwell.dialects.define import check
 from stepwell.errors import ModelError, UnsupportedError, quoted
 from stepwell.frontends import idioms
+from stepwell.frontends.control import Item
 from stepwell.frontends.converters import ConverterTable
+from stepwell.frontends.lists import TensorList
 from stepwell.frontends.onnx.reader import NEWEST_OPSET, dtype_of, read_tensor
 from stepwell.frontends.stated import Operands, Stated
 from stepwell.ir import Dim, DType, Value
@@ -31,8 +33,6 @@ _WITHOUT_SCHEMA = (
 )
 """Ops of the default domain that ONNX Runtime runs, although the standard lacks them or has retired them."""
 
-SEQUENCE_READERS = ("ConcatFromSequence", "SequenceAt", "SequenceErase", "SequenceInsert", "SequenceLength")
-"""The ops whose first input is a sequence of tensors."""
 
 CONVERTERS: ConverterTable[Node] = ConverterTable("onnx")
 converts = CONVERTERS.converts
@@ -66,7 +66,7 @@ def defaults_of(kind: str, opset: int) -> Mapping[str, AttributeProto]:
 class Node:
     proto: NodeProto
     name: str
-    inputs: Operands[Value | None]
+    inputs: Operands[Item]
     attributes: Stated[str, AttributeProto]
     scope: Scope
     version: Stated[int, int]
@@ -94,10 +94,11 @@ class Node:
         return [self.input(position) for position in range(len(self.inputs))]
 
     @property
-    def sequence(self) -> Sequence[Value]:
-        """The first input of one of the `SEQUENCE_READERS`."""
-        check(self.proto.input[0] in self.scope.sequences, "its input 0 is not a sequence")
-        return self.scope.sequences[self.proto.input[0]]
+    def sequence(self) -> TensorList:
+        """The first input of an op on sequences."""
+        if not isinstance(found := self.inputs[0], TensorList):
+            raise ModelError("its input 0 is not a sequence")
+        return found
 
     @property
     def output_count(self) -> int:
@@ -108,7 +109,10 @@ class Node:
         return position < self.output_count and bool(self.proto.output[position])
 
     def optional(self, position: int) -> Value | None:
-        return self.inputs[position] if position < len(self.inputs) else None
+        found: Value | TensorList | None = self.inputs[position] if position < len(self.inputs) else None
+        if isinstance(found, TensorList):
+            raise ModelError(f"its input {position} is a sequence, where a tensor is needed")
+        return found
 
     def optional_scalar(self, position: int) -> Value | None:
         value = self.optional(position)

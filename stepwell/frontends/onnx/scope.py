@@ -14,8 +14,9 @@ from stepwell.dialects import tensor
 from stepwell.dialects.define import check
 from stepwell.errors import UnsupportedError, quoted
 from stepwell.frontends import stated
+from stepwell.frontends.control import Item
 from stepwell.frontends.graph import Graph
-from stepwell.frontends.onnx.node import CONVERTERS, SEQUENCE_READERS, Node, defaults_of
+from stepwell.frontends.onnx.node import CONVERTERS, Node, defaults_of
 from stepwell.frontends.onnx.reader import (
     NEWEST_VERSIONS,
     PACKED_RANGES,
@@ -68,8 +69,7 @@ class Scope:
 
     model: Model
     opset: int
-    values: ChainMap[str, Value] = field(default_factory=ChainMap)
-    sequences: ChainMap[str, tuple[Value, ...]] = field(default_factory=ChainMap)
+    values: ChainMap[str, Item] = field(default_factory=ChainMap)
     packed: ChainMap[str, tuple[int, int]] = field(default_factory=ChainMap)
     """The range of each tensor that the file gives 2 or 4 bits."""
     attributes: Mapping[str, AttributeProto] = field(default_factory=dict)
@@ -84,8 +84,8 @@ class Scope:
     """The counters of the loops around."""
 
     def subgraph(
-        self, graph: GraphProto, arguments: Sequence[Value] = (), iteration: Value | None = None
-    ) -> list[Value]:
+        self, graph: GraphProto, arguments: Sequence[Item] = (), iteration: Value | None = None
+    ) -> list[Item]:
         """Convert a branch or a loop's body, and give its outputs."""
         constants = initializers(graph)
         names = [info.name for info in graph.input]
@@ -94,7 +94,6 @@ class Scope:
         inner = replace(
             self,
             values=self.values.new_child(dict(zip(names, arguments, strict=True))),
-            sequences=self.sequences.new_child(),
             packed=self.packed.new_child(),
             iterations=self.iterations if iteration is None else (*self.iterations, iteration),
         )
@@ -108,7 +107,6 @@ class Scope:
             self,
             opset=standard_opset(function.opset_import, self.opset),
             values=ChainMap(given),
-            sequences=ChainMap(),
             packed=ChainMap(),
             attributes={**{default.name: default for default in function.attribute_proto}, **call.attributes},
             prefix=f"{call.name}/",
@@ -124,7 +122,7 @@ class Scope:
         nodes: Sequence[NodeProto],
         constants: Mapping[str, TensorProto | SparseTensorProto],
         outputs: Sequence[str],
-    ) -> list[Value]:
+    ) -> list[Item]:
         """Convert the nodes and constants that these outputs need."""
         needed, own = needed_nodes(nodes, outputs), self.values.maps[0]
         for name in (*(name for node in needed for name in names_read(node)), *outputs):
@@ -142,11 +140,9 @@ class Scope:
         self._refuse_packed(outputs)
         return [self._value(name) for name in outputs]
 
-    def _value(self, name: str) -> Value:
+    def _value(self, name: str) -> Item:
         if name not in self.values and name in self.model.refused:
             raise UnsupportedError(f"{quoted(str(name))} {self.model.refused[name]}")
-        if name not in self.values and name in self.sequences:
-            raise UnsupportedError(f"{quoted(str(name))} is a sequence, and only a tensor is supported here")
         check(name in self.values, f"nothing gives the tensor {quoted(str(name))}")
         return self.values[name]
 
@@ -174,8 +170,7 @@ class Scope:
         function = None if self.is_library else self.model.functions.get(kind)
         is_standard = function is None and proto.domain in STANDARD_DOMAINS
         attributes = self._attributes(proto, defaults_of(kind, self.opset) if is_standard else {})
-        names = ["", *proto.input[1:]] if kind in SEQUENCE_READERS else proto.input
-        inputs = [self._value(name) if name and name not in self.absent else None for name in names]
+        inputs = [self._value(name) if name and name not in self.absent else None for name in proto.input]
         if kind in _KEEPING_PACKED and proto.input[0] in self.packed:
             self.packed[proto.output[0]] = self.packed[proto.input[0]]
         elif kind not in _READING_PACKED:

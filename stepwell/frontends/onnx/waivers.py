@@ -16,6 +16,9 @@ waive("*", "__.*")
 waive("Conv ConvTranspose ConvInteger QLinearConv DeformConv FusedConv", "kernel_shape")
 waive("RNN GRU LSTM DynamicQuantizeLSTM", "hidden_size")
 
+# The elements' own type says the same.
+waive("SequenceEmpty", "dtype")
+
 # Only the float8 types have a use for these.
 waive("Cast CastLike QuantizeLinear", "saturate", "round_mode")
 

@@ -20,13 +20,13 @@ from stepwell.dialects.define import check
 from stepwell.errors import ModelError, quoted
 from stepwell.frontends import stated
 from stepwell.frontends.converters import Converter, ConverterTable
+from stepwell.frontends.lists import TensorList
 from stepwell.frontends.paddle.program import Block, Key, Node, Program, as_dtype
-from stepwell.frontends.paddle.tensor_list import EmptyList, TensorList
 from stepwell.frontends.stated import Stated
 from stepwell.ir import Array, Dim, DType, Value
 from stepwell.ir.types import I64, is_integer, value_range
 
-Item = Value | TensorList | EmptyList
+Item = Value | TensorList
 """What a variable holds."""
 
 Scope = ChainMap[str, Item]

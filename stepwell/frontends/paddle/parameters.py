@@ -86,9 +86,9 @@ class _Stream:
 
 
 def _fits(found: Declared, declared: Declared) -> bool:
-    # Quantisation tools store weights as int8 without declaring so, and Paddle mixes up [] and [1].
+    # Quantisation tools store weights as int8 without declaring so, and add or drop axes of size 1.
     is_same_dtype = found.dtype == declared.dtype or (found.dtype == I8 and is_float(declared.dtype))
-    if {found.shape, declared.shape} == {(), (1,)}:
+    if [size for size in found.shape if size != 1] == [size for size in declared.shape if size != 1]:
         return is_same_dtype
     sizes = zip(found.shape, declared.shape, strict=False)
     return is_same_dtype and len(found.shape) == len(declared.shape) and all(b in (a, -1) for a, b in sizes)

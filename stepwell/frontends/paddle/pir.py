@@ -135,7 +135,7 @@ class _Reader:
                 block.nodes.append(self.node(op, operands, attributes, depth))
 
     def node(self, op: Any, operands: list[list[str]], attributes: dict[str, Any], depth: int) -> Node:
-        kind, results = op["#"].removeprefix("1."), op["O"]
+        kind, results = op["#"].removeprefix("1.").removeprefix("onednn_op."), op["O"]
         blocks = [self.block(region, depth + 1) for region in op.get("regions", ())]
         inputs: dict[Key, list[str]] = {k: names for k, names in enumerate(operands) if names}
         outputs: dict[Key, list[str]] = {k: self.define(r["%"], r.get("TT")) for k, r in enumerate(results)}

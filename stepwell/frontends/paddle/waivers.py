@@ -11,7 +11,9 @@ def _ending_in(*suffixes: str) -> str:
 
 # Notes for Paddle's own tools and for training.
 waive("*", "op_(role|role_var|namescope|device|callstack|dist_attr)", "struct_name", "name", "chunk_id")
-waive("*", "origin_(program_)?id", "stop_gradient", "persistable", "trainable", "inplace", "is_inplace")
+waive(
+    "*", "@.+@", "origin_(program_)?id", "stop_gradient", "persistable", "trainable", "inplace", "is_inplace"
+)
 waive("*", "momentum", "MomentumTensor", "moving_rate", "InAccum", "InState", is_test=True)
 
 # Where and by which library the op is to run.
@@ -19,13 +21,32 @@ waive("*", "place", "(dst_)?place_type", "force_cpu", "use_(cudnn|mkldnn|onednn|
 waive("*", "(mkldnn|onednn)_data_type", "exhaustive_search", "workspace_size_MB", "im2col_step")
 
 # What calibration has found, for a later tool to quantise with.
-waive("*", r"(out|\w+\d)_threshold", "with_quant_attr", "skip_quant", "quantization_type")
+waive(
+    "*",
+    r"(out|[A-Z]\w*|\w+\d)_threshold",
+    r".+\.(min|max)",
+    "with_quant_attr",
+    "skip_quant",
+    "quantization_type",
+)
 waive("*", "(activation_|weight_)bits", "bit_length")
 
 # oneDNN's scales and fusions, where they do nothing.
 waive("*", Scale_x=1.0, Scale_y=1.0, Scale_in=1.0, Scale_out=1.0, Scale_in_eltwise=1.0, Scale_weights=[1.0])
 waive(
-    "*", "fuse_brelu_threshold", "force_fp32_output", scale_x=1.0, scale_y=[1.0], scale_out=1.0, head_number=1
+    "*", "fuse_brelu_threshold", "force_fp32_output", scale_x=1.0, scale_y=1.0, scale_out=1.0, head_number=1
+)
+waive("*", scale_in=1.0, scale_in_eltwise=1.0, scale_weights=[1.0])
+waive("mul", scale_y=[1.0])
+waive("fused_matmul", scale_in_eltwise=0.0)
+waive("fused_transpose", "data_format", scale=1.0, shift=0.0, output_data_type="")
+waive("fused_conv2d_add_act", split_channels=[])
+waive("multihead_matmul", transpose_q=False, transpose_k=True, transpose_v=False, transpose_K=True)
+waive(
+    _ending_in("conv2d", "conv3d", "d_transpose", "_transpose_bias"),
+    "fuse_(alpha|beta)",
+    fuse_relu=False,
+    fuse_activation="",
 )
 
 # The operands' own types, shapes and number say the same.
@@ -61,6 +82,7 @@ waive("dropout", "seed", "fix_seed", "Seed", "input 1")
 waive("rnn", "dropout_prob", "seed", "input 4")
 waive("embedding lookup_table lookup_table_v2", "(is_)?sparse", "is_distributed", "remote_prefetch", "entry")
 waive("lookup_table", "entry_config", "table_class", "grad_inplace")
+waive("fake_quantize_range_abs_max fake_quantize_moving_average_abs_max", "window_size", "Iter", "input [23]")
 waive("gather", "overwrite")
 waive("p_norm", "epsilon")
 waive("norm batch_norm sync_batch_norm", "is_test")
@@ -93,7 +115,11 @@ waive("box_coder", "variance", "axis")
 waive("prior_box", "flip", "min_max_aspect_ratios_order")
 waive("multiclass_nms3", "RoisNum", "input 2")
 waive("quantize_linear dequantize_linear", "Scale", "input 1", "quant_axis", "qmax", "round_type")
-waive(_ending_in("conv2d", "conv3d", "d_transpose"), "paddings", "dilations")
+waive(
+    _ending_in("conv2d", "conv3d", "d_transpose", "_transpose_bias", "_add_act", "d_fusion"),
+    "paddings",
+    "dilations",
+)
 waive(_ending_in("_interp", "_antialias"), "out_[dhw]", "scale", "align_mode")
 waive(_ending_in("pool2d", "pool3d", "_with_index"), "kernel_size", "ksize", "input 1", "strides", "paddings")
 waive(

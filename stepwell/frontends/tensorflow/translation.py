@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
+import numpy as np
+
 from stepwell.dialects import shapes
 from stepwell.dialects.define import check
 from stepwell.dialects.tensor import constant
@@ -18,11 +20,22 @@ from stepwell.frontends.tensorflow import protos
 from stepwell.frontends.tensorflow.nodes import REFERENCE_VARIABLES, Block, Node, Program, Tensor
 from stepwell.frontends.tensorflow.schedule import resource_of, schedule, writes_variable
 from stepwell.ir import Array, Dim, DType, Module, Value
+from stepwell.ir.types import U64
 
 Item: TypeAlias = Any
 """What flows along an edge: a Value, a complex tensor, a list, a variable, or None if it is not read."""
 
 MOST_RESULTS = 1 << 16
+
+DRAWING = (
+    "RandomUniform",
+    "RandomUniformInt",
+    "RandomStandardNormal",
+    "TruncatedNormal",
+    "Multinomial",
+    "RandomShuffle",
+)
+"""The random ops that keep state of their own."""
 
 T = TypeVar("T")
 _REQUIRED: Any = object()
@@ -46,7 +59,16 @@ class TfOp:
     node: Node
     items: Operands[Item]
     attributes: Stated[str, protos.Proto]
-    translation: Translation
+    within: Translation | None
+    """None for an op in a model of another format."""
+    drawn: Variable | None = None
+    """How far a random op has come in its stream of numbers."""
+
+    @property
+    def translation(self) -> Translation:
+        if self.within is None:
+            raise UnsupportedError("it is supported only in a TensorFlow model")
+        return self.within
 
     @property
     def stated(self) -> Sequence[Stated[Any, Any]]:
@@ -130,6 +152,16 @@ def _table_for(node: Node) -> ConverterTable[TfOp]:
     return CONVERTERS
 
 
+def convert(
+    node: Node, items: Sequence[Item], within: Translation | None, drawn: Variable | None
+) -> Sequence[Item]:
+    op = TfOp(node, Operands(items), Stated("attribute", node.attributes), within, drawn)
+    results = _table_for(node).convert(node.name, node.kind, op)
+    with CONVERTERS.at_node(node.name, node.kind):
+        CONVERTERS.require_read(node.kind, op.stated)
+    return results
+
+
 def _described(item: Item) -> str:
     return "tensor" if isinstance(item, Value) else getattr(item, "description", "missing value")
 
@@ -146,18 +178,35 @@ class Translation:
         nodes = [inner for node in program.main.nodes for inner in node.walk()]
         self.variables: dict[Node, Variable] = {}
         """Those that the model writes, which are its state, by the node that stands for each."""
-        self.assigned = {resource_of(node) for node in nodes if writes_variable(node)}
+        self._state_names = {
+            resource_of(node): resource_of(node).name for node in nodes if writes_variable(node)
+        }
+        # Each call of a function has a copy of its nodes, under the same names.
+        drawing = dict.fromkeys(node for node in nodes if node.kind in DRAWING)
+        self.streams = {node: number for number, node in enumerate(drawing)}
+        self._state_names |= {node: f"{node.name} (stream {number})" for node, number in self.streams.items()}
 
     def variable(self, node: Node, first_value: Callable[[], Array]) -> Variable:
         """The variable that a node stands for. Unless something writes it, it is a constant."""
-        if node not in self.assigned:
+        if node not in self._state_names:
             return Variable(constant(first_value()))
         if node not in self.variables:
             start = (
-                self.graph.state(first_value(), node.name) if self._keeps_state else constant(first_value())
+                self.graph.state(first_value(), self._state_names[node])
+                if self._keeps_state
+                else constant(first_value())
             )
             self.variables[node] = Variable(start, start)
         return self.variables[node]
+
+    def _drawn(self, node: Node) -> Variable:
+        return self.variable(node, lambda: np.zeros((), U64))
+
+    def written_inside(self, node: Node) -> list[Variable]:
+        """The variables that a branch or a loop must carry."""
+        found = [self._drawn(inner) for inner in node.walk() if inner.kind in DRAWING]
+        sources = [resource_of(inner) for inner in node.walk() if writes_variable(inner)]
+        return list(dict.fromkeys([*found, *(self.variables[s] for s in sources if s in self.variables)]))
 
     def run(self, block: Block) -> list[Item]:
         """Convert a block's nodes, and give its results."""
@@ -165,15 +214,9 @@ class Translation:
             if node.kind not in CONVERTERS.converters:
                 _refuse_unsupported(self.program)
             if node not in self.program.inputs:
-                self.results[node] = self.convert(node, self._items(node.inputs))
+                drawn = self._drawn(node) if node.kind in DRAWING else None
+                self.results[node] = convert(node, self._items(node.inputs), self, drawn)
         return self._items(block.results)
-
-    def convert(self, node: Node, items: Sequence[Item]) -> Sequence[Item]:
-        op = TfOp(node, Operands(items), Stated("attribute", node.attributes), self)
-        results = _table_for(node).convert(node.name, node.kind, op)
-        with CONVERTERS.at_node(node.name, node.kind):
-            CONVERTERS.require_read(node.kind, op.stated)
-        return results
 
     def _items(self, tensors: Sequence[Tensor]) -> list[Item]:
         return [self._item(tensor) if tensor in self.read else None for tensor in tensors]

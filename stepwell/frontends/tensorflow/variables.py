@@ -8,7 +8,7 @@ from stepwell.errors import ModelError
 from stepwell.frontends.sharing import Uses, check_unshared
 from stepwell.frontends.tensorflow.protos import Proto
 from stepwell.frontends.tensorflow.reader import Reader
-from stepwell.frontends.tensorflow.schedule import ancestors
+from stepwell.frontends.tensorflow.schedule import ancestors, writes_variable
 
 _VARIABLES = ("VarHandleOp", "Variable", "VariableV2")
 _REPLACING = ("Assign", "AssignVariableOp")
@@ -33,7 +33,7 @@ def _uses(signature: Proto, reader: Reader) -> Uses:
         uses.steps.append((node.kind, node.name if node.kind in _VARIABLES else node.attributes.get("value")))
         for position, tensor in enumerate(node.inputs):
             if (source := tensor.source().node).kind in _VARIABLES:
-                is_written = position == 0 and node.kind.startswith("Assign")
+                is_written = position == 0 and writes_variable(node)
                 if is_written:
                     uses.writes.add(source.name)
                 if not (is_written and node.kind in _REPLACING):

@@ -13,7 +13,7 @@ waive("AccumulateNV2 PlaceholderWithDefault VarHandleOp Variable VariableV2", "s
 waive("Case While", "output_shapes")
 waive("SplitV", "num_split")
 waive("TensorArrayGatherV3 TensorArrayConcatV3 TensorListConcat", "element_shape(_except0)?")
-waive("TensorListFromTensor", "input 1")
+waive("TensorListFromTensor TensorListSplit", "input 1")
 waive("TensorListScatter TensorListScatterV2", "input 2")
 waive("TensorListConcatV2", "input [12]")
 waive("MutableHashTableOfTensorsV2", "value_shape")
@@ -30,8 +30,8 @@ waive("TensorArrayV3", "clear_after_read", "identical_element_shapes", "tensor_a
 waive("EmptyTensorList", "input 1")  # the most elements
 
 # A TensorArray's contents travel on its flow, and not with its handle.
-waive("TensorArrayReadV3 TensorArrayWriteV3 TensorArraySizeV3 TensorArrayGatherV3", "input 0")
-waive("TensorArrayScatterV3 TensorArrayConcatV3", "input 0")
+waive("TensorArrayReadV3 TensorArraySizeV3 TensorArrayGatherV3 TensorArrayConcatV3", "input 0")
+waive("TensorArraySplitV3", "input [03]")
 
 # These serve training, or only show values.
 waive("*", "grad_[abxy]", "sparse_gradient")

@@ -6,18 +6,22 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from stepwell.dialects import nn, shapes, tensor
 from stepwell.dialects.define import check
-from stepwell.errors import OptionError, UnsupportedError, quoted
+from stepwell.errors import ModelError, OptionError, UnsupportedError, quoted
+from stepwell.frontends.control import Item
 from stepwell.frontends.graph import Graph, Input
 from stepwell.frontends.options import ImportOptions
-from stepwell.frontends.tflite import weights
+from stepwell.frontends.tflite import flex, weights
 from stepwell.frontends.tflite.model import Model, Operator, Signature, Subgraph, Tensor
 from stepwell.frontends.tflite.node import CONVERTERS, Node
 from stepwell.frontends.tflite.plan import Plan
 from stepwell.frontends.tflite.reader import read_model
 from stepwell.frontends.tflite.variables import check_variables_unshared
 from stepwell.ir import Location, Module, Value, located
+from stepwell.ir.types import U64
 from stepwell.runtime.spec import TensorSpec
 
 _TAKING_COMPLEX = {
@@ -33,9 +37,11 @@ def import_model(source: Path | bytes, options: ImportOptions) -> Module:
     outputs = _chosen_outputs(signature, options.outputs)
     wanted = [declared for _, declared in outputs]
     plan = Plan(model, signature.subgraph, wanted)
-    CONVERTERS.require_support((operator.name, operator.kind) for operator in plan)
+    CONVERTERS.require_support(
+        (operator.name, operator.kind) for operator in plan if not flex.converts(operator)
+    )
     for declared in (*signature.subgraph.inputs, *wanted):
-        if declared.type in ("COMPLEX64", "RESOURCE"):
+        if declared.type in ("COMPLEX64", "RESOURCE", "VARIANT"):
             raise UnsupportedError(f"{quoted(declared.name)} holds {declared.type}, so cannot pass in or out")
     names = [name for name, _ in outputs]
     specs = (
@@ -47,6 +53,7 @@ def import_model(source: Path | bytes, options: ImportOptions) -> Module:
         state = importer.declare_state(graph)
         results = importer.run(signature.subgraph, inputs, wanted)
         for (name, declared), value in zip(outputs, results, strict=True):
+            check(isinstance(value, Value), f"the output {quoted(name)} is not a tensor")
             graph.output(name, value, declared.scale_and_zero_point())
         for key, start in state.items():
             graph.update(start, importer.variables[key])
@@ -91,6 +98,13 @@ def _declared_inputs(signature: Signature) -> list[Input]:
     return [as_input(position, declared) for position, declared in enumerate(graph.inputs)]
 
 
+def _is_held_by(item: Item, declared: Tensor) -> bool:
+    """Only TensorFlow's ops give anything but tensors: lists, and the handles of arrays."""
+    if not isinstance(item, Value) or declared.type == "VARIANT":
+        return not isinstance(item, Value)
+    return item.dtype == declared.dtype
+
+
 class Importer:
     """Converts subgraphs, each as often as it is called, and follows what they do to the model's state."""
 
@@ -113,6 +127,8 @@ class Importer:
                 state[key] = graph.state(shapes.static(value, "the first value of a variable"))
         for declared in self.plan.variable_tensors():
             state[declared] = graph.state(weights.initial_state(declared))
+        for operator in filter(flex.draws, self.plan):
+            state[operator] = graph.state(np.zeros((), U64))
         self.variables.update(state)
         return state
 
@@ -121,7 +137,7 @@ class Importer:
     ) -> list[Value]:
         """Emit a subgraph's operators, and give its outputs or the `wanted` tensors."""
         check(
-            [value.dtype for value in arguments] == [declared.dtype for declared in subgraph.inputs],
+            len(arguments) == len(subgraph.inputs) and all(map(_is_held_by, arguments, subgraph.inputs)),
             f"subgraph {quoted(subgraph.name)} is not given the inputs that it declares",
         )
         values = dict(zip(subgraph.inputs, arguments, strict=True))
@@ -138,16 +154,24 @@ class Importer:
             self.variables[declared] = nn.reshape(value, shape=self.variables[declared].shape)
 
     def _convert(self, operator: Operator, values: dict[Tensor, Value]) -> Sequence[Value]:
-        if operator.kind not in _TAKING_COMPLEX and any(t and t.type == "COMPLEX64" for t in operator.inputs):
-            raise UnsupportedError("complex numbers are not supported here")
         operands = [None if t is None else self._value(t, values) for t in operator.inputs]
-        node = Node.of(operator, operands, self)
-        converted = CONVERTERS.convert(operator.name, operator.kind, node, node.stated)
+        converted: Sequence[Item]
+        if flex.converts(operator):
+            converted, drawn = flex.convert(operator, operands, self.variables.get(operator))
+            if drawn is not None:
+                self.variables[operator] = drawn
+        elif operator.kind not in _TAKING_COMPLEX and any(
+            t and t.type == "COMPLEX64" for t in operator.inputs
+        ):
+            raise UnsupportedError("complex numbers are not supported here")
+        else:
+            node = Node.of(operator, operands, self)
+            converted = CONVERTERS.convert(operator.name, operator.kind, node, node.stated)
         results, count = [value for value in converted if value is not None], len(operator.outputs)
         check(len(results) == count, f"it has {len(results)} results, but the file lists {count}")
         for declared, value in zip(operator.outputs, results, strict=True):
-            expected = declared.dtype
-            check(value.dtype == expected, f"it gives {value.dtype}, but the file says {expected}")
+            if not _is_held_by(value, declared):
+                raise ModelError(f"it gives {value.dtype}, but the file says {declared.type.lower()}")
         return results
 
     def _value(self, declared: Tensor, values: dict[Tensor, Value]) -> Value:

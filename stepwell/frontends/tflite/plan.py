@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from stepwell.dialects.define import check
 from stepwell.frontends.converters import dependency_order
+from stepwell.frontends.tflite import flex
 from stepwell.frontends.tflite.model import Model, Operator, Subgraph, Tensor
 
 MOST_OPERATORS = 1_000_000
@@ -58,7 +59,7 @@ class Plan:
 
     def changes_state(self, operator: Operator) -> bool:
         """Whether the operator, or one that it calls, may change a variable or a variable tensor."""
-        does_itself = self._assigns(operator) or bool(_variables_of(operator))
+        does_itself = self._assigns(operator) or bool(_variables_of(operator)) or flex.draws(operator)
         return does_itself or not self._stateful.isdisjoint(self.callees(operator))
 
     def _needed(self, graph: Subgraph, wanted: Sequence[Tensor]) -> list[Operator]:

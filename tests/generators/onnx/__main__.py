@@ -26,6 +26,7 @@ from tests.generators.onnx import (  # noqa: F401
     movement,
     rare_forms,
     rewrites,
+    sequences,
 )
 from tests.generators.onnx.bad_input import MISTAKES
 from tests.generators.onnx.builder import OnnxGraph

@@ -44,7 +44,11 @@ class OnnxGraph:
         return self.rng.standard_normal(shape).round(2).astype(np.float32)
 
     def input(self, name, shape, element=TensorProto.FLOAT):
-        self.inputs.append(helper.make_tensor_value_info(name, element, shape))
+        """An element type in a list stands for a sequence of such tensors."""
+        if isinstance(element, list):
+            self.inputs.append(helper.make_tensor_sequence_value_info(name, *element, shape))
+        else:
+            self.inputs.append(helper.make_tensor_value_info(name, element, shape))
         return name
 
     def given(self, name, value):

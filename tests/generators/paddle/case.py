@@ -27,6 +27,7 @@ class Case:
     refuse: list | None = None
     damage: Callable | None = None  # spoils the case folder after saving
     separate_params: bool = False
+    optimiser: str | None = None  # keep what the predictor saves, "plain" or for "onednn"
     float64_twin: bool = False  # take expected values from a float64 copy of the model
 
 

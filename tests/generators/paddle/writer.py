@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import paddle
-from paddle import static
+from paddle import inference, static
 
 from tests.generators.paddle.case import PIR, Random
 
@@ -93,7 +93,8 @@ def save(case, runs, folder):
     return path
 
 
-def run_saved(path, feed):
+def run_saved(path, feeds):
+    """The outputs of each call. One copy of the model takes them all, and so keeps its state."""
     paddle.enable_static()
     executor = static.Executor(paddle.CPUPlace())
     with static.scope_guard(static.Scope()), static.program_guard(static.Program()):
@@ -104,10 +105,27 @@ def run_saved(path, feed):
         else:
             loaded = static.load_inference_model(str(path.parent), executor, model_filename=path.name)
         program, names, fetches = loaded
-        if sorted(names) != sorted(feed):
+        if sorted(names) != sorted(feeds[0]):
             raise AssertionError(f"the saved inputs are {names}")
-        outputs = executor.run(program, feed=feed, fetch_list=fetches, return_numpy=False)
-        return list(map(np.array, outputs))
+        calls = (executor.run(program, feed=feed, fetch_list=fetches, return_numpy=False) for feed in feeds)
+        return [list(map(np.array, outputs)) for outputs in calls]
+
+
+def replace_by_optimised(path, for_onednn):
+    parameters = path.with_suffix(".pdiparams")
+    config = inference.Config(str(path), str(parameters))
+    config.disable_glog_info()
+    config.enable_save_optim_model(True)
+    config.set_optim_cache_dir(str(path.parent))
+    if PIR:
+        config.set_optimization_level(3)
+    if for_onednn:
+        config.enable_mkldnn()
+    elif PIR:
+        config.disable_mkldnn()
+    inference.create_predictor(config)
+    for file in (path, parameters):
+        file.with_stem("_optimized").replace(file)
 
 
 def load_separate_pir(path, executor):
@@ -122,12 +140,12 @@ def run_float64_twin(case, runs):
     wide = [{name: array.astype("float64") for name, array in run.items()} for run in runs]
     with tempfile.TemporaryDirectory() as scratch:
         path = save(case, wide, Path(scratch))
-        return [[out.astype("float32") for out in run_saved(path, run)] for run in wide]
+        return [[out.astype("float32") for out in outputs] for outputs in run_saved(path, wide)]
 
 
 def confirm_refusal(path, feed):
     try:
-        run_saved(path, feed)
+        run_saved(path, [feed])
     except (ValueError, paddle.base.core.EnforceNotMet):
         return
     raise AssertionError("Paddle accepts this case")
@@ -160,7 +178,10 @@ def write_case(case, folder):
         meta["reference"] += " (the same model saved and run in float64)"
         results = run_float64_twin(case, runs)
     else:
-        results = [run_saved(path, run) for run in runs]
+        results = run_saved(path, runs)
+    if case.optimiser:
+        meta["reference"] += ", before optimising"
+        replace_by_optimised(path, case.optimiser == "onednn")
     for index, (run, outputs) in enumerate(zip(runs, results, strict=False)):
         arrays = {f"in:{name}": array for name, array in run.items()}
         arrays.update({f"out:{k}": array for k, array in enumerate(outputs)})

@@ -1,6 +1,8 @@
 """Ops that rearrange, pick or search stored values."""
 
-from tests.generators.tflite.builder import ints
+import numpy as np
+
+from tests.generators.tflite.builder import constant, ints
 from tests.generators.tflite.parts import (
     CLOSE,
     EXACT,
@@ -10,6 +12,7 @@ from tests.generators.tflite.parts import (
     VALID,
     case,
     floats,
+    values,
     weights,
     window,
 )
@@ -74,3 +77,14 @@ def uint8_concat_rescales(g):
     """Parts whose scale is not the output's are brought to it."""
     parts = [g.input("uint8", (3, 4), grid) for grid in ((0.1, 128), (0.04, 17))]
     g.op("CONCATENATION", parts, options="Concatenation", Axis=-1)
+
+
+@case(EXACT)
+def labels_and_masks_that_mislead(g):
+    """A symmetric table that is labelled uint8 holds int8, and the begin mask of a dropped axis counts."""
+    x = g.input("float32", (4, 3))
+    for grid in ((0.5, 0), ([0.5, 2.0, 0.25], 0, 0)):
+        table = constant(values("uint8", 3, 4), grid)
+        g.op("EMBEDDING_LOOKUP", [[2, 0], table], "float32")
+    g.op("STRIDED_SLICE", [x, [2], [3], [1]], options="StridedSlice", BeginMask=1, ShrinkAxisMask=1)
+    g.op("CAST", [g.op("MUL", [x, np.float32([1e3, 3e9, 1e19])], options="Mul")], ["int32"])

@@ -10,8 +10,9 @@ from onnx import GraphProto
 
 from stepwell.dialects import arith, flow, nn, shapes, tensor
 from stepwell.dialects.define import check
-from stepwell.errors import ModelError, UnsupportedError
-from stepwell.frontends import idioms
+from stepwell.errors import UnsupportedError
+from stepwell.frontends import control, idioms
+from stepwell.frontends.control import Item
 from stepwell.frontends.onnx.node import Node, converts
 from stepwell.ir import Dim, TensorType, Value, builder, dims
 from stepwell.ir.dims.polynomial import Kind, symbols_of
@@ -22,63 +23,45 @@ _FIRST_CAPACITY = 16
 
 
 @converts("If")
-def if_(node: Node) -> Sequence[Value]:
-    condition = idioms.as_scalar(node.x)
-    finished: list[bool] = []
-
-    def branch(taken: bool) -> Sequence[Value]:
-        results = node.scope.subgraph(node["then_branch" if taken else "else_branch"])
-        finished.append(taken)
-        return results
-
-    try:
-        return flow.if_(condition, lambda: branch(True), lambda: branch(False))
-    except flow.NotStatic as error:
-        if error.value is not condition:
-            raise
-        return branch(bool(shapes.static(condition, "the choice between branches of different ranks")))
-    except ModelError as error:
-        if isinstance(error, UnsupportedError) or condition.constant is not None or len(finished) == 2:
-            raise
-        # A branch may be meant for other shapes than these. Then only taking it is an error.
-        is_then_sound = bool(finished)
-        message = f"the branch that it takes cannot run: {error}".replace("{}", "{ }")
-        flow.require(dims.equal(tensor.to_dim(condition), int(is_then_sound)), message)
-        return branch(is_then_sound)
+def if_(node: Node) -> Sequence[Item]:
+    return control.branch(
+        idioms.as_scalar(node.x),
+        lambda: node.scope.subgraph(node["then_branch"]),
+        lambda: node.scope.subgraph(node["else_branch"]),
+    )
 
 
 class Step(NamedTuple):
     """What one iteration gives."""
 
     again: Value
-    carried: Sequence[Value]
+    carried: Sequence[Item]
     rows: Sequence[Value]
 
 
-Body = Callable[[Value, Sequence[Value]], Step]
+Body = Callable[[Value, Sequence[Item]], Step]
 """Builds an iteration from its number and the carried values."""
 
 
-def _repeat(
-    allowed: Value, limit: Value, carried: Sequence[Value], body: Body, row_count: int
-) -> list[Value]:
+def _repeat(allowed: Value, limit: Value, carried: Sequence[Item], body: Body, row_count: int) -> list[Item]:
     """Iterate at most `limit` times. Gives the carried values, and then each kind of row, stacked."""
     start, kept = arith.scalar(0, I64), len(carried)
     running = allowed & (start < limit)
 
-    def fill(end: Value, running: Value, count: Value, *values: Value) -> Sequence[Value]:
+    def fill(end: Value, running: Value, count: Value, *values: Item) -> list[Item]:
         """Iterate until the count is `end`, writing rows in place."""
 
-        def iterate(_: Value, count: Value, *values: Value) -> Sequence[Value]:
+        def iterate(items: list[Item]) -> tuple[Value, list[Item]]:
+            _, count, *values = items
             step = body(count, values[:kept])
             message = "an output has size {} in one iteration and {} in the first"
             tables = [
                 nn.with_row(table, count, tensor.conform(row, table.shape[1:], message))
                 for table, row in zip(values[kept:], step.rows, strict=True)
             ]
-            return [step.again & (count + 1 < end), step.again, count + 1, *step.carried, *tables]
+            return step.again & (count + 1 < end), [step.again, count + 1, *step.carried, *tables]
 
-        return flow.while_(running, [running, count, *values], iterate)
+        return control.loop(running, [running, count, *values], iterate)
 
     if not row_count:
         return list(fill(limit, running, start, *carried)[2:])
@@ -88,7 +71,8 @@ def _repeat(
     if not stops_early:
         return list(fill(limit, running, start, *carried, *tables)[2:])
 
-    def grow_and_fill(count: Value, *values: Value) -> Sequence[Value]:
+    def grow_and_fill(items: list[Item]) -> tuple[Value, list[Item]]:
+        count, *values = items
         end = arith.minimum(arith.maximum(count * 2, _FIRST_CAPACITY), limit)
         size = tensor.to_dim(end)
         grown = [
@@ -96,24 +80,26 @@ def _repeat(
             for t in values[kept:]
         ]
         again, count, *results = fill(end, arith.scalar(True, BOOL), count, *values[:kept], *grown)
-        return [again & (count < limit), count, *results]
+        return again & (count < limit), [count, *results]
 
-    count, *results = flow.while_(running, [start, *carried, *tables], grow_and_fill)
+    count, *results = control.loop(running, [start, *carried, *tables], grow_and_fill)
     length = tensor.to_dim(count)
     return [*results[:kept], *(nn.slice_axis(table, 0, 0, length) for table in results[kept:])]
 
 
-def _survey(running: Value, carried: Sequence[Value], body: Body) -> tuple[list[TensorType], bool]:
+def _survey(running: Value, carried: Sequence[Item], body: Body) -> tuple[list[TensorType], bool]:
     """The types of a loop's rows, in sizes that are known before it, and whether its body can end it."""
 
     def trial(count: Value, *values: Value) -> Sequence[Value]:
-        step = body(count, values)
-        return [step.again, *step.carried, *step.rows]
+        remaining = iter(values)
+        step = body(count, [next(remaining) if isinstance(item, Value) else item for item in carried])
+        return [step.again, *(item for item in step.carried if isinstance(item, Value)), *step.rows]
 
-    argument_types = [TensorType(I64), *(value.type for value in carried)]
+    tensors = [item for item in carried if isinstance(item, Value)]
+    argument_types = [TensorType(I64), *(value.type for value in tensors)]
     again, *results = builder.build_region(argument_types, trial).yielded
-    rows = results[len(carried) :]
-    outer = symbols_of(*(size for value in carried for size in value.shape))
+    rows = results[len(tensors) :]
+    outer = symbols_of(*(size for value in tensors for size in value.shape))
 
     @functools.cache
     def first_shapes() -> Sequence[Value]:
@@ -135,7 +121,8 @@ def _survey(running: Value, carried: Sequence[Value], body: Body) -> tuple[list[
         for k, row in enumerate(rows)
     ]
     # A condition on a size that changes may be known to hold in the first iteration only.
-    is_steady = all(old.type == new.type for old, new in zip(carried, results, strict=False))
+    is_steady = all(old.type == new.type for old, new in zip(tensors, results, strict=False))
+    is_steady = is_steady and len(tensors) == len(carried)
     return types, not (is_steady and again.constant is not None and again.constant.item())
 
 
@@ -143,11 +130,12 @@ def _survey(running: Value, carried: Sequence[Value], body: Body) -> tuple[list[
 def loop(node: Node) -> Sequence[Value]:
     graph: GraphProto = node["body"]
     limit, running = node.optional_scalar(0), node.optional_scalar(1)
-    carried = [node.input(position) for position in range(2, len(node.inputs))]
+    carried = node.inputs[2:]
+    check(all(item is not None for item in carried), "a carried value is missing")
     row_count = len(graph.output) - 1 - len(carried)
     check(row_count >= 0, f"its body must give a condition and {len(carried)} carried values")
 
-    def body(count: Value, values: Sequence[Value]) -> Step:
+    def body(count: Value, values: Sequence[Item]) -> Step:
         # Some exporters declare the count and the condition as vectors of one element.
         given = [
             tensor.broadcast_to(scalar, [1] * len(info.type.tensor_type.shape.dim))

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from stepwell.dialects import arith, nn, tensor
 from stepwell.dialects.arith import where
+from stepwell.frontends.control import Item
 from stepwell.frontends.onnx.node import Node, converts
 from stepwell.ir import Value
 from stepwell.ir.types import F64, is_float
@@ -36,7 +37,6 @@ _PLAIN: dict[str, Callable[..., Value]] = {
     "Greater": lambda a, b: a > b,
     "GreaterOrEqual": lambda a, b: a >= b,
     "HardSwish": nn.hard_swish,
-    "Identity": lambda x: x,
     "IsNaN": nn.is_nan,
     "Less": arith.less,
     "LessOrEqual": arith.less_equal,
@@ -72,6 +72,11 @@ _PLAIN: dict[str, Callable[..., Value]] = {
 @converts(*_PLAIN)
 def plain(node: Node) -> Value:
     return _PLAIN[node.kind](*node.operands)
+
+
+@converts("Identity")
+def identity(node: Node) -> list[Item]:
+    return [node.inputs[0]]
 
 
 def as_real(x: Value) -> Value:

@@ -84,9 +84,20 @@ def split(node: Node) -> Sequence[Value]:
     return nn.split(x, axis=node["axis"], sizes=sizes)
 
 
+def _bounds(node: Node, name: str, position: int) -> list[Dim]:
+    """A list that a loop slices from a table has an open length. The other lists tell it, or else it is 1."""
+    given = node.optional(position)
+    if given is None or isinstance(given.size, int):
+        return node.dims(name, position) or []
+    lengths = [v.size for v in node.inputs[1:] if v is not None and isinstance(v.size, int)]
+    if lengths or node.scope.iterations:
+        given = tensor.conform(given, lengths[:1] or [1], f"it has {{}} {name}, where {{}} are needed")
+    return shapes.dims_of(given)
+
+
 @converts("Slice", "DynamicSlice")
 def slice_(node: Node) -> Value:
-    x, starts, stops = node.x, node.dims("starts", 1) or [], node.dims("ends", 2) or []
+    x, starts, stops = node.x, _bounds(node, "starts", 1), _bounds(node, "ends", 2)
     axes, steps = node.axes(3) or range(len(starts)), node.dims("steps", 4) or [1] * len(starts)
     normalize_axes(axes, x.rank)
     for k, (axis, start, step) in enumerate(zip(axes, starts, steps, strict=False)):

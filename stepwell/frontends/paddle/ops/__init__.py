@@ -7,6 +7,7 @@ from stepwell.frontends.paddle.ops import (  # noqa: F401
     creation,
     detection,
     elementwise,
+    fused,
     image,
     indexing,
     interpolation,

@@ -14,6 +14,7 @@ converts("relu")(lambda op: nn.relu(op.x))
 converts("sigmoid")(lambda op: nn.sigmoid(op.x))
 converts("silu")(lambda op: nn.silu(op.x))
 converts("softsign")(lambda op: nn.softsign(op.x))
+converts("softplus")(lambda op: softplus(op))
 converts("logsigmoid")(lambda op: -nn.softplus(-op.x))
 converts("tanh_shrink")(lambda op: op.x - arith.tanh(op.x))
 converts("gelu")(lambda op: nn.gelu(op.x, approximate=op.flag("approximate")))
@@ -86,7 +87,6 @@ def celu(op: PaddleOp) -> Value:
     return nn.celu(op.x, alpha=op.number("alpha", default=1))
 
 
-@converts("softplus")
 def softplus(op: PaddleOp) -> Value:
     beta = op.number("beta", default=1)
     scaled = op.x * beta

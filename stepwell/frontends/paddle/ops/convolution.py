@@ -30,8 +30,10 @@ def _patch_sides(op: PaddleOp) -> Padding:
     return list(zip(amounts[:2], amounts[2:], strict=True))
 
 
-@converts("conv2d", "conv3d", "depthwise_conv2d")
-def conv(op: PaddleOp) -> Value:
+converts("conv2d", "conv3d", "depthwise_conv2d")(lambda op: conv(op, op.optional("Bias")))
+
+
+def conv(op: PaddleOp, bias: Value | None) -> Value:
     strides, dilations = _strides_and_dilations(op)
     weights, sides = op.input(1, "Filter"), padding(op)
     if sides != "same_upper":
@@ -39,7 +41,7 @@ def conv(op: PaddleOp) -> Value:
     return nn.conv(
         op.x,
         weights,
-        op.optional("Bias"),
+        bias,
         strides=strides,
         dilations=dilations,
         padding=sides,
@@ -48,13 +50,14 @@ def conv(op: PaddleOp) -> Value:
     )
 
 
-@converts("conv2d_transpose", "conv3d_transpose", "depthwise_conv2d_transpose")
+@converts("conv2d_transpose", "conv3d_transpose", "depthwise_conv2d_transpose", "conv2d_transpose_bias")
 def conv_transpose(op: PaddleOp) -> Value:
     weights, sizes = op.input(1, "Filter"), op.spatial_sizes
     strides, dilations = _strides_and_dilations(op)
     extents = spans(weights.shape[2:], dilations)
     crop = explicit_padding(padding(op), sizes, extents, strides)
-    wanted = op.sizes(2, "output_size", default=())
+    has_bias = op.kind.endswith("_bias")
+    wanted = op.sizes(2 + has_bias, "output_size", default=())
     extra = op.integers("output_padding", default=()) or [0] * len(sizes)
     for axis, (before, after) in enumerate(crop):
         uncropped = (sizes[axis] - 1) * strides[axis] + extents[axis]
@@ -63,7 +66,7 @@ def conv_transpose(op: PaddleOp) -> Value:
     return nn.conv_transpose(
         op.x,
         weights,
-        op.optional("Bias"),
+        op.optional(2, "Bias") if has_bias else op.optional("Bias"),
         strides=strides,
         dilations=dilations,
         crop=crop,

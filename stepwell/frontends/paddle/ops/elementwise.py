@@ -116,7 +116,7 @@ _BINARY: dict[str, Callable[[Value, Value], Value]] = {
 }
 
 
-def _operands(op: PaddleOp) -> tuple[Value, Value]:
+def paired(op: PaddleOp) -> tuple[Value, Value]:
     """x and y in one dtype. The legacy `axis` says where in the longer shape the shorter one starts."""
     x, y, axis = op.x, op.y, op.integer("axis", default=-1)
     dtype = max(x.dtype, y.dtype, key=lambda dtype: (is_float(dtype), dtype != BOOL, dtype.itemsize))
@@ -144,19 +144,19 @@ for _kinds, _function in _OF_REALS.items():
 for _kinds, _function in _UNARY.items():
     _register(_kinds, _function, lambda op: (op.x,))
 for _kinds, _combine in _BINARY.items():
-    _register(_kinds, _combine, _operands)
+    _register(_kinds, _combine, paired)
 
 
 @converts("floor_divide", "elementwise_floordiv")
 def floor_divide(op: PaddleOp) -> Value:
     if 0 < (op.program.legacy_version or 0) < _FIRST_THAT_FLOORS:
-        return _rounding(arith.trunc)(nn.divide(*_operands(op)))
-    return nn.floor_divide(*_operands(op))
+        return _rounding(arith.trunc)(nn.divide(*paired(op)))
+    return nn.floor_divide(*paired(op))
 
 
 @converts("bitwise_right_shift")
 def shift_right(op: PaddleOp) -> Value:
-    x, y = _operands(op)
+    x, y = paired(op)
     if op.flag("is_arithmetic", default=True):
         return x >> y
     return arith.bitcast(_bits(x, "u") >> _bits(y, "u"), x.dtype)

@@ -21,24 +21,24 @@ converts("multi_dot")(lambda op: functools.reduce(nn.matmul, op.inputs(0, "X")))
 converts("dot")(lambda op: nn.reduce(op.x * op.y, combine="add", axes=[-1]))
 
 
-def _transposed(x: Value, wanted: bool) -> Value:
+def transposed(x: Value, wanted: bool) -> Value:
     return nn.move_axis(x, -1, -2) if wanted and x.rank > 1 else x
 
 
-def _scaled(x: Value, factor: float) -> Value:
+def scaled(x: Value, factor: float) -> Value:
     return x if factor == 1 else x * factor
 
 
 @converts("matmul", "matmul_v2", "legacy_matmul", "bmm", "mv")
 def matmul(op: PaddleOp) -> Value:
-    x = _transposed(op.x, op.flag("transpose_x", "trans_x", "transpose_X"))
-    y = _transposed(op.input(1, "Vec", "Y"), op.flag("transpose_y", "trans_y", "transpose_Y"))
-    return _scaled(nn.matmul(x, y), op.number("alpha", default=1))
+    x = transposed(op.x, op.flag("transpose_x", "trans_x", "transpose_X"))
+    y = transposed(op.input(1, "Vec", "Y"), op.flag("transpose_y", "trans_y", "transpose_Y"))
+    return scaled(nn.matmul(x, y), op.number("alpha", default=1))
 
 
 @converts("linear_v2")
 def linear(op: PaddleOp) -> Value:
-    return nn.matmul(op.x, _transposed(op.y, op.flag("transpose_weight"))) + op.input(2)
+    return nn.matmul(op.x, transposed(op.y, op.flag("transpose_weight"))) + op.input(2)
 
 
 @converts("matmul_with_flatten", "mul")
@@ -51,8 +51,8 @@ def matmul_with_flatten(op: PaddleOp) -> Value:
 
 @converts("addmm", "baddbmm")
 def addmm(op: PaddleOp) -> Value:
-    product = _scaled(nn.matmul(op.input(1, "X"), op.input(2, "Y")), op.number("alpha", "Alpha", default=1))
-    return product + _scaled(op.input(0, "Input"), op.number("beta", "Beta", default=1))
+    product = scaled(nn.matmul(op.input(1, "X"), op.input(2, "Y")), op.number("alpha", "Alpha", default=1))
+    return product + scaled(op.input(0, "Input"), op.number("beta", "Beta", default=1))
 
 
 @converts("bilinear", "bilinear_tensor_product")

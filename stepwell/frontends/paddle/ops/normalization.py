@@ -31,7 +31,8 @@ def batch_norm(op: PaddleOp) -> Value:
         others = [other for other in range(x.rank) if other != axis]
         mean, variance = nn.mean(x, axes=others), nn.var(x, axes=others)
     scale, bias = op.optional(3, "Scale"), op.optional(4, "Bias")
-    return nn.batch_norm(x, mean, variance, scale, bias, axis=axis, epsilon=_epsilon(op))
+    result = nn.batch_norm(x, mean, variance, scale, bias, axis=axis, epsilon=_epsilon(op))
+    return nn.relu(result) if op.flag("fuse_with_relu") else result
 
 
 @converts("layer_norm")

@@ -13,6 +13,7 @@ from stepwell.ir.types import F32, I32
 def non_max_suppression(op: TfOp) -> list[Value]:
     """Each version adds an input or a result: the overlap, the least score, the count, and soft decay."""
     boxes, scores, limit, *thresholds = op.inputs
+    boxes = idioms.two_cornered(boxes)
     overlap, least, sigma = [*thresholds, None, None, None][:3]
     overlap = arith.scalar(op.attr("iou_threshold", 0.5), F32) if overlap is None else overlap
     if sigma is not None:

@@ -24,6 +24,14 @@ def variable(op: TfOp) -> list[Item]:
     return [found if op.kind == "VarHandleOp" else found.value]
 
 
+def written_variable(op: TfOp) -> Variable:
+    op.items.stated.waive(0)
+    source = resource_of(op.node)
+    if source not in op.translation.variables or source.scope.depth:
+        raise UnsupportedError("it writes a variable that a branch or a loop makes or chooses")
+    return op.translation.variables[source]
+
+
 @converts("ReadVariableOp")
 def read_variable(op: TfOp) -> Value:
     return op.item(0, Variable).value
@@ -33,10 +41,7 @@ def read_variable(op: TfOp) -> Value:
     "AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp", "Assign", "AssignAdd", "AssignSub"
 )
 def assign(op: TfOp) -> Value:
-    op.items.stated.waive(0)
-    target, given = op.translation.variables.get(resource_of(op.node)), op.input(1)
-    if target is None or op.node.scope.depth:
-        raise UnsupportedError("a variable cannot be written inside a branch or a loop")
+    target, given = written_variable(op), op.input(1)
     check(given.dtype == target.value.dtype, f"a variable of {target.value.dtype} cannot hold {given.type}")
     change = op.kind.removeprefix("Assign").removesuffix("VariableOp")
     target.value = {"Add": arith.add, "Sub": arith.sub}[change](target.value, given) if change else given

@@ -1,51 +1,69 @@
-"""Tensor lists and TensorArrays. An array's contents travel on its `flow` edge, so its handle is not read."""
+"""Tensor lists and TensorArrays. An array's contents travel on its `flow` edge, and not with its handle."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from stepwell.dialects import arith, nn, tensor
-from stepwell.dialects.shapes import as_size
+from stepwell.dialects.shapes import as_size, dims_of
+from stepwell.errors import ModelError
 from stepwell.frontends import idioms
+from stepwell.frontends.lists import Ragged, TensorList, Uniform, Unwritten
 from stepwell.frontends.tensorflow import protos
-from stepwell.frontends.tensorflow.lists import TensorList
 from stepwell.frontends.tensorflow.translation import Item, TfOp, converts
-from stepwell.ir import Dim, Value, dims
+from stepwell.ir import Dim, Shape, Value, dims
 from stepwell.ir.types import I32
 
 
-def _declared(shape: Value) -> list[int] | None:
-    """An `element_shape` input. A scalar stands for an unknown rank."""
-    return None if shape.rank == 0 or shape.constant is None else [int(size) for size in shape.constant.flat]
+@dataclass(frozen=True)
+class ArrayHandle:
+    description: ClassVar[str] = "TensorArray's handle"
+
+    grows: bool
+
+
+def _if_whole(shape: Sequence[Dim] | None) -> Shape | None:
+    return tuple(shape) if shape is not None and all(dims.proven(size >= 0) for size in shape) else None
+
+
+def _declared(shape: Value) -> Shape | None:
+    """An `element_shape` input, if it gives every size. A scalar stands for an unknown rank."""
+    return None if shape.rank == 0 or shape.known is None else _if_whole(dims_of(shape))
 
 
 def _list(op: TfOp, position: int = 0) -> TensorList:
-    return op.item(position, TensorList)
+    if not isinstance(found := op.items[position], TensorList):
+        raise ModelError(f"input {position} is not a list")
+    return found
 
 
 def _shaped_list(op: TfOp, position: int) -> TensorList:
     """The first input, for an op that says what shape its unwritten elements have."""
     items, declared = _list(op), _declared(op.input(position))
-    return items if declared is None or min(declared, default=0) < 0 else replace(items, declared=declared)
+    return (
+        replace(items, declared=declared) if isinstance(items, Unwritten) and declared is not None else items
+    )
 
 
 @converts("TensorListReserve", "EmptyTensorList")
 def reserve(op: TfOp) -> list[Item]:
     size = as_size(op.dim(1), "the list's length") if op.kind == "TensorListReserve" else 0
-    return [TensorList(op.dtype("element_dtype"), size, _declared(op.input(0)))]
+    return [Unwritten(size, op.dtype("element_dtype"), _declared(op.input(0)))]
 
 
 @converts("TensorArrayV3")
 def tensor_array(op: TfOp) -> list[Item]:
     shape = op.attr("element_shape", None)
-    declared = None if shape is None else protos.to_shape(shape)
+    declared = None if shape is None else _if_whole(protos.to_shape(shape))
     size = as_size(op.dim(0), "the array's size")
-    return [TensorList(op.dtype("dtype"), size, declared, op.attr("dynamic_size", False))] * 2
+    return [ArrayHandle(op.attr("dynamic_size", False)), Unwritten(size, op.dtype("dtype"), declared)]
 
 
 @converts("TensorListFromTensor")
 def from_tensor(op: TfOp) -> list[Item]:
-    return [TensorList.of_rows(op.input(0))]
+    return [Uniform.of_rows(op.input(0))]
 
 
 @converts("TensorListLength", "TensorArraySizeV3")
@@ -55,10 +73,9 @@ def length(op: TfOp) -> Value:
 
 @converts("TensorListResize")
 def resize(op: TfOp) -> list[Item]:
-    items, size = _list(op), as_size(op.dim(1), "the list's length")
-    if items.buffer is None:
-        return [replace(items, capacity=size, length=None)]
-    return [TensorList.of_rows(idioms.extended(items.stacked(), size))]
+    items = _list(op)
+    # Picking drops the spare room, in which elements that were popped may still lie.
+    return [items.picked(tensor.iota(size=items.size)).resized(as_size(op.dim(1), "the list's length"))]
 
 
 @converts("TensorListGetItem")
@@ -71,28 +88,24 @@ def read(op: TfOp) -> Value:
     return _list(op, 2).get(op.dim(1))
 
 
-@converts("TensorListSetItem")
+@converts("TensorListSetItem", "TensorArrayWriteV3")
 def set_item(op: TfOp) -> list[Item]:
-    items = replace(_list(op), grows=op.attr("resize_if_index_out_of_bounds", False))
-    return [items.set(op.dim(1), op.input(2))]
-
-
-@converts("TensorArrayWriteV3")
-def write(op: TfOp) -> list[Item]:
-    return [_list(op, 3).set(op.dim(1), op.input(2))]
+    if op.kind == "TensorListSetItem":
+        items, grows = _list(op), op.attr("resize_if_index_out_of_bounds", False)
+    else:
+        items, grows = _list(op, 3), op.item(0, ArrayHandle).grows
+    return [(items.set_or_extend if grows else items.set)(op.dim(1), op.input(2))]
 
 
 @converts("TensorListPushBack")
 def push_back(op: TfOp) -> list[Item]:
-    items = _list(op)
-    return [items.resized(items.size + 1).set(items.size, op.input(1))]
+    return [_list(op).appended(op.input(1))]
 
 
 @converts("TensorListPopBack")
 def pop_back(op: TfOp) -> list[Item]:
     items = _shaped_list(op, 1)
-    last = items.get(items.size - 1)
-    return [items.resized(items.size - 1), last]
+    return [items.removed(items.size - 1), items.get(items.size - 1)]
 
 
 @converts("TensorListStack")
@@ -103,47 +116,43 @@ def stack(op: TfOp) -> Value:
     return tensor.conform(rows, (count, *rows.shape[1:]), "the list has {} elements, not {}")
 
 
-@converts("TensorListGather")
+@converts("TensorListGather", "TensorArrayGatherV3")
 def gather(op: TfOp) -> Value:
-    return nn.take(_shaped_list(op, 2).stacked(), op.input(1), wrap=False)
-
-
-@converts("TensorArrayGatherV3")
-def gather_array(op: TfOp) -> Value:
-    return nn.take(_list(op, 2).stacked(), op.input(1), wrap=False)
+    items = _shaped_list(op, 2) if op.kind == "TensorListGather" else _list(op, 2)
+    return items.picked(op.input(1)).stacked()
 
 
 @converts("TensorListConcat", "TensorListConcatV2", "TensorArrayConcatV3")
 def concat(op: TfOp) -> tuple[Value, Value]:
-    return _list(op, 1 if op.kind == "TensorArrayConcatV3" else 0).concatenated()
+    return _list(op, 1 if op.kind == "TensorArrayConcatV3" else 0).concatenated(0)
 
 
-def _reach(indices: Value) -> Dim:
-    """The length of the shortest list that has all these positions."""
-    return tensor.to_dim(nn.reduce(indices + 1, combine="max"))
+@converts("TensorListSplit", "TensorArraySplitV3")
+def split(op: TfOp) -> list[Item]:
+    return [Ragged.of_parts(op.input(0 if op.kind == "TensorListSplit" else 1), 0, op.input(2))]
 
 
-def _scattered(items: TensorList, indices: Value, rows: Value) -> list[Item]:
-    size = as_size(dims.maximum(items.size, _reach(indices))) if items.grows else items.size
-    if items.buffer is None:
+def _scattered(items: TensorList, indices: Value, rows: Value, *, grows: bool) -> list[Item]:
+    reach = tensor.to_dim(nn.reduce(indices + 1, combine="max"))
+    size = as_size(dims.maximum(items.size, reach)) if grows else items.size
+    if isinstance(items, Unwritten):
         before = nn.full(arith.scalar(0, rows.dtype), shape=(size, *rows.shape[1:]))
     else:
         before = idioms.extended(items.stacked(), size)
-    after = nn.scatter_nd(before, nn.unsqueeze(indices, axes=[1]), rows, wrap=False)
-    return [replace(TensorList.of_rows(after), grows=items.grows)]
+    return [Uniform.of_rows(nn.scatter_nd(before, nn.unsqueeze(indices, axes=[1]), rows, wrap=False))]
 
 
 @converts("TensorListScatter", "TensorListScatterV2")
 def scatter(op: TfOp) -> list[Item]:
     size = as_size(dims.maximum(op.dim(3), 0)) if op.kind.endswith("V2") else 0
-    return _scattered(TensorList(op.input(0).dtype, size, grows=True), op.input(1), op.input(0))
+    return _scattered(Unwritten(size), op.input(1), op.input(0), grows=True)
 
 
 @converts("TensorListScatterIntoExistingList")
 def scatter_into(op: TfOp) -> list[Item]:
-    return _scattered(replace(_list(op), grows=True), op.input(2), op.input(1))
+    return _scattered(_list(op), op.input(2), op.input(1), grows=True)
 
 
 @converts("TensorArrayScatterV3")
 def scatter_array(op: TfOp) -> list[Item]:
-    return _scattered(_list(op, 3), op.input(1), op.input(2))
+    return _scattered(_list(op, 3), op.input(1), op.input(2), grows=op.item(0, ArrayHandle).grows)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from stepwell.dialects import arith, flow, shapes
+from stepwell.dialects import arith, shapes
 from stepwell.dialects.define import check
 from stepwell.errors import quoted
-from stepwell.frontends import idioms
+from stepwell.frontends import control, idioms
 from stepwell.frontends.tflite.node import Node, converts
 from stepwell.ir import Value
 from stepwell.ir.types import I32
@@ -33,7 +33,7 @@ def if_(node: Node) -> Sequence[Value]:
         results = _call(node, role, node.inputs[1:])
         return [*(importer.variables[key] for key in keys), *results]
 
-    results = flow.if_(idioms.as_scalar(node.input(0)), lambda: branch("Then"), lambda: branch("Else"))
+    results = control.branch(idioms.as_scalar(node.input(0)), lambda: branch("Then"), lambda: branch("Else"))
     importer.variables = before | dict(zip(keys, results, strict=False))
     return results[len(keys) :]
 
@@ -61,11 +61,11 @@ def while_(node: Node) -> Sequence[Value]:
         values = dict(zip(moving, carried[len(keys) :], strict=True))
         return [values.get(k, value) for k, value in enumerate(initial)]
 
-    def body(*carried: Value) -> list[Value]:
+    def body(carried: list[Value]) -> tuple[Value, list[Value]]:
         values = _call(node, "Body", unpacked(carried))
-        return [condition(values), *packed(values)]
+        return condition(values), packed(values)
 
-    return unpacked(flow.while_(first, packed(initial), body))
+    return unpacked(control.loop(first, packed(initial), body))
 
 
 @converts("STABLEHLO_COMPOSITE")

@@ -11,7 +11,7 @@ from flatbuffers import flexbuffers
 from stepwell.dialects import arith, flow, nn, shapes, tensor
 from stepwell.dialects.define import check
 from stepwell.errors import ModelError
-from stepwell.frontends.idioms import extended
+from stepwell.frontends.idioms import extended, two_cornered
 from stepwell.frontends.stated import Stated
 from stepwell.frontends.tflite.node import CONVERTERS, Node, converts
 from stepwell.ir import Dim, Value, dims
@@ -25,7 +25,7 @@ def non_max_suppression(node: Node) -> list[Value]:
     sigma = node.input(5) if node.kind.endswith("V5") else None
     # LiteRT also drops a box whose overlap equals the threshold, so take the float just below it.
     overlap = threshold * (1 - 2**-24) - 2**-126
-    picks, kept = nn.non_max_suppression(boxes, scores, overlap, least, limit, sigma)
+    picks, kept = nn.non_max_suppression(two_cornered(boxes), scores, overlap, least, limit, sigma)
     indices, count = extended(arith.cast(picks, I32), size), arith.scalar(picks.size, I32)
     return [indices, count] if sigma is None else [indices, extended(kept, size), count]
 
