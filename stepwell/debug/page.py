@@ -65,14 +65,14 @@ class _Contents:
         self.graph = picture.model_graph(levels.modules["imported"])
         self.nodes = {node: k for k, node in enumerate(self.graph)}
         self.tags: dict[tuple[tuple[int, ...], tuple[int, ...]], int] = {((), ()): 0}
-        self.call_tags = [self.tag(group.location.sources, [k]) for k, group in enumerate(self.calls)]
+        own = picture.own_nodes(list(self.calls))
+        self.call_tags = [self.tag(nodes, [k]) for k, nodes in enumerate(own)]
         # Equal kernels share one function, whose lines belong to all of its calls.
-        callers: dict[str, dict[int, Op]] = defaultdict(dict)
+        callers: dict[str, list[int]] = defaultdict(list)
         for k, call in enumerate(self.calls.values()):
-            callers[call["callee"]][k] = call
+            callers[call["callee"]].append(k)
         self.function_tags = {
-            name: self.tag((source for call in calls.values() for source in call.location.sources), calls)
-            for name, calls in callers.items()
+            name: self.tag((node for k in calls for node in own[k]), calls) for name, calls in callers.items()
         }
 
     def tag(self, sources: Iterable[Source], calls: Iterable[int] = ()) -> int:
@@ -89,7 +89,7 @@ class _Contents:
             "title": title,
             "target": translation.target.name,
             "panes": panes,
-            "picture": self.picture(homes),
+            "picture": self.picture(),
             "tags": list(self.tags),
             "nodes": [
                 {**node._asdict(), "home": homes.get(node), **self.graph.nodes.get(node, {})}
@@ -112,14 +112,31 @@ class _Contents:
         launches = [op for op in module.body.walk() if op.name == "tile.launch"]
         tags.update(zip(launches, self.call_tags, strict=False))
         lines = module_lines(module, locations=False)[1:]
+        tags |= self.constant_tags(module)
         return _pane(title, about, [(text, tags[op] if op else 0) for text, op in lines])
+
+    def constant_tags(self, module: Module) -> dict[Op, int]:
+        """Equal constants are merged, and keep only the first one's location. So each goes by its readers."""
+        numbers = {kernel: k for k, kernel in enumerate(self.calls)}
+        inside = {op for kernel in self.calls for op in kernel.regions[0].walk()}
+        sources: dict[Op, list[Source]] = defaultdict(list)
+        calls: dict[Op, dict[int, None]] = defaultdict(dict)
+        for reader in module.body.walk():
+            for position, value in enumerate(reader.operands):
+                if value.op is not None and value.op.name == "tensor.constant" and value.op not in inside:
+                    sources[value.op] += _reading_nodes(reader, position)
+                    calls[value.op] |= {numbers[reader]: None} if reader in numbers else {}
+        if module is self.levels.modules["imported"]:  # where nothing has been merged yet
+            for constant, nodes in sources.items():
+                nodes += constant.location.sources
+        return {constant: self.tag(nodes, calls[constant]) for constant, nodes in sources.items()}
 
     def native_pane(self, title: str, about: str, text: str) -> dict[str, Any]:
         tagged = [(line, self.function_tags.get(name or "", 0)) for line, name in native_lines(text)]
         return _pane(title, about, tagged)
 
-    def picture(self, homes: dict[Source, int]) -> dict[str, Any]:
-        boxes, edges = picture.lay_out(self.graph, homes)
+    def picture(self) -> dict[str, Any]:
+        boxes, edges = picture.lay_out(self.graph, list(self.calls))
         number = {box: k for k, box in enumerate(boxes)}
         return {
             "width": picture.BOX_WIDTH,
@@ -128,6 +145,17 @@ class _Contents:
             "boxes": [{**vars(box), "nodes": [self.nodes[node] for node in box.nodes]} for box in boxes],
             "edges": [(number[a], number[b]) for a, b in edges],
         }
+
+
+def _reading_nodes(reader: Op, position: int) -> Sequence[Source]:
+    """The nodes for which an op reads an operand. A kernel reads it for only some of its own."""
+    if reader.dialect != "kernel" or not reader.regions:
+        return reader.location.sources
+    (body,) = reader.regions
+    uses = [
+        (op, k) for op in body.ops for k, value in enumerate(op.operands) if value is body.arguments[position]
+    ]
+    return [source for op, k in uses for source in _reading_nodes(op, k)]
 
 
 def _pane(title: str, about: str, lines: Sequence[tuple[str, int]]) -> dict[str, Any]:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import statistics
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import NamedTuple
 
 import networkx as nx
 
@@ -21,7 +22,7 @@ _MOVES = ("tensor.view", "tensor.reshape", "tensor.pad", "flow.yield")
 
 @dataclass(eq=False)
 class Box:
-    """Nodes drawn together. One without nodes is a lane, which takes edges past a layer's boxes."""
+    """Kernels and nodes drawn together. One with neither is a lane, which takes edges past other boxes."""
 
     nodes: list[Source] = field(default_factory=list)
     kernels: list[int] = field(default_factory=list)
@@ -31,8 +32,12 @@ class Box:
     height: float = 0
 
     @property
+    def is_lane(self) -> bool:
+        return not (self.nodes or self.kernels)
+
+    @property
     def width(self) -> int:
-        return BOX_WIDTH if self.nodes else _LANE_WIDTH
+        return _LANE_WIDTH if self.is_lane else BOX_WIDTH
 
 
 def model_graph(module: Module) -> nx.DiGraph[Source]:
@@ -70,23 +75,46 @@ def model_graph(module: Module) -> nx.DiGraph[Source]:
     return graph
 
 
-def home_kernels(groups: Sequence[Op]) -> dict[Source, int]:
-    """A node may be spread over kernels. Its home has its product, or else the last of its arithmetic."""
-    claims = [
-        (2 if op.dialect == "kernel" else op.name not in _MOVES, k, source)
-        for k, group in enumerate(groups)
-        for op in group.regions[0].ops
-        if op.operands and op.name != "flow.yield"
+class _Claim(NamedTuple):
+    """A kernel has an op of a node."""
+
+    strength: int
+    """0 for a move, 1 for arithmetic and 2 for a product."""
+    kernel: int
+    node: Source
+
+
+def _claims(kernels: Sequence[Op]) -> list[_Claim]:
+    """In program order."""
+    return [
+        _Claim(2 if op.dialect == "kernel" else int(op.name not in _MOVES), k, source)
+        for k, kernel in enumerate(kernels)
+        for op in kernel.walk()
+        if op.operands and not op.regions and op.name != "flow.yield"
         for source in op.location.sources
     ]
-    return {source: k for _, k, source in sorted(claims)}
 
 
-def lay_out(
-    graph: nx.DiGraph[Source], homes: Mapping[Source, int]
-) -> tuple[list[Box], list[tuple[Box, Box]]]:
+def home_kernels(kernels: Sequence[Op]) -> dict[Source, int]:
+    """A node may be spread over kernels. Its home has its product, or else the last of its arithmetic."""
+    return {claim.node: claim.kernel for claim in sorted(_claims(kernels))}
+
+
+def own_nodes(kernels: Sequence[Op]) -> list[Sequence[Source]]:
+    """The nodes that each kernel works for. Reading another's result in a different order is no such work."""
+    claims = _claims(kernels)
+    computed = {claim.node for claim in claims if claim.strength}
+    computing = {claim.kernel for claim in claims if claim.strength}
+    own: dict[int, list[Source]] = defaultdict(list)
+    for strength, k, node in claims:
+        if strength or node not in computed or k not in computing:
+            own[k].append(node)
+    return [own[k] or kernel.location.sources for k, kernel in enumerate(kernels)]
+
+
+def lay_out(graph: nx.DiGraph[Source], kernels: Sequence[Op]) -> tuple[list[Box], list[tuple[Box, Box]]]:
     """The boxes and lanes, placed, and the edges between those of one layer and the next."""
-    boxes = _boxes(graph, homes)
+    boxes = _boxes(graph, kernels)
     depth = _depths(boxes)
     lanes: dict[tuple[Box, int], Box] = {}
     routes: nx.DiGraph[Box] = nx.DiGraph()
@@ -105,7 +133,7 @@ def lay_out(
     for _, members in sorted(layers.items()):
         for box in members:
             box.x = statistics.fmean([other.x for other in routes.pred[box]] or [0])
-            box.y, box.height = top, HEADER_HEIGHT * bool(box.kernels) + ROW_HEIGHT * len(box.nodes)
+            box.y, box.height = top, HEADER_HEIGHT * len(box.kernels) + ROW_HEIGHT * len(box.nodes)
         _spread(members)
         height = max(box.height for box in members)
         for box in members:
@@ -114,23 +142,46 @@ def lay_out(
     return list(routes), list(routes.edges)
 
 
-def _boxes(graph: nx.DiGraph[Source], homes: Mapping[Source, int]) -> nx.DiGraph[Box]:
-    """A node that was folded away between two nodes of one kernel is drawn inside it."""
+def _boxes(graph: nx.DiGraph[Source], kernels: Sequence[Op]) -> nx.DiGraph[Box]:
+    """Every node and every kernel is in one box.
+
+    A node is drawn with its home, and so is one that was folded away between two nodes of that kernel.
+    """
+    homes = {node: k for node, k in home_kernels(kernels).items() if node in graph}
+    # A kernel that is no node's home, such as a convolution's pad, is drawn with the node that it serves.
+    hosts = {k: homes[node] for _, k, node in sorted(_claims(kernels)) if node in homes}
+    hosts |= {k: k for k in homes.values()}
     units: nx.DiGraph[Source | int] = nx.DiGraph()
-    units.add_nodes_from(homes.get(node, node) for node in graph)
+    units.add_nodes_from(
+        [*(homes.get(node, node) for node in graph), *(hosts.get(k, k) for k in range(len(kernels)))]
+    )
     units.add_edges_from((homes.get(a, a), homes.get(b, b)) for a, b in graph.edges)
+    # One that serves no node of the graph, such as a copy, stands between the kernels that it works with.
+    for a, b in _handovers(kernels):
+        if a not in hosts or b not in hosts:
+            units.add_edge(hosts.get(a, a), hosts.get(b, b))
     box_of: dict[Source | int, Box] = {}
     for part in nx.strongly_connected_components(units):
         box_of |= dict.fromkeys(part, Box())
-    boxes: nx.DiGraph[Box] = nx.DiGraph()
     for node in graph:
-        box = box_of[homes.get(node, node)]
-        box.nodes.append(node)
-        if node in homes and homes[node] not in box.kernels:
-            box.kernels.append(homes[node])
-        boxes.add_node(box)
+        box_of[homes.get(node, node)].nodes.append(node)
+    for k in range(len(kernels)):
+        box_of[hosts.get(k, k)].kernels.append(k)
+    boxes: nx.DiGraph[Box] = nx.DiGraph()
+    boxes.add_nodes_from(box_of[unit] for unit in units)
     boxes.add_edges_from((box_of[a], box_of[b]) for a, b in units.edges if box_of[a] is not box_of[b])
     return boxes
+
+
+def _handovers(kernels: Sequence[Op]) -> Iterator[tuple[int, int]]:
+    """Each kernel that gives a tensor to another, with that other."""
+    numbers = {kernel: k for k, kernel in enumerate(kernels)}
+    for kernel, k in numbers.items():
+        for value in kernel.operands:
+            while value.op is not None and value.op.name == "tensor.reshape":
+                value = value.op.operands[0]
+            if value.op in numbers:
+                yield numbers[value.op], k
 
 
 def _depths(boxes: nx.DiGraph[Box]) -> dict[Box, int]:
@@ -142,6 +193,6 @@ def _spread(layer: list[Box]) -> None:
     layer.sort(key=lambda box: box.x)
     for left, right in pairwise(layer):
         right.x = left.x + (left.width + right.width) / 2 + _GAP_ACROSS
-    middle = statistics.fmean(box.x for box in layer if box.nodes)
+    middle = statistics.fmean(box.x for box in layer if not box.is_lane)
     for box in layer:
         box.x -= middle

@@ -33,5 +33,12 @@ class Location:
         sources = dict.fromkeys(source for location in (self, *others) for source in location.sources)
         return self if len(sources) == len(self.sources) else Location(tuple(sources)[:_MOST_SOURCES])
 
+    def for_reader(self, reader: Location) -> Location:
+        """What a copy of a shared op stands for: the reader's own nodes, if the op was made for them too."""
+        own = tuple(source for source in self.sources if source in reader.sources)
+        if own:
+            return Location(own)
+        return reader if len(self.sources) == _MOST_SOURCES else self
+
     def __str__(self) -> str:
         return ", ".join(map(str, self.sources))

@@ -1,16 +1,18 @@
 """The page, in a real browser."""
 
 import os
+import re
 import shutil
 
 import pytest
 from selenium import webdriver
-from selenium.webdriver import Keys
+from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
 
 from stepwell.debug import page
+from stepwell.debug.profiling import KernelTime
 from stepwell.driver.job import Job
-from tests.debug.models import layers
+from tests.debug.models import encoder, layers
 from tests.test_cases import ROOT
 
 HOSTILE = '</script><img src=x onerror="document.title=1"><!--$style'
@@ -133,3 +135,195 @@ def test_a_fused_dump_is_refused(cli, tmp_path):
     assert cli("opt", layers(tmp_path / "m.onnx"), "--until", "fuse", "-o", "fused.ir").status == 0
     result = cli("explain", "fused.ir", "-o", "page.html")
     assert result.status == 1 and "fused already" in result.err
+
+
+# A model of many layers, in a small window
+
+CALL_MICROSECONDS = 7
+
+
+@pytest.fixture(scope="module")
+def large_page(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("large")
+    job = Job(encoder(folder / "encoder.onnx"))
+    times = [KernelTime("", None, CALL_MICROSECONDS * 1e-6, 10**6, None)] * 1000
+    (folder / "page.html").write_text(page.explain(job, job.imported(), "encoder", times), encoding="utf-8")
+    return (folder / "page.html").as_uri()
+
+
+@pytest.fixture
+def large(browser, large_page):
+    screen = {"width": 1280, "height": 720, "deviceScaleFactor": 1, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+    browser.get(large_page)
+    yield browser
+    browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+    assert browser.get_log("browser") == []
+
+
+def one(browser, selector):
+    return browser.find_element(By.CSS_SELECTOR, selector)
+
+
+def search(browser, text, *keys):
+    """The text is pasted, since typing it would search again at each letter."""
+    one(browser, "#search").send_keys(Keys.ESCAPE)
+    browser.execute_script("arguments[0].focus()", one(browser, "#search"))
+    browser.execute_cdp_cmd("Input.insertText", {"text": text})
+    if keys:
+        one(browser, "#search").send_keys(*keys)
+
+
+def call_count(browser):
+    return int(re.search(r"(\d+) kernels", one(browser, "#summary").text)[1])
+
+
+def scroll_of(browser, selector):
+    return browser.execute_script(
+        "return [arguments[0].scrollLeft, arguments[0].scrollTop]", one(browser, selector)
+    )
+
+
+def scroll(browser, selector, left, top):
+    """It waits for the page to be drawn."""
+    script = "arguments[0].scrollTo(arguments[1], arguments[2]); requestAnimationFrame(arguments[3])"
+    browser.execute_async_script(script, one(browser, selector), left, top)
+
+
+def sticking_out(browser, inner, outer):
+    """The text of the elements that do not lie wholly inside the nearest one around them of another kind."""
+    return browser.execute_script(
+        """return [...document.querySelectorAll(arguments[0])].filter((element) => {
+            const [a, b] = [element, element.closest(arguments[1])].map((e) => e.getBoundingClientRect());
+            return a.left < b.left || a.right > b.right || a.top < b.top || a.bottom > b.bottom;
+        }).map((element) => element.textContent)""",
+        inner,
+        outer,
+    )
+
+
+def test_a_kernel_lists_only_its_own_source_nodes(large):
+    listed = large.execute_script(
+        """return [...document.querySelectorAll("#graph .head")].map((head) => {
+            head.dispatchEvent(new Event("click"));
+            document.querySelector("#details .more")?.click();
+            return [...document.querySelectorAll("#details .chip[title]")].map((chip) => chip.title).join();
+        })"""
+    )
+    layers_of_each = [set(re.findall(r"layer\.\d", names)) for names in listed]
+    assert max(map(len, layers_of_each)) == 1 and len(set().union(*layers_of_each)) == 6
+    assert sum("/mask/Mul" in names for names in listed) == 1
+    assert not any("/stem/" in names and "/fan/" in names for names in listed)
+
+
+def test_a_shared_constant_shows_all_that_read_it(large):
+    search(large, "[0.37")
+    one(large, "h1").click()
+    one(large, '[data-level="Primitives"] .line.found').click()
+    nodes, kernels = texts(large, "#details p")
+    assert nodes.startswith("A constant of") and kernels.startswith("read in")
+    assert re.findall(r"layer\.(\d)/attention/self/Mul", nodes) == list("012345")
+
+
+def test_the_graph_has_every_kernel_and_all_the_time(large):
+    assert texts(large, "#graph .head .aside") == [f"{CALL_MICROSECONDS} µs"] * call_count(large)
+    search(large, "/stem/TopK", Keys.ENTER)
+    (stem,) = [box for box in large.find_elements(By.CSS_SELECTOR, "#graph .box.lit") if "TopK" in box.text]
+    heads = len(stem.find_elements(By.CSS_SELECTOR, ".head"))
+    assert heads > 1  # one kernel sorts, and another gathers
+    assert re.search(rf"(?<!\d){heads * CALL_MICROSECONDS} µs · [\d.]+% in all", texts(large, "#details")[0])
+
+
+def test_equal_kernels_have_a_total(large):
+    counts = [int(name.partition("\N{MULTIPLICATION SIGN}")[2] or 1) for name in texts(large, "#times code")]
+    assert counts == sorted(counts, reverse=True) and counts[0] > 1 and sum(counts) == call_count(large)
+    assert texts(large, "#times .figure") == [f"{count * CALL_MICROSECONDS} µs" for count in counts]
+    one(large, "#times li").click()
+    assert len(texts(large, "#graph .head.chosen")) == counts[0]
+
+
+def test_search_says_how_many_it_leaves_out_and_reaches_them(large):
+    search(large, "/self/")
+    assert one(large, "#tally").text.startswith("66 nodes") and "first 60" in one(large, "#tally").text
+    one(large, "#tally button").click()
+    assert len(texts(large, "#matches li")) == 66 and one(large, "#matches").is_displayed()
+    search(large, "/self/", Keys.ARROW_UP)
+    assert "layer.5/attention/self/Tanh" in texts(large, "#details")[0]
+
+
+def test_search_says_when_nothing_matches(large):
+    search(large, "zebra")
+    assert one(large, "#tally").text == "Nothing matches “zebra”."
+
+
+def test_zooming_keeps_the_middle_of_the_view(large):
+    def middle():
+        view, graph = one(large, "#canvas").rect, one(large, "#graph").rect
+        sides = [("x", "width"), ("y", "height")]
+        return [(view[start] + view[size] / 2 - graph[start]) / graph[size] for start, size in sides]
+
+    scroll(large, "#canvas", 40, 600)
+    before, width = middle(), one(large, "#graph").rect["width"]
+    one(large, "#zoom-in").click()
+    assert one(large, "#graph").rect["width"] > width and before[0] < 0.4
+    assert middle() == pytest.approx(before, abs=0.005)
+
+
+def test_dragging_pans_and_selects_nothing(large):
+    ActionChains(large, duration=0).click_and_hold(one(large, "#graph .fused .node")).perform()
+    left, top = scroll_of(large, "#canvas")
+    ActionChains(large, duration=0).move_by_offset(-30, -50).release().perform()
+    assert scroll_of(large, "#canvas") == pytest.approx([left + 30, top + 50], abs=1)
+    assert texts(large, ".lit") == [] and large.execute_script("return getSelection().toString()") == ""
+
+
+def test_the_graph_can_be_fitted_to_the_window(large):
+    assert sticking_out(large, "#graph .box", "#canvas")
+    one(large, "#fit-width").click()
+    assert 0.9 < one(large, "#graph").rect["width"] / one(large, "#canvas").rect["width"] < 1
+    one(large, "#fit-all").click()
+    assert sticking_out(large, "#graph .box", "#canvas") == []
+    assert one(large, "#graph").rect["height"] > 0.95 * one(large, "#canvas").rect["height"]
+
+
+def test_a_hidden_level_keeps_its_place(large):
+    scroller = '[data-level="Primitives"] .scroller'
+    scroll(large, scroller, 50, 900)
+    for _ in range(2):
+        click(large, "#levels button", "Primitives")
+    assert scroll_of(large, scroller) == [50, 900]
+
+
+def test_a_hidden_level_follows_the_selection(large):
+    search(large, "layer.4/attention/self/Tanh", Keys.ENTER)
+    click(large, "#levels button", "Decomposed")
+    assert "arith.tanh" in lit(large, "Decomposed")
+
+
+def test_next_and_previous_start_from_where_the_level_is_scrolled(large):
+    pane = '[data-level="Imported"]'
+
+    def top_after(button=None):
+        if button:
+            one(large, f'{pane} [aria-label="{button}"]').click()
+        return scroll_of(large, f"{pane} .scroller")[1]
+
+    search(large, "nn.softmax")
+    one(large, "h1").click()
+    tops = [top_after(), *(top_after("Next") for _ in range(4))]
+    assert tops == sorted(set(tops))
+    for button, expected in [("Next", tops[2]), ("Previous", tops[1])]:
+        scroll(large, f"{pane} .scroller", 0, (tops[1] + tops[2]) // 2)
+        assert top_after(button) == expected
+
+
+def test_everything_fits_a_small_window_with_all_levels_on(large):
+    click(large, "#levels button", "Decomposed")
+    search(large, "layer.3/attention/self/Softmax", Keys.ENTER)
+    one(large, "h1").click()
+    one(large, "#details .kernel").click()
+    assert sticking_out(large, "h2 button", "section") == []
+    assert sticking_out(large, "header > *", "body") == []
+    assert sticking_out(large, "#details p > *", "#details") == []
+    details = texts(large, "#details")[0]
+    assert "/model/encoder/layer.3/attention/self/" in details and "GFLOP/s" in details

@@ -316,6 +316,16 @@ def _as_op(group: _Group, results: dict[Value, Value]) -> Op:
         return Op("tensor.reshape", operands, {"shape": root.result.shape}, root.location, [root.result.type])
     body.arguments = list(arguments.values())
     body.ops.append(Op("flow.yield", [inside[root.result]], {}, root.location))
-    working = [op for op in reversed(group.ops) if op.operands] or [root]
+    _own_shared_ops(body)
+    working = [op for op in body.ops[:-1] if op.operands] or [root]
     location = working[0].location.merge(*(op.location for op in working))
     return Op("kernel.group", operands, {}, location, [root.result.type], [body])
+
+
+def _own_shared_ops(body: Region) -> None:
+    """Equal views and constants were merged across layers. A kernel's copy stands for its own layer."""
+    readers: dict[Value, Op] = {}
+    for op in reversed(body.ops[:-1]):
+        if _is_free(op) and (reader := readers.get(op.result)):
+            op.location = op.location.for_reader(reader.location) if op.operands else reader.location
+        readers.update(dict.fromkeys(op.operands, op))
