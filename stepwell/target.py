@@ -60,6 +60,10 @@ class Target:
     def has_fma(self) -> bool:
         return self.architecture == "aarch64" or "fma" in self.features
 
+    @property
+    def converts_halves(self) -> bool:
+        return self.architecture == "aarch64" or "f16c" in self.features
+
     def dot_for(self, rows: str) -> Dot | None:
         """The dot instruction that takes rows of this dtype."""
         return next((dot for dot in self.dots if dot.rows == rows), None)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import llvmlite.binding as llvm
@@ -26,8 +28,22 @@ def _machine(target: Target) -> llvm.TargetMachine:
     )
 
 
+@contextlib.contextmanager
+def _without_strength_reduction() -> Iterator[None]:
+    """The emitters' addresses are simple already, and that pass took half of LLVM's time.
+
+    The option holds for the whole process, so llvmlite's lock keeps its other users out until it is set back.
+    """
+    with llvm.ffi.lib._lock:
+        llvm.set_option("stepwell", "-disable-lsr=true")
+        try:
+            yield
+        finally:
+            llvm.set_option("stepwell", "-disable-lsr=false")
+
+
 def _parsed(translation: Translation) -> llvm.ModuleRef:
-    # No optimiser runs: the emitters have already vectorised, hoisted and shared what they wrote.
+    # No middle-end pass runs: the emitters have already vectorised, hoisted and shared what they wrote.
     try:
         module = llvm.parse_assembly(translation.text, context=llvm.create_context())
         module.verify()
@@ -37,12 +53,14 @@ def _parsed(translation: Translation) -> llvm.ModuleRef:
 
 
 def object_code(translation: Translation) -> bytes:
-    code: bytes = _machine(translation.target).emit_object(_parsed(translation))
+    with _without_strength_reduction():
+        code: bytes = _machine(translation.target).emit_object(_parsed(translation))
     return code
 
 
 def assembly(translation: Translation) -> str:
-    text: str = _machine(translation.target).emit_assembly(_parsed(translation))
+    with _without_strength_reduction():
+        text: str = _machine(translation.target).emit_assembly(_parsed(translation))
     return text
 
 

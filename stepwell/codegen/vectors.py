@@ -70,6 +70,14 @@ def write_dot(writer: Writer, op: Op) -> str:
     return total
 
 
+@writes("loop.from_half")
+def write_from_half(writer: Writer, op: Op) -> str:
+    (bits,) = op.operands
+    half_type = vector_type("half", lanes_of(bits))
+    halves = writer.let(f"bitcast {writer.typed(bits)} to {half_type}")
+    return writer.let(f"fpext {half_type} {halves} to {writer.type(op.result)}")
+
+
 @writes("loop.rounded_mul")
 def write_rounded_mul(writer: Writer, op: Op) -> str:
     a, b = op.operands

@@ -10,7 +10,7 @@ import numpy as np
 
 from stepwell.dialects import tensor, tensor_numpy
 from stepwell.dialects.define import check, primitive, register, replaced
-from stepwell.ir import Array, Dim, Op, Region, TensorType, Trait, Value, builder
+from stepwell.ir import Array, Dim, Op, Region, TensorType, Trait, Value, builder, dims
 from stepwell.ir.core import OpDef
 from stepwell.ir.types import BOOL, I32, Type, sum_dtype
 
@@ -112,6 +112,20 @@ def transform(x: Value, *, axes: Sequence[int], matrix: Matrix) -> Type:
     )
     shape = tuple(len(matrix) if axis in axes else size for axis, size in enumerate(x.shape))
     return TensorType(x.dtype, shape)
+
+
+def _band_positions(band: Op) -> Sequence[Dim]:
+    return dims.indices(band.operands[0].rank)
+
+
+@primitive("kernel.band", evaluate=lambda x, **band: x, traits=[Trait.MOVES], binds=_band_positions)
+def band(x: Value, *, axis: int, stop: Dim) -> Type:
+    """x, for a sum or a maximum along an axis, which may leave out the positions from `stop` on.
+
+    `stop` may name the positions on the other axes, as a causal mask's does.
+    """
+    check(0 <= axis < x.rank and dims.coefficient(stop, dims.index(axis)) == 0, "the band does not fit")
+    return x.type
 
 
 @primitive("kernel.only_where", evaluate=lambda x, needed: x, traits=[Trait.WHOLE])

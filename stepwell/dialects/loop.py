@@ -12,7 +12,7 @@ from stepwell.errors import ModelError
 from stepwell.ir import DType, Op, Region, Value, builder
 from stepwell.ir.attributes import Blob
 from stepwell.ir.core import OpDef
-from stepwell.ir.types import BOOL, I32, I64, BufferType, RegisterType, Type
+from stepwell.ir.types import BOOL, F32, I32, I64, U16, BufferType, RegisterType, Type
 
 INDEX = RegisterType(I64)
 
@@ -149,6 +149,13 @@ def dot(sums: Value, group: Value, groups: Value) -> Type:
     check(sums.dtype == I32, "the sums must be i32")
     check(lanes_of(groups) == lanes_of(sums) * lanes_of(group), "the lanes do not match")
     return sums.type
+
+
+@primitive("loop.from_half")
+def from_half(bits: Value) -> Type:
+    """The float32 value of the float16 that has these bits. The target must convert halves."""
+    check(bits.dtype == U16, "a half is 16 bits")
+    return register_type(F32, lanes_of(bits))
 
 
 @primitive("loop.rounded_mul")

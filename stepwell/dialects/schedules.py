@@ -182,6 +182,8 @@ class Panels(Strategy):
     """The panels in a block."""
     chunk: int | None = None
     """The tiles of rows in a task, or none for all of them."""
+    unroll: int = 1
+    """The steps of the sum in one turn of the tallest tile's loop."""
     flattened: int = 1
     """How many of the last row axes are tiled as one."""
     blocks_outermost: bool = False
@@ -209,7 +211,7 @@ class Panels(Strategy):
         check(stage.name == "tile.product", f"only a product can be scheduled as {self.kind()}")
         product, width = tile.Product.of(stage), stage["width"]
         self.check_widths()
-        _check_counts(self, "heights", "spans", "sum_lanes", most=_MOST_UNROLLED)
+        _check_counts(self, "heights", "spans", "sum_lanes", "unroll", most=_MOST_UNROLLED)
         _check_counts(self, "panels", "chunk", "depth_steps")
         _check_counts(self, "flattened", most=len(product.rows))
         fills_panel = _is_power_of_two(self.sum_lanes) and self.sum_lanes > 1 and width % self.sum_lanes == 0

@@ -21,6 +21,7 @@ from stepwell.lowering.memory.slots import plan_memory
 from stepwell.lowering.products.packing import pack
 from stepwell.lowering.products.winograd import use_winograd
 from stepwell.lowering.schedule import schedule
+from stepwell.lowering.tensor.attention import tighten_attention
 from stepwell.lowering.tensor.halves import has_halves, widen_halves
 from stepwell.lowering.tensor.integer_ops import use_integer_ops
 from stepwell.lowering.tensor.layout import choose_layouts
@@ -66,6 +67,7 @@ PASSES = (
     Pass("layout",           choose_layouts,      _OPTIONAL, _PRIMITIVES),
     Pass("fold-weights",     fold_weights,        _OPTIONAL, _PRIMITIVES),
     Pass("split-reductions", split_reductions,    _OPTIONAL, _PRIMITIVES),
+    Pass("attention",        tighten_attention,   _OPTIONAL, _KERNELS),
     Pass("winograd",         use_winograd,        _OPTIONAL, _KERNELS),
     Pass("pack",             pack,                _REQUIRED, _KERNELS),
     Pass("fuse",             fuse,                _REQUIRED, _KERNELS),
@@ -81,8 +83,8 @@ PASSES = (
 
 _POSITIONS = {step.name: k for k, step in enumerate(PASSES)}
 _PRECONDITIONS = PASSES[_POSITIONS["preconditions"]]
-_TARGETED = _POSITIONS["winograd"]
-"""The first row that leaves ops which were made for one target."""
+_TARGETED = _POSITIONS["attention"]
+"""The first row that leaves `kernel` ops."""
 _FIRST_LEFT_BY = {"kernel.group": "fuse", "memory.allocate": "place", "tile.launch": "tile"}
 
 

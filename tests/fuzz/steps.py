@@ -8,12 +8,14 @@ from stepwell.dialects.define import replaced
 from stepwell.ir import dims
 from stepwell.ir.types import (
     BOOL,
+    F16,
     F32,
     I8,
     I16,
     I32,
     I64,
     U8,
+    dtype_named,
     is_float,
     is_half,
     is_integer,
@@ -366,6 +368,48 @@ def attend(s, x):
     keys, values = (s.like(v.dtype, v.shape).value for _ in "kv")
     scores = nn.matmul(arith.tanh(v), nn.move_axis(arith.tanh(keys), -1, -2)) * 0.25
     return Tensor(nn.matmul(nn.softmax(scores + s.partner(Tensor(scores)).value), values), False)
+
+
+@step(1)
+def attend_causally(s, x):
+    """With any number of earlier keys. What a mask hides is taken to be finite."""
+    v = factor(s, x)
+    need(is_float(v.dtype) and v.rank >= 2 and not s.has_special_floats)
+    earlier = s.pick((0, 0, s.size(130)))
+    shape = replaced(v.shape, v.rank - 2, v.shape[-2] + earlier)
+    need(s.most(v.size * shape[-2]) <= 10 * MOST_ELEMENTS)
+    keys, values = (arith.tanh(s.new(v.dtype, shape).value) for _ in "kv")
+    scores = nn.matmul(arith.tanh(v), nn.move_axis(keys, -1, -2))
+    queries, columns = (nn.positions(scores.shape[-2:], axis) for axis in (0, 1))
+    is_seen = columns <= queries + arith.scalar(earlier + s.pick((0, 0, 2)), I64)
+    if s.chance(0.5):
+        scores = arith.where(is_seen, scores, -math.inf)
+    else:
+        scores = scores + arith.where(is_seen, arith.scalar(0, v.dtype), -math.inf)
+    return Tensor(nn.matmul(nn.softmax(scores), values), False)
+
+
+@step(2)
+def narrow_layer(s, x):
+    """A product with weights that are stored in few bits, and are too many to be widened by folding."""
+    v = factor(s, x)
+    need(v.rank and v.dtype == F32 and s.most(v.size) <= 5000)
+    block = s.pick((8, 16, 32, 32, 128, 24))
+    blocks, columns = s.pick((256, 384, 1200)) // block, s.pick((280, 288, 301))
+    need(s.most(dims.product(v.shape[:-1])) * blocks * block <= MOST_ELEMENTS)
+    wide = nn.matmul(v, s.new(F32, [v.shape[-1], blocks * block]).value)
+    shape = [columns, blocks, block]
+    if s.chance(0.25):
+        stored = random_array(s.rng, s.pick((F16, dtype_named("bf16"))), shape)
+    else:
+        least, stop = s.pick(((0, 4), (0, 16), (0, 16), (-8, 8), (-128, 128), (0, 256)))
+        stored = s.rng.integers(least, stop, shape, I8 if least < 0 else U8)
+    weights = arith.cast(tensor.constant(stored), F32)
+    for function in s.some((arith.sub, arith.mul)):
+        each = s.pick(([columns, blocks, 1], [columns, blocks, 1], [columns, 1, 1], []))
+        weights = function(weights, tensor.constant(random_array(s.rng, F32, each)))
+    matrix = nn.transpose(nn.reshape(weights, shape=[columns, blocks * block]), order=[1, 0])
+    return Tensor(with_epilogue(s, nn.matmul(wide, matrix), -1), False)
 
 
 @step(3)

@@ -59,6 +59,7 @@ def map_fields(random):
 def product_fields(random, stage):
     yield {"lanes": random.choice([(1,), (4,), (8, 2), (3,), (16, 4)])}
     yield {"heights": (3, 2), "spans": (random.randint(1, 2), random.randint(1, 3))}
+    yield {"unroll": random.randint(1, 3)}
     yield {"panels": random.randint(1, 3)}
     yield {"chunk": random.randint(1, 4)}
     yield {"flattened": random.randint(1, len(stage["axes"]))}

@@ -6,6 +6,7 @@ with one axis of the tile, so does the operand's box. Along any other axis, the 
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -25,16 +26,22 @@ class Reach:
     scale: Fraction = Fraction(1)
     low: Dim = 0
     halo: int = 0
+    is_prefix: bool = False
+    """Whether it also holds all the positions before those."""
 
     def joined(self, other: Reach | None) -> Reach | None:
         """The least reach that holds both."""
-        if other is None or (self.axis, self.scale) != (other.axis, other.scale):
+        if other is None or (self.axis, self.scale, self.is_prefix) != (
+            other.axis,
+            other.scale,
+            other.is_prefix,
+        ):
             return None
         gap = other.low - self.low
         if not isinstance(gap, int):
             return None
         first, last = min(gap, 0), max(self.halo, gap + other.halo)
-        return Reach(self.axis, self.scale, self.low + first, last - first)
+        return Reach(self.axis, self.scale, self.low + first, last - first, self.is_prefix)
 
 
 Box = tuple[Reach | None, ...]
@@ -66,6 +73,7 @@ class Bounds:
         if self.stages:
             result = _computable(self._needed[group.result], footprint)
             if interior is not None:
+                result = tuple(None if reach and reach.is_prefix else reach for reach in result)
                 ((_, inside),) = footprint.reads
                 filled = _computable(_box_of(inside, _reaches(footprint, result)), interior)
                 result = tuple(reach if kept else None for reach, kept in zip(result, filled, strict=True))
@@ -90,14 +98,21 @@ class Bounds:
         """Each box must start at a whole position, and a product's at a whole panel."""
         for axis, reach in enumerate(domain):
             if reach is not None:
-                is_columns = footprint.panel_width is not None and axis == len(domain) - 1
+                is_columns = (
+                    footprint.panel_width is not None and axis == len(domain) - 1 and not reach.is_prefix
+                )
                 step = reach.scale / (footprint.panel_width or 1) if is_columns else reach.scale
                 self.units[reach.axis] = math.lcm(self.units[reach.axis], step.denominator)
 
 
 def _reaches(footprint: Footprint, domain: Box) -> dict[Atom, Reach]:
     pairs = zip(map(dims.as_symbol, footprint.position), domain, strict=True)
-    return {index: reach for index, reach in pairs if index and reach}
+    reaches: dict[Atom, Reach] = {index: reach for index, reach in pairs if index and reach}
+    for index, stop in footprint.stops.items():
+        # A row needs the positions short of its stop, and at least the first.
+        if (last := _reach_of(stop - 1, reaches)) is not None:
+            reaches[index] = dataclasses.replace(last, is_prefix=True)
+    return reaches
 
 
 def _computable(needed: Box, footprint: Footprint) -> Box:
@@ -107,7 +122,8 @@ def _computable(needed: Box, footprint: Footprint) -> Box:
         if reach is None or index == 0 or index not in footprint.position:
             return None
         is_columns = footprint.panel_width is not None and index == footprint.position[-1]
-        return None if is_columns and (reach.low, reach.halo) != (0, 0) else reach
+        starts_at_a_panel = reach.is_prefix or (reach.low, reach.halo) == (0, 0)
+        return None if is_columns and not starts_at_a_panel else reach
 
     return tuple(map(along, footprint.destination, needed))
 
@@ -126,6 +142,8 @@ def _reach_of(index: Dim, reaches: Mapping[Atom, Reach]) -> Reach | None:
     rest = _range_of(index - from_terms(moving))
     if inner is None or rest is None:
         return None
+    if inner.is_prefix:
+        return inner if index == term[0].dim else None
     low, span = rest
     return Reach(
         inner.axis, inner.scale * factor, inner.low * factor + low, (inner.halo - 1) * factor + 1 + span
@@ -140,7 +158,7 @@ def _reach_of_atom(atom: Atom, reaches: Mapping[Atom, Reach]) -> Reach | None:
     match atom:
         case Call(function="floordiv", arguments=(numerator, int(divisor))):
             inner = _reach_of(numerator, reaches)
-            if inner is None or not isinstance(inner.low, int):
+            if inner is None or inner.is_prefix or not isinstance(inner.low, int):
                 return None
             low, high = inner.low // divisor, dims.ceildiv(inner.low + inner.halo, divisor)
             return Reach(inner.axis, inner.scale / divisor, low, high - low)

@@ -18,9 +18,11 @@ import numpy as np
 
 from stepwell.ir import Dim, Module, Op, Shape, Value, dims
 from stepwell.ir.dims.polynomial import Symbol
+from stepwell.ir.types import F32
 from stepwell.lowering.kernels.bounds import Box, Reach, StageBounds
 from stepwell.lowering.kernels.footprints import Footprint
 from stepwell.lowering.kernels.groups import assembly_of
+from stepwell.lowering.products import registers
 from stepwell.target import Target
 
 Tile = tuple[int | None, ...]
@@ -40,8 +42,8 @@ _OTHER_CORE_RATE = 20
 _SPILL_RATE = 20
 # A product copies an operand that is not packed into panels, and prefetches one that is.
 _COPY_RATE, _PREFETCH_RATE = 12, 10
-# A product loses about this many rows' time in each tile, to its last register tile and to cold panels.
-_IDLE_ROWS = 1.0
+# A product loses about this many rows' time to cold panels, and a share for each that its last tile lacks.
+_IDLE_ROWS, _SPARE_ROW_COST = 0.7, 0.6
 # Code serves any number of threads. Few are usual, but tiles must not starve more.
 _THREADS = ((2, 0.95), (8, 0.05))
 # Below this share of its time, a gain is within the model's error.
@@ -150,7 +152,7 @@ def _tile_sizes(shape: Shape, large: Scenario) -> list[list[int]]:
                 *(count // parts for parts, even in zip((2, 4), is_even, strict=True) if even),
             ]
         if not isinstance(size, int):
-            return [n for n in (144, 96, 72, 48, 32, 24, 16, 12, 8, 4, 1) if n <= count]
+            return [n for n in (132, 96, 72, 48, 32, 24, 16, 12, 8, 4, 1) if n <= count]
         even = {dims.ceildiv(size, parts) for parts in (1, 2, 3, 4, 6, 8, 12, 16, 32)}
         even |= {dims.round_up(n, 4) for n in even} | {144, 96, 48, 24, 12, 8, 4, 2, 1}
         return sorted((n for n in even if n <= size), reverse=True)
@@ -160,6 +162,11 @@ def _tile_sizes(shape: Shape, large: Scenario) -> list[list[int]]:
         longest = max(options, key=len)
         longest[:] = [*longest[:-1:2], longest[-1]] if len(longest) > 2 else longest[-1:]
     return options
+
+
+def _slowing(rows: Any, height: int) -> Any:
+    """How much longer a product takes over these rows than at its best."""
+    return 1 + (_IDLE_ROWS + _SPARE_ROW_COST * (-rows % height)) / rows
 
 
 class _Costs:
@@ -173,11 +180,8 @@ class _Costs:
         self.tile_count: Any = math.prod(counts, start=np.ones((), int))
         self.mean_sizes = [size / count for size, count in zip(sizes, counts, strict=True)]
         # The threads wait for whichever has the largest tiles.
-        largest = [
-            np.minimum(grid, size) if isinstance(dim, int) else np.ceil(mean)
-            for dim, size, grid, mean in zip(shape, sizes, grids, self.mean_sizes, strict=True)
-        ]
-        self.unevenness: Any = math.prod(a / b for a, b in zip(largest, self.mean_sizes, strict=True))
+        self.largest = list(map(np.minimum, grids, sizes))
+        self.unevenness: Any = math.prod(a / b for a, b in zip(self.largest, self.mean_sizes, strict=True))
         self.stages: list[Op] = []
         self.apart = 0.0
         """The cost of the stages as kernels of their own."""
@@ -186,10 +190,13 @@ class _Costs:
         self.panel_bytes: Any = 0.0
         """The packed weights that a tile reads."""
 
-    def extent(self, reach: Reach | None, size: Dim) -> Any:
-        if reach is None:
+    def extent(self, reach: Reach | None, size: Dim, tile: Sequence[Any] = ()) -> Any:
+        """The length of a box, for a tile of these sizes or else of the mean ones."""
+        if reach is None or reach.is_prefix:
             return self.size_of(size)
-        return np.minimum(self.mean_sizes[reach.axis] * float(reach.scale) + reach.halo, self.size_of(size))
+        return np.minimum(
+            (tile or self.mean_sizes)[reach.axis] * float(reach.scale) + reach.halo, self.size_of(size)
+        )
 
     def bytes_in(self, box: Box, value: Value) -> Any:
         return math.prod(map(self.extent, box, value.shape), start=value.dtype.itemsize)
@@ -243,9 +250,12 @@ class _Costs:
             extents = (self.extent(reaches.get(index), limit) for index, limit in limits.items())
             in_tile = in_tile + math.prod(extents, start=cycles / lanes)
         if footprint.panel_width is not None:
-            rows = math.prod(self.extent(domain[axis], footprint.shape[axis]) for axis in footprint.row_axes)
+            rows = math.prod(
+                self.extent(domain[k], footprint.shape[k], self.largest) for k in footprint.row_axes
+            )
             all_rows = math.prod(self.size_of(footprint.shape[axis]) for axis in footprint.row_axes)
-            whole, in_tile = whole * (1 + _IDLE_ROWS / all_rows), in_tile * (1 + _IDLE_ROWS / rows)
+            height = registers.tile_rows(self.target, max(footprint.panel_width // lanes, 1), F32)
+            whole, in_tile = whole * _slowing(all_rows, height), in_tile * _slowing(rows, height)
         return whole, in_tile
 
     def chained(self) -> Any:

@@ -10,7 +10,7 @@ from stepwell.ir import Dim, Op, Region, Shape, Trait, Value, dims
 from stepwell.ir.dims.polynomial import Symbol, symbols_of
 from stepwell.lowering.costs import LOAD_CYCLES, MULTIPLY_ADD_CYCLES, STORE_CYCLES, cycles_of
 from stepwell.lowering.kernels.groups import domain_of, product_in
-from stepwell.lowering.kernels.positions import destination_of, operand_positions
+from stepwell.lowering.kernels.positions import band_limit, destination_of, operand_positions
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +23,8 @@ class Footprint:
     """Where in the result the element at that position goes."""
     reads: list[tuple[int, Shape]]
     """Each operand, by its number, with a position at which it is read."""
+    stops: dict[Symbol, Dim]
+    """For the indices that run along a band: where it ends."""
     panel_reads: list[int]
     """Which of those reads make up a product's second operand."""
     work: dict[frozenset[Symbol], float]
@@ -39,6 +41,7 @@ def footprint_of(body: Region) -> Footprint:
     names = itertools.count()
     arguments = {argument: k for k, argument in enumerate(body.arguments)}
     reads: list[tuple[int, Shape]] = []
+    stops: dict[Symbol, Dim] = {}
     panel_reads: list[int] = []
     work: dict[frozenset[Symbol], float] = defaultdict(float)
     visited: set[tuple[Value, Shape]] = set()
@@ -67,6 +70,8 @@ def footprint_of(body: Region) -> Footprint:
             spend(MULTIPLY_ADD_CYCLES * len(op["axes"]) * len(op["matrix"][0]) / 2, at)
         elif op.name == "tensor.reduce":
             spend(MULTIPLY_ADD_CYCLES, *sources)
+        elif op.name == "kernel.band" and (limit := band_limit(op, at)):
+            stops.update([limit])
         elif op.dialect == "arith":
             spend(cycles_of(op), at)
         for operand, source in zip(op.operands, sources, strict=True):
@@ -86,7 +91,7 @@ def footprint_of(body: Region) -> Footprint:
     width = product["width"] if product else None
     rows = [axis for axis in range(domain.rank - 1) if axis not in product["batch"]] if product else []
     return Footprint(
-        domain.shape, position, destination, reads, panel_reads, dict(work), width, rows, is_rare
+        domain.shape, position, destination, reads, stops, panel_reads, dict(work), width, rows, is_rare
     )
 
 

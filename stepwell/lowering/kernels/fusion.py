@@ -5,8 +5,8 @@ some groups' loops. It joins a group if computing it there repeats no work; othe
 starts a group of its own. That test inlines element ops, makes them the epilogue of a matrix product, and
 puts a row's reductions in the same loop as the row.
 
-Three kinds of op are cheaper to repeat than to store, and join every reader: regular views, the widening of
-packed weights, and `x - mean(x)`. `can_join` lists what a loop nest has no room for.
+Four kinds of op are cheaper to repeat than to store, and join every reader: regular views, the widening of
+packed weights, causal masks and `x - mean(x)`. `has_room` lists what a loop nest has no room for.
 """
 
 from __future__ import annotations
@@ -19,8 +19,10 @@ from dataclasses import dataclass, field, replace
 from stepwell.ir import Dim, Expr, Module, Op, Region, Shape, Trait, Value, dims
 from stepwell.ir.core import clone_op
 from stepwell.ir.dims.polynomial import Symbol, symbols_of
+from stepwell.ir.types import is_integer
 from stepwell.lowering.kernels.positions import operand_positions
 from stepwell.lowering.tensor import views
+from stepwell.lowering.tensor.folding import is_fixed
 
 # Bounds the recursion over a group, and the time that LLVM spends on one loop body.
 _MOST_OPS = 96
@@ -59,7 +61,7 @@ class _Read:
 def fuse(module: Module) -> None:
     """Gather ops into groups that each run as one loop nest."""
     body = module.main.regions[0]
-    fuser = _Fuser(_centred_values(body), _widened_weights(body))
+    fuser = _Fuser(_centred_values(body), _widened_weights(body), _masks(body))
     fuser.visit_region(body)
     fuser.rebuild(body, {})
 
@@ -80,12 +82,37 @@ def _centred_values(body: Region) -> set[Value]:
 
 
 def _widened_weights(body: Region) -> set[Value]:
-    """The values that are computed from packed panels alone."""
+    """The values that are computed from narrow or packed constants alone."""
+    found: set[Value] = set()
+    for op in body.walk():
+        is_step = op.name == "kernel.unpack" or op.has(Trait.CHEAP) or op.has(Trait.MOVES)
+        is_of_weights = all(value in found or value.rank == 0 or is_fixed(value) for value in op.operands)
+        starts = op.name == "kernel.panels" or (
+            op.name == "arith.cast" and op.result.rank and is_fixed(op.result)
+        )
+        if starts or (is_step and is_of_weights and not found.isdisjoint(op.operands)):
+            found.update(op.results)
+    return found
+
+
+def _masks(body: Region) -> set[Value]:
+    """Comparisons of a row of positions with a column of them, and what is chosen by those alone.
+
+    Stored, one would grow with the square of a length.
+    """
     found: set[Value] = set()
     for op in body.walk():
         tensors = [value for value in op.operands if value.rank]
-        if op.name == "kernel.panels" or (tensors and found.issuperset(tensors)):
-            found.update(op.results)
+        if (
+            op.name in ("arith.less", "arith.less_equal")
+            and len(tensors) == 2
+            and is_integer(tensors[0].dtype)
+        ):
+            spread = [views.producer(value, "tensor.view") for value in tensors]
+            if all(view and views.is_expanding(view) for view in spread):
+                found.add(op.result)
+        elif op.name in ("arith.not", "arith.where") and tensors and found.issuperset(tensors):
+            found.add(op.result)
     return found
 
 
@@ -109,8 +136,9 @@ def _is_round(number: float) -> bool:
 
 
 class _Fuser:
-    def __init__(self, centred: set[Value], widened: set[Value]) -> None:
+    def __init__(self, centred: set[Value], widened: set[Value], masks: set[Value]) -> None:
         self.centred = centred
+        self.masks = masks
         self.widened = widened
         self.reads: dict[Value, list[_Read]] = defaultdict(list)
         self.stored: set[Value] = set()
@@ -130,7 +158,7 @@ class _Fuser:
     def visit(self, op: Op, region: Region) -> None:
         result = op.result
         reads = _distinct(self.reads.pop(result, []))
-        if result in self.widened:
+        if result in self.widened or (result in self.masks and not any(read.needs_memory for read in reads)):
             joined = reads
         elif _is_free(op) or (op.has(Trait.MOVES) and all(read.strided for read in reads)):
             refusing = {read.group for read in reads if not self.can_view(op, read)}

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from stepwell.dialects.define import replaced
-from stepwell.ir import Dim, Op, Region, Shape, Trait, Value
+from stepwell.ir import Dim, Op, Region, Shape, Trait, Value, dims
+from stepwell.ir.dims.polynomial import Symbol, symbols_of
 from stepwell.lowering.tensor import views
 
 
@@ -34,6 +35,15 @@ def operand_positions(op: Op, position: Shape, over: Callable[[Dim], Dim]) -> li
             shape = op.operands[0].shape
             return [tuple(over(shape[axis]) if axis in op["axes"] else i for axis, i in enumerate(position))]
     return [position if operand.rank else () for operand in op.operands]
+
+
+def band_limit(band: Op, position: Shape) -> tuple[Symbol, Dim] | None:
+    """The index that runs along a band, and the dim that it need not reach, if that rises steadily."""
+    index = dims.as_symbol(position[band["axis"]])
+    stop = dims.substitute(band["stop"], dims.bind(dims.indices(len(position)), position))
+    slopes = [dims.coefficient(stop, row.dim) for row in symbols_of(stop) if row.limit is not None]
+    is_rising = all(isinstance(slope, int) and slope > 0 for slope in slopes)
+    return (index, stop) if index is not None and is_rising else None
 
 
 def indexed_position(op: Op, position: Shape, over: Callable[[Dim], Dim]) -> Shape:

@@ -13,13 +13,14 @@ from stepwell.dialects.schedules import Strategy
 from stepwell.ir import Dim, DType, Expr, Op, Value, builder, dims
 from stepwell.ir.core import Trait
 from stepwell.ir.dims.bounds import upper_bound
-from stepwell.ir.types import F32, I64, is_float, is_half, is_integer
+from stepwell.ir.types import F16, F32, I64, is_float, is_half, is_integer
 from stepwell.lowering.loops import halves
-from stepwell.lowering.loops.functions import FLOAT32_FUNCTIONS
+from stepwell.lowering.loops.functions import FLOAT32_FUNCTIONS, exp_of_nonpositive
 from stepwell.lowering.loops.points import Point, at_all, lane_in
 from stepwell.lowering.loops.reductions import Reduction, neutral
 from stepwell.lowering.loops.scope import Carried, Scope, widened_to
 from stepwell.lowering.tensor.ranges import is_step
+from stepwell.target import Target
 
 
 def _lane_of(value: Value, k: int) -> Value:
@@ -30,12 +31,21 @@ def _number_in(element: Value) -> float | None:
     return element.op["value"] if element.op and element.op.name == "tile.constant" else None
 
 
+def _is_nonpositive(element: Value) -> bool:
+    return (
+        element.op is not None and element.op.name == "arith.min" and _number_in(element.op.operands[1]) == 0
+    )
+
+
 class Elements:
     """Serves one stage, under one schedule."""
 
-    def __init__(self, stage: Op, scope: Scope, buffers: Mapping[Value, Value], schedule: Strategy) -> None:
+    def __init__(
+        self, stage: Op, scope: Scope, buffers: Mapping[Value, Value], schedule: Strategy, target: Target
+    ) -> None:
         """`buffers` has the address of each of the kernel's buffers."""
         self.scope = scope
+        self.target = target
         self.buffers = buffers
         self.schedule = schedule
         self.variables = tile.Variables()
@@ -93,7 +103,7 @@ class Elements:
         scope, memory = self.scope, self.buffers[buffer]
         lane, width = lane_in(address)
         if lane is None:
-            return halves.from_memory(scope.load(memory, address, invariant=invariant), buffer.dtype)
+            return self._from_memory(scope.load(memory, address, invariant=invariant), buffer.dtype)
 
         def whole() -> Carried:
             return [scope.load(memory, dims.substitute(address, {lane: 0}), width, invariant=invariant)]
@@ -109,7 +119,14 @@ class Elements:
             (stored,) = flow.if_(arith.equal(scope.index(step), 1), whole, by_lane)
         else:
             (stored,) = whole() if step == 1 else by_lane()
-        return halves.from_memory(stored, buffer.dtype)
+        return self._from_memory(stored, buffer.dtype)
+
+    def _from_memory(self, stored: Value, dtype: DType) -> Value:
+        return (
+            loop.from_half(stored)
+            if dtype == F16 and self.target.converts_halves
+            else halves.from_memory(stored, dtype)
+        )
 
     def write(self, buffer: Value, address: Dim, value: Value) -> None:
         lane, width = lane_in(address)
@@ -182,15 +199,19 @@ class Elements:
     def _apply(self, op: Op, operands: Sequence[Value]) -> Value:
         wanted, source = op.result.dtype, op.operands[-1].dtype
         dtype = halves.register_dtype(wanted)
+        # A scalar is spread by an op of its own, which leaves the loops that it does not depend on.
+        width = max(map(loop.lanes_of, operands))
+        operands = [x if x.op and x.op.name == "loop.constant" else widened_to(x, width) for x in operands]
         if op.name == "arith.bitcast":
             bits = arith.bitcast(halves.to_memory(operands[0], source), halves.memory_dtype(wanted))
             return halves.from_memory(bits, wanted)
         if op.name == "arith.cast":
             result = arith.cast(operands[0], dtype)
+        elif op.name == "arith.exp" and dtype == F32 and _is_nonpositive(op.operands[0]):
+            result = exp_of_nonpositive(operands[0])
         elif op.name in FLOAT32_FUNCTIONS and dtype == F32:
             result = FLOAT32_FUNCTIONS[op.name](operands[0])
         elif op.name == "arith.mul" and op in self.decisive and is_float(dtype):
-            width = max(map(loop.lanes_of, operands))
             result = loop.rounded_mul(*(widened_to(value, width) for value in operands))
         elif op.name == "arith.pow" and is_integer(dtype):
             result = self._integer_power(*operands)

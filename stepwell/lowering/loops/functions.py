@@ -70,6 +70,16 @@ def _exp(x: Value) -> Value:
     return _polynomial(rest, _EXP) * bitcast(first, F32) * bitcast(second, F32)
 
 
+def exp_of_nonpositive(x: Value) -> Value:
+    """The same bits as `exp` gives, in two thirds of the instructions."""
+    # The power of two is made 2^65 too large and the polynomial as much too small, so that both are normal.
+    x = maximum(x, -104)
+    shifted = x * math.log2(math.e) + (_ROUNDER + 192)
+    exponent = shifted - (_ROUNDER + 192)
+    rest = exponent * -_LN2_LOW + (exponent * -_LN2_HIGH + x)
+    return _polynomial(rest, [c * 2.0**-65 for c in _EXP]) * bitcast(bitcast(shifted, I32) << 23, F32)
+
+
 def _log(x: Value) -> Value:
     is_tiny = x < 2.0**-126
     bits = bitcast(where(is_tiny, x * 2.0**23, x), I32)

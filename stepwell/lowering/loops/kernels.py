@@ -16,6 +16,7 @@ from stepwell.lowering.loops.elements import Elements
 from stepwell.lowering.loops.products import emit_product
 from stepwell.lowering.loops.scope import Scope
 from stepwell.lowering.loops.sort import emit_sort
+from stepwell.target import Target
 
 _EMITTERS: dict[str, Callable[[Op, Elements], None]] = {
     "tile.map": maps.emit_map,
@@ -34,12 +35,13 @@ class Kernel:
     """For one thread."""
 
 
-def emit_kernel(source: Op) -> Kernel:
-    return _Kernel(source).emit()
+def emit_kernel(source: Op, target: Target) -> Kernel:
+    return _Kernel(source, target).emit()
 
 
 class _Kernel:
-    def __init__(self, source: Op) -> None:
+    def __init__(self, source: Op, target: Target) -> None:
+        self.target = target
         self.source = source
         self.body = Region([_as_argument(value) for value in source.regions[0].arguments])
         self.body.arguments += [Value(BufferType(U8)), Value(loop.INDEX)]
@@ -87,7 +89,7 @@ class _Kernel:
     def emit_when(self, when: Op) -> None:
         condition, body = when.regions
         with self.scope.apart():
-            holds = Elements(when, self.scope, self.buffers, Vectors(lanes=(1,))).value(
+            holds = Elements(when, self.scope, self.buffers, Vectors(lanes=(1,)), self.target).value(
                 condition.yielded[0], {}
             )
             self.scope.when(holds, lambda: self.emit_region(body))
@@ -108,7 +110,7 @@ class _Kernel:
 
         def emit_first() -> None:
             with self.scope.apart():
-                _EMITTERS[stage.name](stage, Elements(stage, self.scope, self.buffers, first))
+                _EMITTERS[stage.name](stage, Elements(stage, self.scope, self.buffers, first, self.target))
 
         self.scope.when(first.when >= 0, emit_first, functools.partial(self.emit_variants, stage, others))
 

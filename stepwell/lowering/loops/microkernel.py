@@ -6,10 +6,12 @@ it is given. So it serves any layout of rows, and panels that are packed, stride
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from stepwell.dialects import loop
+from stepwell.dialects.schedules import covering
 from stepwell.ir import Dim, Value, dims
 from stepwell.ir.types import is_float
 from stepwell.lowering.loops.scope import Carried, Scope, widened_to
@@ -33,18 +35,31 @@ class Microkernel:
     """How many neighbours one step takes: in one dot instruction if they are integers, and else in turn."""
     read_row: ReadRow
     read_columns: ReadColumns
-    prefetch: Callable[[Dim], None]
-    """Is told the number of each step."""
+    prefetch: Callable[[Dim], None] | None
+    """Is told the number of the step at each turn of the innermost loop."""
+    unroll: int = 1
+    """How many steps one such turn takes."""
 
     def added_to(self, sums: Sums) -> Sums:
         vectors = len(sums[0])
 
-        def run(position: list[Dim], totals: Carried) -> Carried:
-            if len(position) < len(self.steps):
-                return self.scope.fold(
-                    self.steps[len(position)], lambda i, sums: run([*position, i], sums), totals
-                )
-            self.prefetch(dims.linearize(position, dims.row_major_strides(self.steps)))
+        def run(outer: list[Dim], totals: Carried) -> Carried:
+            count = self.steps[len(outer)]
+            if len(outer) < len(self.steps) - 1:
+                return self.scope.fold(count, lambda i, sums: run([*outer, i], sums), totals)
+            for first, turns, length in self.scope.strips(0, count, covering((self.unroll,), count)):
+                totals = self.scope.fold(turns, functools.partial(turn, outer, first, length), totals)
+            return totals
+
+        def turn(outer: list[Dim], first: Dim, length: int, number: Dim, totals: Carried) -> Carried:
+            start = first + number * length
+            if self.prefetch:
+                self.prefetch(dims.linearize([*outer, start], dims.row_major_strides(self.steps)))
+            for k in range(length):
+                totals = step([*outer, start + k], totals)
+            return totals
+
+        def step(position: list[Dim], totals: Carried) -> Carried:
             if self.group > 1 and not is_float(totals[0].dtype):
                 return self._dot(position, totals, vectors)
             for member in range(self.group):

@@ -19,21 +19,21 @@ class Ahead:
         self.panels = panels
         self.tiles = tiles
 
-    def prefetcher(self, turn: Dim, panel: Dim, steps: Sequence[Dim]) -> Callable[[Dim], None]:
-        """What the tile whose turn it is does at each of these steps, while it passes over one panel."""
+    def prefetcher(self, turn: Dim, numbers: Sequence[Dim], steps: Sequence[Dim]) -> Callable[[Dim], None]:
+        """What the tile whose turn it is does at each of these steps, while it passes over some panels."""
         panels, scope = self.panels, self.panels.elements.scope
-        start = panels.point(panel * panels.width, [0] * len(steps), 0)
         streams = []
         for load in tile.formula_ops(panels.product.panel):
             stride = load.name == "tile.load" and dims.coefficient(
                 load["address"], panels.product.depth[-1].variable
             )
-            if stride:
-                share = scope.simplified(dims.ceildiv(stride, self.tiles))
-                first = dims.substitute(load["address"], start) + dims.minimum(
-                    turn, stride - 1
-                ) * share * dims.product(steps)
-                streams.append((scope.moved(panels.elements.buffers[load.operands[0]], first), share))
+            for number in numbers if stride else ():
+                start = dims.substitute(
+                    load["address"], panels.point(number * panels.width, [0] * len(steps), 0)
+                )
+                share = scope.simplified(dims.ceildiv(stride or 1, self.tiles))
+                own = dims.minimum(turn, (stride or 1) - 1) * share * dims.product(steps)
+                streams.append((scope.moved(panels.elements.buffers[load.operands[0]], start + own), share))
 
         def prefetch(step: Dim) -> None:
             for buffer, share in streams:

@@ -245,9 +245,9 @@ class _Task:
                 prefetch_result(tasks.stage, tasks.elements, points, piece.first_column + first * width)
             zeros = widened_to(scope.literal(0, tasks.dtype), lanes)
             initial = [[zeros if is_first else scope.load(sums, a, lanes) for a in row] for row in addresses]
-            prefetch = (
-                ahead.prefetcher(turn, first, piece.steps) if ahead and span == 1 else lambda step: None
-            )
+            prefetch = None
+            if ahead and len(points) == tasks.height:
+                prefetch = ahead.prefetcher(turn, [first, *later], piece.steps)
             totals = self.microkernel(points, panels, vectors, prefetch).added_to(initial)
             for row, row_totals in zip(addresses, totals, strict=True):
                 for address, total in zip(row, row_totals, strict=True):
@@ -260,7 +260,7 @@ class _Task:
         rows: Sequence[Point],
         panels: InPlace | Copied,
         vectors: Sequence[tuple[Dim, int]],
-        prefetch: Callable[[Dim], None],
+        prefetch: Callable[[Dim], None] | None,
     ) -> Microkernel:
         """`vectors` has the panel and the first column of each vector of a row."""
         product, piece = self.product, panels.piece
@@ -279,9 +279,9 @@ class _Task:
             panel, first = vectors[vector]
             return panels.read(panel, first + column, *unrolled(steps, member))
 
-        if not is_rolled:
-            return Microkernel(self.scope, piece.steps, product.group_size, read_row, read_columns, prefetch)
-        return Microkernel(self.scope, self.rolled_steps(piece), 1, read_row, read_columns, prefetch)
+        steps, group = (self.rolled_steps(piece), 1) if is_rolled else (piece.steps, product.group_size)
+        unroll = self.schedule.unroll if len(rows) == self.tasks.height else 1
+        return Microkernel(self.scope, steps, group, read_row, read_columns, prefetch, unroll)
 
     def rolled_steps(self, piece: Piece) -> list[Dim]:
         """The loops over the steps and the members, as one loop where the rows run on from group to group."""

@@ -22,6 +22,7 @@ from stepwell.lowering.loops import halves
 from stepwell.lowering.loops.kernels import Kernel, emit_kernel
 from stepwell.lowering.loops.scope import Carried, Scope
 from stepwell.lowering.memory.slots import SCRATCH_SLOT
+from stepwell.target import target_named
 
 _OpenSizes = list[tuple[int, int]]
 """The value and the axis of each size that a branch or a loop decides."""
@@ -29,9 +30,11 @@ _OpenSizes = list[tuple[int, int]]
 
 def lower_to_loops(module: Module) -> None:
     """Write the loop dialect: one function for each kernel, and "main"."""
-    main = module.main
+    main, target = module.main, target_named(module.target)
     kernels = {
-        function["name"]: emit_kernel(function) for function in module.body.ops if function is not main
+        function["name"]: emit_kernel(function, target)
+        for function in module.body.ops
+        if function is not main
     }
     program = _Program(main, kernels)
     types = {

@@ -13,6 +13,7 @@ from stepwell.dialects.define import replaced
 from stepwell.ir import DType, Value, dims
 from stepwell.ir.types import I16, I32, U16, dtype_named, sum_dtype, value_range
 from stepwell.lowering.tensor import views
+from stepwell.lowering.tensor.folding import fixed_array, widened_now
 from stepwell.lowering.tensor.ranges import element_range, fits
 from stepwell.lowering.tensor.views import producer
 from stepwell.target import Dot, Target
@@ -35,17 +36,17 @@ def for_dot_instructions(a: Value, b: Value, depth: int, target: Target) -> Oper
     if sum_dtype(a.dtype) == a.dtype:
         return Operands(a, b)
     if a.dtype == U16:
-        return Operands(arith.cast(a, I32), arith.cast(b, I32))
+        return Operands(arith.cast(a, I32), widened_now(b, I32))
     *faster, pairs = target.dots
     for dot in faster:
         if _suits_weights(dot, b, depth) and (found := _as_bytes(a, dtype_named(dot.rows))):
             stored, offset = found
-            totals = tensor.reduce(arith.cast(b, I32), axes=range(depth), combine="add")
+            totals = tensor.constant(fixed_array(b).sum(tuple(range(depth)), I32))
             rows, weights = _in_whole_groups(
                 stored, arith.cast(b, dtype_named(dot.weights)), depth, dot.group
             )
             return Operands(rows, weights, dot.group, correction=totals * offset)
-    a, b = _cast_before_view(a, dtype_named(pairs.rows)), arith.cast(b, dtype_named(pairs.weights))
+    a, b = _cast_before_view(a, dtype_named(pairs.rows)), widened_now(b, dtype_named(pairs.weights))
     return Operands(*_in_whole_groups(a, b, depth, pairs.group), pairs.group)
 
 

@@ -12,9 +12,11 @@ from dataclasses import dataclass
 from stepwell.dialects import arith, kernel, tensor
 from stepwell.ir import Dim, Module, Op, Value, dims
 from stepwell.ir.rewriter import Replacement, rewrite, rule
+from stepwell.ir.types import is_float
 from stepwell.lowering.products import dots, registers
+from stepwell.lowering.products.narrow import NarrowWeights
 from stepwell.lowering.products.panels import in_panels
-from stepwell.lowering.tensor.folding import stored_constant
+from stepwell.lowering.tensor.folding import is_fixed, stored_constant, widened_now
 from stepwell.lowering.tensor.simplify import STRUCTURAL
 from stepwell.target import Target, target_named
 
@@ -28,7 +30,11 @@ def pack(module: Module) -> None:
         product = _Product.of(op)
         has_rows = any(label not in product.right for label in product.kept)
         # Copying into panels at run time pays only if several rows then read them.
-        if product.columns and product.summed and (has_rows or stored_constant(op.operands[1]) is not None):
+        if (
+            product.columns
+            and product.summed
+            and (has_rows or is_fixed(op.operands[1]) or stored_constant(op.operands[1]) is not None)
+        ):
             result, labels = _as_matmul(product, target), product.kept + product.columns
         else:
             result, labels = _as_sum_of_products(product), product.out
@@ -77,7 +83,7 @@ def _as_sum_of_products(product: _Product) -> Value:
     is_out_inner = bool(out) and (out[-1] not in left or left[-1] == out[-1])
     labels = out[:-1] + product.summed + out[-1] if is_out_inner else out + product.summed
     # Data is widened after its views, so that it stays narrow in memory.
-    b = b if b.constant is None else arith.cast(b, dtype)
+    b = widened_now(b, dtype) if is_fixed(b) else b
     a, b = (arith.cast(product.arranged(x, k, labels), dtype) for k, x in enumerate((a, b)))
     terms = a * b
     axes = [labels.index(label) for label in product.summed]
@@ -90,18 +96,26 @@ def _as_matmul(product: _Product, target: Target) -> Value:
     b = product.arranged(product.op.operands[1], 1, batch + product.summed + product.columns)
     columns = dims.product(product.shape(product.columns))
     b = tensor.reshape(b, shape=[*product.shape(batch + product.summed), columns])
+    if is_fixed(b) and not is_float(b.dtype):  # dot instructions take integers as they are stored
+        b = widened_now(b, b.dtype)
     operands = dots.for_dot_instructions(a, b, len(product.summed), target)
     a, b = operands.rows, operands.weights
     width = registers.panel_width(target, columns, a.dtype)
-    # Any other operand is read where it lies, by each task that needs it.
-    is_packed = b.constant is not None or operands.group > 1
+    group, is_packed = operands.group, True
+    if b.constant is not None or group > 1:
+        b = in_panels(b, len(batch), width, group)
+    elif is_fixed(b) and b.size != 0:
+        weights = NarrowWeights(b, len(batch), width)
+        b, group = weights.packed, weights.group
+    else:  # it is read where it lies, by each task that needs it
+        is_packed = False
     result = kernel.matmul(
         a,
-        in_panels(b, len(batch), width, operands.group) if is_packed else b,
+        tensor.broadcast_to(b, operands.weights.shape),
         batch=[product.kept.index(label) for label in batch],
         depth=a.rank - len(product.kept),
         width=width,
-        group=operands.group,
+        group=group,
         padded=is_packed,
     )
     result = result if operands.correction is None else result + operands.correction

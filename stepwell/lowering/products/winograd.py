@@ -18,6 +18,7 @@ from stepwell.ir import Array, Dim, Module, Op, Value, dims
 from stepwell.ir.rewriter import Replacement, rewrite, rule
 from stepwell.ir.types import F32
 from stepwell.lowering.tensor import views
+from stepwell.lowering.tensor.folding import fixed_array, is_fixed
 from stepwell.lowering.tensor.ranges import has_coarse_filter
 from stepwell.lowering.tensor.simplify import STRUCTURAL
 from stepwell.target import Target, target_named
@@ -50,12 +51,13 @@ def use_winograd(module: Module) -> None:
 
     @rule("tensor.contract")
     def winograd_convolution(op: Op) -> Replacement:
-        taps = _taps(op)
-        if taps is None:
+        order = _order_of_taps(op)
+        if order is None:
             return None
-        _, height, width, _ = op.result.shape
-        if not _pays(target, height, width, *taps.shape[2:]):
+        weights, (_, height, width, columns) = op.operands[1], op.result.shape
+        if not _pays(target, height, width, dims.estimate(weights.shape[order[2]]), dims.estimate(columns)):
             return None
+        taps = fixed_array(weights).transpose(order)
         # Whole numbers sum exactly, which the transforms would spoil.
         if not np.abs(taps).max() < _LARGEST_WEIGHT or has_coarse_filter(taps, range(3)):
             return None
@@ -64,15 +66,15 @@ def use_winograd(module: Module) -> None:
     rewrite(module, [*STRUCTURAL, winograd_convolution])
 
 
-def _taps(op: Op) -> Array | None:
-    """The weights as [3, 3, channels, columns], if a contraction is a 3x3 convolution with fixed ones."""
+def _order_of_taps(op: Op) -> list[int] | None:
+    """The weights' axes as [3, 3, channels, columns], if this is a 3x3 convolution with fixed ones."""
     windows, weights = op.operands
     left, right, out = tensor.contraction_labels(op["spec"])
     order = left[3:] + out[-1:]
     is_convolution = len(left) == 6 and out[:-1] == left[:3] and sorted(right) == sorted(order)
-    if not is_convolution or weights.constant is None or weights.dtype != F32 or not _slides_by_one(windows):
+    if not is_convolution or not is_fixed(weights) or weights.dtype != F32 or not _slides_by_one(windows):
         return None
-    return weights.constant.transpose([right.index(label) for label in order])
+    return [right.index(label) for label in order]
 
 
 def _slides_by_one(windows: Value) -> bool:

@@ -10,6 +10,7 @@ from stepwell.dialects.schedules import Tasks, Transposed, Unrolled, Vectors, Wi
 from stepwell.ir import Op, Value, dims
 from stepwell.ir.dims.polynomial import symbols_of
 from stepwell.ir.types import is_float
+from stepwell.lowering.costs import cycles_of
 from stepwell.lowering.schedule.estimates import (
     TASK_CYCLES,
     Setting,
@@ -24,6 +25,8 @@ from stepwell.target import CACHE_LINE
 _MOST_PIXELS, _MOST_TAPS = 8, 7
 # Independent vectors in a reduction hide the latency of each add, and read whole cache lines.
 _SUM_VECTORS = 4
+# A function of more cycles is a long chain of instructions that wait for each other, so two run side by side.
+_LONG_CYCLES = 6
 _SORT_STEPS, _SCAN_STEPS = 40, 2
 # The thread pool runs a kernel of fewer cycles on the caller's thread anyway.
 _LEAST_SHARED_CYCLES = 6000
@@ -154,6 +157,10 @@ class _Points:
         last = self.axes[-1]
         if self.reductions_along(last):
             return Vectors(lanes=(_SUM_VECTORS * self.lanes, self.lanes))
+        if not isinstance(last.size, int) and any(
+            op.dialect == "arith" and cycles_of(op) > _LONG_CYCLES for op in self.ops
+        ):
+            return Vectors(lanes=(2 * self.lanes, self.lanes))
         return Vectors(lanes=lanes_along(last, self.stage["address"], self.value, self.lanes))
 
     def sum_lanes(self) -> tuple[int, ...]:

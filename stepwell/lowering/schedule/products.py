@@ -25,7 +25,7 @@ from stepwell.lowering.schedule.estimates import (
 # Keeps a tile's sums to a small part of the first-level cache.
 _MOST_BLOCK_COLUMNS = 256
 # A short tile spans several panels to have this many sums, which keeps the multiply-add units busy.
-_LEAST_SUMS = 8
+_LEAST_SUMS, _LEAST_WIDENED_SUMS = 8, 3
 # For each row of a flattened tile, by a constant and by a dim.
 _FIXED_DIVISION_CYCLES, _DIVISION_CYCLES = 20, 40
 # The rows that pass over one piece of a block. With fewer, fetching or copying the piece shows.
@@ -40,7 +40,7 @@ def schedule_product(stage: Op, setting: Setting) -> list[Panels]:
     product = _Product(stage, setting)
     if not product.can_read_in_place():
         return [product.schedule(copies=True)]
-    if not product.gains_from_copying():
+    if product.has_dots() or not product.gains_from_copying():
         return [product.schedule(copies=False)]
     has_few_rows = dims.not_negative(_FEW_ROWS - product.row_count)
     few = [] if dims.refuted(has_few_rows) else [product.for_few_rows()]
@@ -76,18 +76,27 @@ class _Product:
         is_whole = dims.proven(dims.equal(self.parts.columns.size % self.width, 0))
         return is_whole and is_contiguous(self.parts.panel, self.parts.columns, self.setting)
 
+    def has_dots(self) -> bool:
+        return self.parts.group_size > 1 and not is_float(self.dtype)
+
+    def is_computed(self) -> bool:
+        return self.parts.panel.op is None or self.parts.panel.op.name != "tile.load"
+
     def gains_from_copying(self) -> bool:
         """Whether the panels are computed, or lie too far apart to stay in the cache."""
-        load = self.parts.panel.op
-        if load is None or load.name != "tile.load":
+        if self.is_computed():
             return True
-        stride = step_of(load, self.parts.depth[-1])
+        assert self.parts.panel.op is not None
+        stride = step_of(self.parts.panel.op, self.parts.depth[-1])
         return stride is None or self.setting.estimate(stride) * self.dtype.itemsize > _MOST_STRIDE_BYTES
 
     def for_few_rows(self) -> Panels:
         """Each panel is read once, where it lies, so nothing is gained by cutting the sum."""
         heights = (self.row_count,) if isinstance(self.row_count, int) and self.row_count else (1,)
         blocked = self.schedule(copies=False, heights=heights)
+        if self.is_computed():  # widening takes the time between two multiply-adds, and the registers
+            spans = (min(dims.ceildiv(_LEAST_WIDENED_SUMS, heights[0] * self.vectors), blocked.panels),)
+            return dataclasses.replace(blocked, spans=spans, prefetches_result=False)
         return dataclasses.replace(blocked, prefetches_panels=False, prefetches_result=False)
 
     def schedule(self, *, copies: bool, heights: tuple[int, ...] | None = None) -> Panels:
@@ -125,6 +134,7 @@ class _Product:
             spans=tuple(max(min(_LEAST_SUMS // (height * self.vectors), panels), 1) for height in heights),
             panels=panels,
             chunk=chunk,
+            unroll=self.unroll(piece_steps, copies=copies),
             flattened=flattened,
             blocks_outermost=is_large,
             depth_axis=depth_axis,
@@ -182,6 +192,12 @@ class _Product:
         is_fixed = all(isinstance(axis.size, int) for axis in axes[1:])
         division_cycles = height * (_FIXED_DIVISION_CYCLES if is_fixed else _DIVISION_CYCLES)
         return len(axes) if wasted_cycles > division_cycles else 1
+
+    def unroll(self, piece_steps: int, *, copies: bool) -> int:
+        """Four steps to a turn were 10 to 19% faster on large products. Short sums are not worth the code."""
+        is_written_out = self.parts.group_size > 1 and is_float(self.dtype) and not copies
+        steps = min(piece_steps, self.setting.estimate(self.parts.depth[-1].size))
+        return 1 if is_written_out or steps < 16 else 2 if steps < 64 else 4
 
     def heights(self, row_count: Dim) -> tuple[int, ...]:
         if isinstance(row_count, int):

@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from stepwell.dialects import tensor, tensor_numpy
-from stepwell.ir import Array, Op, Value, attributes, dims
+from stepwell.dialects import arith, tensor, tensor_numpy
+from stepwell.ir import Array, DType, Op, Trait, Value, attributes, dims
 from stepwell.ir.rewriter import Replacement, rule
 from stepwell.ir.types import I64, DimType
 from stepwell.lowering.tensor import views
 
-# A result may be stored if it is no larger than its operands together, or has at most this many elements.
+# A result may be stored if it has at most this many elements. A larger one may have no wider dtype than its
+# operand, and at most twice the bytes of its operands, or four times to take fields of two bits out of bytes.
 _FREELY_FOLDED = 1 << 16
+_MOST_STEPS = 12
 
 
 def scalar_of(value: Value) -> Any:
@@ -87,6 +89,34 @@ def fold_view_of_constant(op: Op) -> Replacement:
     return tensor.spread(tensor.constant(compact), shape, used)
 
 
+def _widens(op: Op) -> bool:
+    return op.name == "arith.cast" and op.result.dtype.itemsize > op.operands[0].dtype.itemsize
+
+
+def is_fixed(value: Value, steps: int = _MOST_STEPS) -> bool:
+    """Whether a value is a constant, or follows from constants by the quick ops that widen weights."""
+    op = value.op
+    if value.constant is not None or op is None or steps == 0:
+        return value.constant is not None
+    is_quick = op.has(Trait.MOVES) or op.has(Trait.CHEAP)
+    return is_quick and not op.symbols() and all(is_fixed(operand, steps - 1) for operand in op.operands)
+
+
+def fixed_array(value: Value) -> Array:
+    """The contents of a value for which `is_fixed` holds, however wide."""
+    if value.constant is not None:
+        return value.constant
+    assert value.op is not None and value.op.definition.evaluate is not None
+    with np.errstate(all="ignore"):
+        array = value.op.definition.evaluate(*map(fixed_array, value.op.operands), **value.op.attributes)
+    return np.asarray(array, value.dtype)
+
+
+def widened_now(value: Value, dtype: DType) -> Value:
+    """A cast, which is done at once if the value is fixed, however large it is."""
+    return tensor.constant(fixed_array(value), dtype) if is_fixed(value) else arith.cast(value, dtype)
+
+
 @rule("tensor.", "arith.")
 def fold_constants(op: Op) -> Replacement:
     evaluate = op.definition.evaluate
@@ -96,7 +126,10 @@ def fold_constants(op: Op) -> Replacement:
     if any(array is None for array in stored) or op.symbols():
         return None
     arrays = [constant_array(value) for value in op.operands]
-    budget = max(2 * sum(array.size for array in stored if array is not None), _FREELY_FOLDED)
+    stored_bytes = sum(array.nbytes for array in stored if array is not None)
+    itemsize = op.result.dtype.itemsize
+    budget = 0 if _widens(op) else stored_bytes * (4 if itemsize == 1 else 2) // itemsize
+    budget = max(budget, _FREELY_FOLDED)
     if dims.estimate(op.result.size) > budget or any(x is None or x.size > budget for x in arrays):
         return None
     with np.errstate(all="ignore"):

@@ -14,7 +14,7 @@ from stepwell.ir import Module, Op, Value, builder, dims
 from stepwell.ir.dims.polynomial import symbols_of
 from stepwell.ir.rewriter import Replacement, rewrite, rule
 from stepwell.lowering.tensor import views
-from stepwell.lowering.tensor.folding import stored_constant
+from stepwell.lowering.tensor.folding import is_fixed, stored_constant
 from stepwell.lowering.tensor.simplify import STRUCTURAL, compute_before_broadcast
 
 Order = list[int]
@@ -54,13 +54,17 @@ def orient_contraction(op: Op) -> Replacement:
     """Make the weights the second operand, and their own axes the result's last."""
     a, b = op.operands
     left, right, out = tensor.contraction_labels(op["spec"])
-    if stored_constant(b) is None and stored_constant(a) is not None:
+    if not _is_weights(b) and _is_weights(a):
         a, b, left, right = b, a, right, left
     ordered = "".join(sorted(out, key=lambda label: label not in left))
     if (a, ordered) == (op.operands[0], out):
         return None
     result = tensor.contract(a, b, spec=f"{left},{right}->{ordered}")
     return tensor.permute(result, [ordered.index(label) for label in out])
+
+
+def _is_weights(value: Value) -> bool:
+    return is_fixed(value) or stored_constant(value) is not None
 
 
 def _is_window(op: Op) -> bool:

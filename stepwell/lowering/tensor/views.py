@@ -19,6 +19,8 @@ def producer(value: Value, name: str) -> Op | None:
 
 def source_position(op: Op, position: Sequence[Dim]) -> Shape:
     """Where in its operand an op that only moves elements reads the element at `position`."""
+    if op.name == "kernel.band":
+        return tuple(position)
     if "index" in op.attributes:
         bindings = dims.bind(dims.indices(len(position)), position)
         return tuple(dims.substitute(index, bindings) for index in op["index"])

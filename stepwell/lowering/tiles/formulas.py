@@ -13,7 +13,7 @@ from stepwell.dialects.tile import Axis
 from stepwell.ir import Dim, DType, Expr, Location, Op, Region, Shape, Trait, Value, attributes, dims
 from stepwell.ir.dims.polynomial import Symbol, symbols_of
 from stepwell.ir.types import BOOL, I64, RegisterType
-from stepwell.lowering.kernels.positions import indexed_position, operand_positions
+from stepwell.lowering.kernels.positions import band_limit, indexed_position, operand_positions
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class Formulas:
         self._variables = tile.Variables()
         self._elements: dict[tuple[Value, Shape], Value] = {}
         self._given: dict[Value, Value] = {}
+        self._stops: dict[Symbol | None, Dim] = {}
         self._open: list[tuple[Region, frozenset[Symbol]]] = []
         """The regions being written, each with the variables that it brings."""
 
@@ -107,6 +108,8 @@ class Formulas:
         if op is None:
             storage = self.operands[value]
             return self.add("tile.load", [storage.buffer], value.dtype, address=storage.address(position))
+        if op.name == "kernel.band" and (limit := band_limit(op, position)):
+            self._stops.update([limit])
         if op.has(Trait.MOVES):
             return self.element(op.operands[0], *operand_positions(op, position, self._variable))
         if op.dialect == "arith":
@@ -142,7 +145,18 @@ class Formulas:
         if not axes:
             return term()
         formula = self.region(lambda: [term()], axes)
+        axes = list(map(self.shortened, axes))
         return self.add("tile.reduce", (), formula.yielded[0].dtype, [formula], axes=axes, combine=combine)
+
+    def shortened(self, axis: Axis) -> Axis:
+        """An axis that runs along a band ends where the band does for the last of the stage's rows."""
+        stop = self._stops.get(dims.as_symbol(axis.variable))
+        if stop is None:
+            return axis
+        last = dims.substitute(
+            stop, {row: row.limit - 1 for row in symbols_of(stop) if row.limit is not None}
+        )
+        return Axis(axis.variable, dims.minimum(dims.maximum(last, 1), axis.size))
 
     def targets(self, op: Op, position: Shape) -> tuple[list[Axis], Shape]:
         """The axes that a gather or a scatter indexes by data, and the position that it touches."""

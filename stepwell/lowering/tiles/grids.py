@@ -22,8 +22,7 @@ class _Cut:
     """One axis of the tiles."""
 
     start: Dim
-    step: Dim
-    most: int
+    length: int
 
 
 class Grid:
@@ -56,10 +55,7 @@ class Grid:
         check(most > 0 and most % unit == 0, f"this chain's tiles must be a multiple of {unit}, not {most}")
         count = dims.ceildiv(size, most)
         self.axes.append(Axis(dims.index(next(self.stages.numbers)), count))
-        # Where the size is open, the tiles are made as even as they can be at run time.
-        is_fixed = isinstance(size, int) or most == unit
-        step = most if is_fixed else unit * self.name(dims.ceildiv(size, count * unit))
-        return _Cut(self.axes[-1].variable * step, step, most)
+        return _Cut(self.axes[-1].variable * most, most)
 
     def name(self, dim: Dim) -> Dim:
         """A position that stands for a bound, unless that is plain enough to be part of addresses."""
@@ -114,7 +110,7 @@ class Grid:
         elif value not in self.storage:
             box = self.bounds.stages[group].result
             sizes = list(map(self.capacity, box, value.shape))
-            origin = tuple(0 if reach is None else self.start(reach) for reach in box)
+            origin = tuple(0 if reach is None or reach.is_prefix else self.start(reach) for reach in box)
             self.storage[value] = Storage(
                 self.scratch(dims.product(sizes), value), dims.row_major_strides(sizes), origin
             )
@@ -136,7 +132,11 @@ class Grid:
         return _scaled(self.cut_of(reach).start, reach) + reach.low
 
     def capacity(self, reach: Reach | None, size: Dim) -> Dim:
-        return size if reach is None else _scaled(self.cut_of(reach).most, reach) + reach.halo
+        return (
+            size
+            if reach is None or reach.is_prefix
+            else _scaled(self.cut_of(reach).length, reach) + reach.halo
+        )
 
     def spans(self, box: Box, shape: Sequence[Dim]) -> list[Span]:
         return [
@@ -147,7 +147,9 @@ class Grid:
     def span(self, reach: Reach, size: Dim) -> Span:
         """The part of a reach that lies inside its axis."""
         start = self.start(reach)
-        length = _scaled(self.cut_of(reach).step, reach) + reach.halo
+        length = _scaled(self.cut_of(reach).length, reach) + reach.halo
+        if reach.is_prefix:
+            return Span(0, self.name(self.bounded(dims.minimum(dims.maximum(start + length, 1), size))))
         first = self.bounded(dims.maximum(start, 0))
         count = self.bounded(dims.maximum(dims.minimum(start + length, size) - first, 0))
         return Span(first if first == start else self.name(first), self.name(count))

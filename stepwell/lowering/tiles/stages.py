@@ -151,7 +151,7 @@ class Stages:
             batch=batch,
             axes=rows,
             columns=[columns],
-            depth=[*outer_depth, steps],
+            depth=[*outer_depth, formulas.shortened(steps)],
             group=[group],
             width=op["width"],
             padded=op["padded"],

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from stepwell.dialects import arith, nn, tensor
 from stepwell.dialects.define import check
+from stepwell.frontends import idioms
 from stepwell.frontends.onnx.node import Node, converts
 from stepwell.ir import Dim, Shape, Value, dims
 from stepwell.ir.types import BOOL, F64, I64
@@ -32,9 +33,7 @@ def joined_heads(x: Value) -> Value:
 
 def grouped_product(a: Value, b: Value) -> Value:
     """A product for each head of a, where runs of its heads share one of b's."""
-    (batch, heads, rows, inner), groups = a.shape, b.shape[1]
-    stacked = nn.reshape(nn.widened(a), shape=[batch, groups, dims.floordiv(heads, groups) * rows, inner])
-    return nn.reshape(nn.matmul(stacked, nn.widened(b)), shape=[batch, heads, rows, b.shape[3]])
+    return nn.matmul(nn.widened(a), idioms.with_heads(nn.widened(b), a.shape[1]))
 
 
 def scaled_scores(query: Value, key: Value, scale: float | None) -> Value:

@@ -5,25 +5,13 @@ from __future__ import annotations
 import math
 
 from stepwell.dialects import arith, nn
-from stepwell.dialects.define import replaced
+from stepwell.frontends import idioms
 from stepwell.frontends.torch.node import Node, converts
 from stepwell.frontends.torch.ops.activation import refuse_dropout
 from stepwell.frontends.torch.ops.linear import factor
 from stepwell.frontends.torch.scalars import Scalar, as_tensor
-from stepwell.ir import Dim, Value, dims
+from stepwell.ir import Value, dims
 from stepwell.ir.types import BOOL
-
-
-def _with_heads(x: Value, heads: Dim) -> Value:
-    """[..., groups, steps, depth] with each group repeated for all the heads that share it."""
-    axis = x.rank - 3
-    groups = x.shape[axis]
-    if groups == heads:
-        return x
-    shape = replaced(x.shape, axis, groups, dims.floordiv(heads, groups))
-    return nn.reshape(
-        nn.broadcast_to(nn.unsqueeze(x, axes=[axis + 1]), shape=shape), shape=replaced(x.shape, axis, heads)
-    )
 
 
 @converts("scaled_dot_product_attention")
@@ -41,7 +29,7 @@ def attention(
     refuse_dropout(dropout_p)
     query, key, value = (factor(node, x) for x in (query, key, value))
     if enable_gqa:
-        key, value = (_with_heads(x, query.shape[-3]) for x in (key, value))
+        key, value = (idioms.with_heads(x, query.shape[-3]) for x in (key, value))
     usual_scale = 1 / arith.sqrt(arith.scalar(dims.maximum(query.shape[-1], 1), query.dtype))
     scores = nn.matmul(query, nn.move_axis(key, -1, -2))
     scores = scores * (usual_scale if scale is None else as_tensor(scale, scores.dtype))

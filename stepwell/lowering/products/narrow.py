@@ -1,0 +1,114 @@
+"""Packs weights that a model stores narrow, so that they stay narrow as far as the registers.
+
+Such weights are element ops on views of constants: a cast of the stored numbers, less zero points, times
+scales. Each of those constants is packed in panels of its own, and the ops become the formula through which
+the microkernel reads them. Integers that span two or four bits are packed into words.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from stepwell.dialects import arith, kernel, tensor, tensor_numpy
+from stepwell.dialects.define import replaced
+from stepwell.ir import Array, Dim, Shape, Trait, Value, builder, dims
+from stepwell.ir.dims.polynomial import symbols_of
+from stepwell.ir.types import I32, is_integer
+from stepwell.lowering.products.panels import in_panels
+from stepwell.lowering.tensor import views
+
+_WORD_BITS = 32
+# The lengths of block that one scale may serve, longest first.
+_BLOCKS = (512, 256, 128, 64, 32, 16, 8)
+
+
+class NarrowWeights:
+    """A matrix [*batch, *summed, columns] of fixed sizes, for which `folding.is_fixed` holds."""
+
+    def __init__(self, matrix: Value, batch_rank: int, width: int) -> None:
+        self.shape: list[int] = [dims.estimate(size) for size in matrix.shape]
+        self.batch_rank = batch_rank
+        self.width = width
+        self.depth_axis = matrix.rank - 2
+        self.group = 1
+        """How many neighbours on the last summed axis lie in one word."""
+        position = tuple(dims.index(axis, size) for axis, size in enumerate(self.shape))
+        self.position = position
+        self.packed = self.rebuilt(matrix, position)
+
+    def rebuilt(self, value: Value, position: Shape) -> Value:
+        """The value at each position of the matrix, computed from packed constants."""
+        op = value.op
+        if value.constant is not None:
+            return value if value.rank == 0 else self.stored(value.constant, position)
+        assert op is not None
+        if op.has(Trait.MOVES):
+            return self.rebuilt(op.operands[0], views.source_position(op, position))
+        operands = [self.rebuilt(operand, position if operand.rank else ()) for operand in op.operands]
+        if op.name == "arith.cast":
+            # Fields come out of their words as int32, and need not become narrow again on their way to
+            # floats.
+            fields = views.producer(operands[0], "arith.cast")
+            is_unpacked = fields and op.operands[0].constant is not None and fields.operands[0].dtype == I32
+            return arith.cast(fields.operands[0] if fields and is_unpacked else operands[0], op["dtype"])
+        return builder.emit_like(op, operands)
+
+    def stored(self, constant: Array, position: Shape) -> Value:
+        """A constant in panels, with each of its repeats left out."""
+        block = self.block_of(position)
+        used = symbols_of(*position)
+        shape = [
+            size if index.atom in used else 1 for size, index in zip(self.shape, self.position, strict=True)
+        ]
+        shape[self.depth_axis] = dims.ceildiv(shape[self.depth_axis], block)
+        shape[-1] = self.shape[-1]
+        plain = dims.indices(len(shape))
+        steps = dims.bind(self.position, replaced(plain, self.depth_axis, plain[self.depth_axis] * block))
+        array = tensor_numpy.view(
+            constant, shape=shape, index=[dims.substitute(index, steps) for index in position]
+        )
+        if shape == self.shape:
+            return self.in_words(array) if is_integer(array.dtype) else self.in_panels(array)
+        index = [0 if size == 1 else i for size, i in zip(shape, plain, strict=True)]
+        index[self.depth_axis] //= block
+        return self.in_panels(array, index=[*index[:-1], plain[-1]])
+
+    def block_of(self, position: Shape) -> int:
+        """How many neighbours on the last summed axis read the same element."""
+        for block in _BLOCKS:
+            within = dims.index("within", block)
+            steps = dims.bind([self.position[self.depth_axis]], [dims.index("block") * block + within])
+            if within.atom not in symbols_of(*(dims.substitute(index, steps) for index in position)):
+                return block
+        return 1
+
+    def in_panels(self, array: Array, index: list[Dim] | None = None) -> Value:
+        panels = in_panels(tensor.constant(array), self.batch_rank, self.width)
+        if index is None:
+            return panels
+        assert panels.op is not None
+        return kernel.panels(
+            *panels.op.operands, shape=self.shape, index=views.source_position(panels.op, index)
+        )
+
+    def in_words(self, array: Array) -> Value:
+        least, most = int(array.min()), int(array.max())
+        depth = self.shape[self.depth_axis]
+        fitting = [bits for bits in (2, 4) if most - least < 2**bits and depth % (_WORD_BITS // bits) == 0]
+        if not fitting:
+            return self.in_panels(array)
+        bits = fitting[0]
+        count = _WORD_BITS // bits
+        self.group = max(self.group, count)
+        least = 0 if 0 <= least <= most < 2**bits else least
+        fields = kernel.unpack(self.in_panels(_words(array, least, bits)), axis=self.depth_axis, bits=bits)
+        return arith.cast(fields + least if least else fields, array.dtype)
+
+
+def _words(array: Array, least: int, bits: int) -> Array:
+    """[..., depth, columns] less `least`, with neighbours in depth as the fields of int32 words."""
+    along = np.ascontiguousarray(np.swapaxes(array - array.dtype.type(least), -1, -2), np.uint8)
+    packed = along[..., :: 8 // bits].copy()
+    for k in range(1, 8 // bits):
+        packed |= along[..., k :: 8 // bits] << k * bits
+    return np.swapaxes(packed.view("<i4"), -1, -2)

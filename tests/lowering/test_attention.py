@@ -1,0 +1,81 @@
+"""Attention, written as separate ops in the ways that exporters write it."""
+
+import math
+
+import numpy as np
+import pytest
+
+import stepwell
+from stepwell.dialects import arith, nn, tensor
+from stepwell.frontends import idioms
+from stepwell.ir import dims
+from stepwell.ir.types import F32, I64
+
+HEADS, GROUPS, DEPTH, LONGEST = 4, 2, 16, 300
+
+
+def is_seen(scores):
+    rows, columns = shape = scores.shape[-2:]
+    return nn.positions(shape, 1) <= nn.positions(shape, 0) + arith.scalar(columns - rows, I64)
+
+
+def cut_from_a_table(scores):
+    rows, columns = scores.shape[-2:]
+    table = tensor.constant(np.tri(LONGEST, dtype=bool))
+    return arith.where(idioms.box(table, [columns - rows, 0], [rows, columns]), scores, -math.inf)
+
+
+MASKS = {
+    "chosen": lambda scores: arith.where(is_seen(scores), scores, -math.inf),
+    "negated": lambda scores: arith.where(~is_seen(scores), -math.inf, scores),
+    "added": lambda scores: scores + arith.where(is_seen(scores), arith.scalar(0, F32), -math.inf),
+    "table": cut_from_a_table,
+}
+
+
+def attention(mask):
+    with stepwell.Graph() as graph:
+        q = graph.input("q", F32, [HEADS, "queries", DEPTH])
+        k, v = (idioms.with_heads(graph.input(name, F32, [GROUPS, "keys", DEPTH]), HEADS) for name in "kv")
+        weights = nn.softmax(mask(nn.matmul(q, nn.move_axis(k, -1, -2)) * 0.25))
+        graph.output("y", nn.matmul(weights, v))
+    return graph.module
+
+
+def causal_formula(q, k, v):
+    k, v = (np.repeat(x.astype(float), HEADS // GROUPS, axis=0) for x in (k, v))
+    weights = np.exp(q @ k.swapaxes(1, 2) / 4) * np.tri(q.shape[1], k.shape[1], k.shape[1] - q.shape[1])
+    return weights / weights.sum(axis=-1, keepdims=True) @ v
+
+
+def ops_after(name, module):
+    return list(stepwell.Pipeline.default().until(name).run(module).body.walk())
+
+
+@pytest.mark.parametrize("mask", MASKS.values(), ids=MASKS)
+def test_causal_attention_gives_the_formula_at_any_length(mask):
+    model, rng = stepwell.compile(attention(mask)), np.random.default_rng(0)
+    for queries, keys in (1, 1), (1, 77), (3, 40), (65, 65), (150, LONGEST):
+        q = rng.standard_normal((HEADS, queries, DEPTH), np.float32)
+        k, v = rng.standard_normal((2, GROUPS, keys, DEPTH), np.float32)
+        np.testing.assert_allclose(model(q, k, v), causal_formula(q, k, v), atol=2e-6)
+
+
+@pytest.mark.parametrize("mask", MASKS.values(), ids=MASKS)
+def test_the_maximum_the_total_and_the_product_stop_at_the_mask(mask):
+    ops = ops_after("attention", attention(mask))
+    _, *after_scores = (op for op in ops if op.name in ("tensor.reduce", "tensor.contract"))
+    assert [op.operands[0].op.name for op in after_scores] == ["kernel.band"] * 3
+
+
+def test_a_mask_that_is_an_input_hides_nothing_in_advance():
+    with stepwell.Graph() as graph:
+        scores, mask = (graph.input(name, F32, ["n", "n"]) for name in ("scores", "mask"))
+        graph.output("y", nn.matmul(nn.softmax(scores + mask), scores))
+    assert not any(op.name == "kernel.band" for op in ops_after("attention", graph.module))
+
+
+@pytest.mark.parametrize("mask", [lambda scores: scores, *MASKS.values()], ids=["none", *MASKS])
+def test_neither_scores_nor_repeated_keys_are_stored(mask):
+    blocks = [op.result for op in ops_after("place", attention(mask)) if op.name == "memory.allocate"]
+    assert [block.shape for block in blocks if block.rank > 1] == [(HEADS, dims.symbol("queries"), DEPTH)]

@@ -1,0 +1,58 @@
+"""Large weights stay as narrow as the model stores them, as far as the registers."""
+
+import numpy as np
+import pytest
+
+import stepwell
+from stepwell.dialects import arith, nn, tensor
+from stepwell.ir.types import F16, F32, I8, I64, U8, dtype_named
+
+COLUMNS, BLOCKS, BLOCK = 300, 12, 32
+DEPTH = BLOCKS * BLOCK
+KINDS = {
+    "uint2": (2, U8, 0, 4),
+    "uint4": (4, U8, 0, 16),
+    "int4": (4, I8, -8, 8),
+    "int8": (8, I8, -128, 128),
+    "float16": (16, F16, -1000, 1000),
+    "bfloat16": (16, dtype_named("bf16"), -100, 100),
+}
+
+
+def weights_of(dtype, least, stop):
+    """[columns, depth], as ops on stored numbers and scales, and as float64."""
+    rng = np.random.default_rng(0)
+    stored = rng.integers(least, stop, (COLUMNS, BLOCKS, BLOCK)).astype(dtype)
+    scales = (rng.random((COLUMNS, BLOCKS, 1)) / stop).astype(F32)
+    real = (arith.cast(tensor.constant(stored), F32) - 1) * tensor.constant(scales)
+    exact = (stored.astype(float) - 1) * scales
+    return nn.reshape(real, shape=[COLUMNS, DEPTH]), exact.reshape(COLUMNS, DEPTH)
+
+
+def stored_bytes(module):
+    ops = stepwell.Pipeline.default().until("place").run(module).body.walk()
+    return sum(op.result.constant.nbytes for op in ops if op.name == "tensor.constant")
+
+
+@pytest.mark.parametrize(("bits", "dtype", "least", "stop"), KINDS.values(), ids=KINDS)
+def test_a_product_keeps_its_weights_narrow_for_one_row_and_for_many(bits, dtype, least, stop):
+    with stepwell.Graph() as graph:
+        weights, exact = weights_of(dtype, least, stop)
+        x = graph.input("x", F32, ["rows", DEPTH])
+        graph.output("y", nn.matmul(x, nn.transpose(weights, order=[1, 0])))
+    assert stored_bytes(graph.module) < 1.1 * exact.size * (bits + 32 / BLOCK) / 8
+    model = stepwell.compile(graph.module)
+    for rows in 0, 1, 3, 4, 50, 200:
+        x = np.random.default_rng(rows).standard_normal((rows, DEPTH), np.float32)
+        np.testing.assert_allclose(model(x), x @ exact.T, atol=1e-4)
+
+
+def test_a_table_is_widened_only_where_it_is_looked_up():
+    with stepwell.Graph() as graph:
+        table, exact = weights_of(I8, -128, 128)
+        graph.output("y", nn.take(table, graph.input("ids", I64, ["n"]), axis=0))
+    assert stored_bytes(graph.module) < 1.2 * exact.size
+    blocks = stepwell.Pipeline.default().until("place").run(graph.module).body.walk()
+    assert not any(op.name == "memory.allocate" and op.result.size == exact.size for op in blocks)
+    ids = np.array([299, 0, 7, 7])
+    np.testing.assert_allclose(stepwell.compile(graph.module)(ids), exact[ids], rtol=1e-6)
