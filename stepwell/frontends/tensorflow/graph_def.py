@@ -47,7 +47,7 @@ def read_graph_def(path: Path | bytes, options: ImportOptions) -> Program:
         for name, node in definitions.items()
         if node.op.startswith(("InitializeTable", "LookupTableImport"))
     ]
-    startup = Startup(reader.library, definitions, fillers, None)
+    startup = Startup(reader.library, definitions, fillers, None, {})
     return Program(inputs, [name for name, _ in outputs], main_block(outputs, reader.scope), startup)
 
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+
+from google.protobuf.message import DecodeError
 
 from stepwell.dialects.define import check
 from stepwell.errors import ModelError, OptionError, UnsupportedError, quoted
@@ -43,7 +46,9 @@ def read_saved_model(path: Path, options: ImportOptions) -> Program:
 
     checkpoint = Checkpoint(path.parent / "variables")
     restored = Restored(library, definitions, meta.saver_def.restore_op_name, checkpoint)
-    startup = Startup(library, definitions, _initializer(meta), restored)
+    startup = Startup(
+        library, definitions, _initializer(meta), restored, _assets(meta, path.parent / "assets")
+    )
     return Program(inputs, names, main_block(list(zip(names, outputs, strict=True)), scope), startup)
 
 
@@ -66,6 +71,17 @@ def _initializer(meta: Proto) -> list[str]:
         return [info.name for info in meta.signature_def[_INIT_OP].outputs.values()]
     keys = [key for key in ("saved_model_main_op", "legacy_init_op") if key in meta.collection_def]
     return list(meta.collection_def[keys[0]].node_list.value) if keys else []
+
+
+def _assets(meta: Proto, folder: Path) -> dict[str, Path]:
+    """The file whose path each node is fed. TensorFlow 1 lists them in a collection."""
+    packed = meta.collection_def["saved_model_assets"].any_list.value
+    with contextlib.suppress(DecodeError):
+        listed = meta.asset_file_def or [
+            protos.schema("meta_graph").AssetFileDef.FromString(a.value) for a in packed
+        ]
+        return {node_name(asset.tensor_info.name): folder / Path(asset.filename).name for asset in listed}
+    return {}
 
 
 def _chosen_signature(signatures: Mapping[str, Proto], name: str | None) -> Proto:

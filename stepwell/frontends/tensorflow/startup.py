@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from stepwell.frontends.tensorflow.protos import Proto
 from stepwell.frontends.tensorflow.reader import Library, Reader, node_name
 from stepwell.frontends.tensorflow.schedule import ancestors, resource_of, schedule, writes_resource
 from stepwell.frontends.tensorflow.translation import CONVERTERS, Translation
+from stepwell.frontends.tensorflow.vocabulary import FROM_TEXT, read_vocabulary
 from stepwell.ir import Array
 
 _FILLING_TABLES = ("InitializeTable", "InitializeTableV2", "LookupTableImport", "LookupTableImportV2")
@@ -81,7 +83,10 @@ class Startup:
         definitions: Mapping[str, Proto],
         initializers: Sequence[str],
         restored: Restored | None,
+        assets: Mapping[str, Path],
     ) -> None:
+        """`assets` has the file whose path each of some nodes is fed."""
+        self._assets = assets
         self._writes = functools.cache(lambda: _Writes(library, definitions, initializers))
         self._restored = restored
 
@@ -92,11 +97,16 @@ class Startup:
 
     def table(self, node: Node) -> tuple[Array, Array]:
         writes, stored = self._writes().to(node), self.stored(node)
-        others = [(w.name, w.kind) for w in writes if w.kind not in (*_FILLING_TABLES, *_INSERTING)]
+        others = [
+            (w.name, w.kind) for w in writes if w.kind not in (*_FILLING_TABLES, *_INSERTING, *FROM_TEXT)
+        ]
         CONVERTERS.require_support(others)
         parts = [stored] if stored else []
         for write in writes:
-            given = self._run([], write.inputs[1:3])
+            if write.kind in FROM_TEXT:
+                given = read_vocabulary(write, node, self._asset(write.inputs[1]))
+            else:
+                given = self._run([], write.inputs[1:3])
             parts = [*parts, given] if write.kind in _INSERTING else [given]
         check(parts, "nothing in the model fills this table")
         keys = np.concatenate([keys.reshape(-1) for keys, _ in parts])
@@ -104,6 +114,14 @@ class Startup:
             [values.reshape(keys.size, *values.shape[keys.ndim :]) for keys, values in parts]
         )
         return keys, values
+
+    def _asset(self, path: Tensor) -> Path:
+        """TensorFlow 2 passes an asset's path through a variable."""
+        source = path.source().node
+        if source.kind == "ReadVariableOp" and (writes := self._writes().to(resource_of(source))):
+            source = writes[-1].inputs[1].source().node
+        check(source.name in self._assets, "its table is in a file that is not among the model's assets")
+        return self._assets[source.name]
 
     def stored(self, node: Node) -> list[Array]:
         return self._restored.stored(node) if self._restored else []

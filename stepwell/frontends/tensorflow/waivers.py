@@ -27,6 +27,7 @@ waive("Case While", "then_branch", "else_branch", "branches", "cond", "body")
 waive("*", "use_cudnn_on_gpu", "parallel_iterations", "use_locking", "allowed_devices")
 waive("*", "container", "shared_name", "use_node_name_sharing", "debug_name")
 waive("TensorArrayV3", "clear_after_read", "identical_element_shapes", "tensor_array_name")
+waive("MutableDenseHashTableV2", "initial_num_buckets", "max_load_factor")
 waive("EmptyTensorList", "input 1")  # the most elements
 
 # A TensorArray's contents travel on its flow, and not with its handle.

@@ -28,9 +28,11 @@ def sequence_of_unequal_parts(g):
         g.SequenceAt(pairs, scalar(-1, np.int64)), g.ConcatFromSequence(g.SequenceErase(pairs, ZERO), axis=1)
     )
     g.output(g.ConcatFromSequence(g.SplitToSequence(x, axis=1, keepdims=0), axis=1))
+    columns = g.SplitToSequence(x, ONE, axis=1, keepdims=0)
+    g.output(g.SequenceAt(columns, ZERO), g.ReduceMean(g.SequenceAt(moved, scalar(-1, np.int64)), axes=[1]))
     g.runs = [
         {"x": g.rand(2, sum(sizes), 3), "lengths": i64(*sizes), "place": scalar(place, np.int64)}
-        for sizes, place in (((2, 0, 3), -1), ((4,), 0), ((1, 1, 2, 3), 2))
+        for sizes, place in (((2, 0, 3), -1), ((4,), 0), ((3, 0), 0), ((1, 1, 2, 3), 2))
     ]
 
 

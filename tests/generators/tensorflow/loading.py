@@ -1,5 +1,8 @@
 """What happens as a SavedModel loads, and the state that random ops and variables keep from then on."""
 
+import os
+import shutil
+
 import numpy as np
 
 from tests.generators.tensorflow.writer import EXACT, LAYERS, i32, raw, tf, v1
@@ -83,6 +86,47 @@ def initialisers(w):
     )
 
 
+def tables(w):
+    source = w.folder("tensorflow", "vocabulary") / "items.txt"
+    source.write_text("70,5\n-3,6\n12,7\n")
+
+    def from_text(value_index):
+        return tf.lookup.TextFileInitializer(
+            os.path.relpath(source), tf.int64, 0, tf.int64, value_index, delimiter=","
+        )
+
+    module = tf.Module()
+    module.listed = tf.lookup.StaticHashTable(from_text(tf.lookup.TextFileIndex.LINE_NUMBER), -1)
+    module.dense = tf.lookup.experimental.DenseHashTable(
+        tf.int64, tf.float32, 0.5, -1, -2, initial_num_buckets=8
+    )
+    module.dense.insert(np.int64([12, 0, 70]), w.floats(3))
+    module.dense.erase(np.int64([70]))
+
+    @tf.function(autograph=False, input_signature=[tf.TensorSpec([None], tf.int64, "ids")])
+    def look_up(ids):
+        return {
+            "listed": module.listed.lookup(ids),
+            "dense": module.dense.lookup(ids),
+            "size": module.dense.size(),
+        }
+
+    runs = [{"ids": np.int64([12, 70, 0, -3, 99])}]
+    about = "One table is filled from an asset, and one is restored bucket by bucket."
+    w.saved_model("saved_model_tables", about, lambda path: tf.saved_model.save(module, path, look_up), runs)
+
+    def with_asset():
+        ids = v1.placeholder(tf.int64, [None], "ids")
+        found = v1.lookup.StaticHashTable(from_text(1), -1).lookup(ids)
+        assets = v1.get_collection(v1.GraphKeys.ASSET_FILEPATHS)
+        return {"ids": ids}, {"y": found}, {"main_op": v1.tables_initializer(), "assets_collection": assets}
+
+    version_1(
+        w, "saved_model_v1_asset", "A table's keys and values are fields of an asset.", with_asset, runs
+    )
+    shutil.rmtree(source.parent)
+
+
 def state(w):
     module = tf.Module()
     module.total, module.generator = tf.Variable(w.floats(2)), tf.random.Generator.from_seed(11, "philox")
@@ -121,6 +165,12 @@ def edges(w):
         lambda x: [tf.cast(x, dtype) for dtype in narrow],
         [{"x": floats}],
         EXACT,
+    )
+    w.graph(
+        "max_pool_of_masked_windows",
+        "A window that is all -inf gives a finite maximum, which a mask can then turn into 0.",
+        lambda x: tf.nn.max_pool2d(x, 2, 2, "VALID") * 0,
+        [{"x": np.where(np.arange(8) < 2, 1, -np.inf).astype("float32").reshape(1, 4, 2, 1)}],
     )
     w.graph(
         "list_split_unevenly",
@@ -166,4 +216,4 @@ def flex(w):
     )
 
 
-GROUPS = [initialisers, state, edges, flex]
+GROUPS = [initialisers, tables, state, edges, flex]

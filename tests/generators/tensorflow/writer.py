@@ -250,7 +250,7 @@ class Writer:
     def saved_model(self, name, about, save, runs, tol=LAYERS):
         path = self.folder("tensorflow", name) / "model"
         save(str(path))
-        if (path / "assets").exists():
+        if (path / "assets").exists() and not any((path / "assets").iterdir()):
             (path / "assets").rmdir()
         loaded = tf.saved_model.load(str(path))  # once, so that each run finds what the last one left
 

@@ -9,7 +9,8 @@ from stepwell.dialects.define import normalize_axis
 from stepwell.frontends import idioms
 from stepwell.frontends.onnx.node import Node, converts
 from stepwell.frontends.onnx.ops.elementwise import as_real
-from stepwell.ir import Value
+from stepwell.ir import Value, dims
+from stepwell.ir.types import I64
 
 Reducer = Callable[[Value, Sequence[int]], Value]
 """Reduces these axes, and keeps them with size 1."""
@@ -26,13 +27,19 @@ def _squared(x: Value) -> Value:
     return x * x
 
 
+def _mean(x: Value, axes: Sequence[int]) -> Value:
+    """The standard leaves the mean of nothing open. PyTorch's exports count on ONNX Runtime's 0."""
+    mean, count = nn.mean(x, axes=axes, keep_dims=True), dims.product(x.shape[axis] for axis in axes)
+    return mean if dims.proven(count >= 1) else arith.where(arith.scalar(count, I64) > 0, mean, 0)
+
+
 _REDUCERS: dict[str, Reducer] = {
     "ReduceL1": lambda x, axes: _sum(abs(x), axes),
     "ReduceL2": lambda x, axes: arith.sqrt(_sum(_squared(as_real(x)), axes)),
     "ReduceLogSum": lambda x, axes: arith.log(_sum(as_real(x), axes)),
     "ReduceLogSumExp": lambda x, axes: nn.log_sum_exp(as_real(x), axes=axes, keep_dims=True),
     "ReduceMax": _combined("max"),
-    "ReduceMean": lambda x, axes: nn.mean(x, axes=axes, keep_dims=True),
+    "ReduceMean": _mean,
     "ReduceMin": _combined("min"),
     "ReduceProd": _combined("mul"),
     "ReduceSum": _sum,

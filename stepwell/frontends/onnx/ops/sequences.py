@@ -51,7 +51,9 @@ def _shares(x: Value, axis: int, share: Dim) -> TensorList:
 @converts("SplitToSequence")
 def split(node: Node) -> list[Item]:
     x, given, axis = node.x, node.optional(1), normalize_axis(node["axis"], node.x.rank)
-    if given is None and not node.flag("keepdims"):
+    # The standard ignores `keepdims` beside a length, but PyTorch writes `unbind` with both.
+    is_single = given is None or (given.rank == 0 and shapes.dim_of(given) == 1)
+    if is_single and not node.flag("keepdims"):
         return [Uniform.of_rows(nn.move_axis(x, axis, 0))]
     if given is None or given.rank == 0:
         return [_shares(x, axis, 1 if given is None else shapes.dim_of(given))]

@@ -11,7 +11,7 @@ from stepwell.dialects.nn.windows import Padding, explicit_padding, per_axis, sl
 from stepwell.errors import UnsupportedError, quoted
 from stepwell.frontends.tensorflow.translation import TfOp, converts
 from stepwell.ir import Dim, Value, dims
-from stepwell.ir.types import value_range
+from stepwell.ir.types import float_info, is_float, value_range
 
 T = TypeVar("T")
 
@@ -127,7 +127,7 @@ def pool(op: TfOp) -> Value:
         *pixels, channels = op.input(0).shape
         groups = nn.reshape(op.input(0), shape=(*pixels, channels // kernel[-1], kernel[-1]))
         return nn.reduce(groups, combine="max", axes=[-1])
-    return nn.pool(
+    pooled = nn.pool(
         op.input(0),
         combine="max" if op.kind.startswith("Max") else "mean",
         kernel=_steps(op, kernel, "windows") or (),
@@ -135,6 +135,9 @@ def pool(op: TfOp) -> Value:
         padding=_padding(op),
         channels_last=op.channels_last,
     )
+    # TensorFlow starts a maximum from the least finite float, so a window that is all masked stays finite.
+    is_floored = op.kind.startswith("Max") and is_float(pooled.dtype)
+    return arith.maximum(pooled, float(float_info(pooled.dtype).min)) if is_floored else pooled
 
 
 @converts("MaxPoolWithArgmax")

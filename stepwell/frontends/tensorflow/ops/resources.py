@@ -7,10 +7,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from stepwell.dialects import arith, nn, tensor
+from stepwell.dialects import arith, nn, shapes, tensor
 from stepwell.dialects.define import check
 from stepwell.errors import UnsupportedError
 from stepwell.frontends import idioms
+from stepwell.frontends.tensorflow import protos
 from stepwell.frontends.tensorflow.nodes import REFERENCE_VARIABLES
 from stepwell.frontends.tensorflow.schedule import resource_of
 from stepwell.frontends.tensorflow.translation import Item, TfOp, Variable, converts
@@ -62,11 +63,20 @@ class Table:
     values: Value
 
 
-@converts("HashTable", "HashTableV2", "MutableHashTableV2", "MutableHashTableOfTensorsV2")
+@converts(
+    "HashTable", "HashTableV2", "MutableHashTableV2", "MutableHashTableOfTensorsV2", "MutableDenseHashTableV2"
+)
 def table(op: TfOp) -> list[Item]:
     key_dtype, value_dtype = op.dtype("key_dtype"), op.dtype("value_dtype")
     check(is_integer(key_dtype), f"a table's keys cannot be {key_dtype}")
     keys, values = op.translation.program.resources.table(op.node)
+    if op.kind == "MutableDenseHashTableV2":
+        # It is stored bucket by bucket, and two keys mark the buckets that are free.
+        is_taken = ~np.isin(
+            keys, [shapes.static(mark, "a key that marks a bucket").item() for mark in op.inputs]
+        )
+        value_shape = protos.to_shape(op.attr("value_shape")) if "value_shape" in op.attributes else []
+        keys, values = keys[is_taken], values[is_taken].reshape(is_taken.sum(), *value_shape or ())
     # Of equal keys, the last to be inserted counts.
     distinct, places = np.unique(keys[::-1], return_index=True)
     return [Table(tensor.constant(distinct, key_dtype), tensor.constant(values[::-1][places], value_dtype))]
