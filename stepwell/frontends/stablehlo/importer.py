@@ -14,7 +14,7 @@ from stepwell.errors import OptionError, UnsupportedError, quoted
 from stepwell.frontends import provenance
 from stepwell.frontends.graph import Graph, Input
 from stepwell.frontends.options import ImportOptions
-from stepwell.frontends.stablehlo.node import CONVERTERS, Item, Scope, as_declared, check_calls, leaves
+from stepwell.frontends.stablehlo.node import CONVERTERS, Item, as_declared, check_calls, leaves, run_main
 from stepwell.frontends.stablehlo.program import TOKEN, Program, Slot
 from stepwell.ir import Module, Value
 
@@ -81,7 +81,7 @@ def _run(program: Program, arrays: Sequence[Value], platforms: Sequence[str], pr
     if _takes_platform(program, platforms):
         position = platforms.index("cpu") if "cpu" in platforms else 0
         given[main.arguments[0]] = arith.scalar(position, main.arguments[0].dtype)
-    return leaves(Scope(program, prefix).run(main, [given.get(slot, ()) for slot in main.arguments]))
+    return leaves(run_main(program, [given.get(slot, ()) for slot in main.arguments], prefix))
 
 
 def _with_signature(used: dict[int, Input], signature: Sequence[Any]) -> list[Input]:

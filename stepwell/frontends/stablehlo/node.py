@@ -116,7 +116,7 @@ class Scope:
         self.items.update(zip(block.arguments, arguments, strict=True))
         for op in block.ops:
             if op.kind not in CONVERTERS.converters:
-                _refuse_unsupported(self.program)
+                raise _MetUnsupported
             with CONVERTERS.at_node(self.prefix + op.name, op.kind.removeprefix("stablehlo.")):
                 self.items.update(zip(op.results, self._convert(op), strict=True))
         return [self.items[slot] for slot in block.results]
@@ -167,10 +167,18 @@ def _reached(program: Program) -> dict[str, list[str]]:
     return calls
 
 
-def _refuse_unsupported(program: Program) -> None:
-    """Called once such an op is met, since a branch for another platform may hold any and is never taken."""
-    ops = (op for name in _reached(program) for op in program.functions[name].walk())
-    CONVERTERS.require_support((op.name, op.kind) for op in ops)
+class _MetUnsupported(Exception):
+    pass
+
+
+def run_main(program: Program, arguments: Sequence[Item], prefix: str) -> list[Item]:
+    """Unsupported ops are refused only once one is met, since a branch for another platform may hold any."""
+    try:
+        return Scope(program, prefix).run(program.main, arguments)
+    except _MetUnsupported:
+        ops = (op for name in _reached(program) for op in program.functions[name].walk())
+        CONVERTERS.require_support((op.name, op.kind) for op in ops)
+        raise
 
 
 def check_calls(program: Program) -> None:

@@ -141,7 +141,8 @@ class _Reader:
         kind, attributes = op.name, self.attributes.of(op)
         if kind == "stablehlo.custom_call":
             kind = "custom_call." + attributes.pop("call_target_name")
-        operands = [self.slots[value] for value in op.operands]
+        result_shapes = attributes.pop("indices_of_shape_operands", ())  # which converters work out anyway
+        operands = [self.slots[value] for k, value in enumerate(op.operands) if k not in result_shapes]
         name = self.name(op.location, kind)
         regions = [self.block(region, depth + 1) for region in op.regions]
         copy = Operation(

@@ -16,11 +16,13 @@ CONVERTERS.waive(
     "*", "sharding", "api_version", "backend_config", "has_side_effect", "(operand|result)_layouts"
 )
 CONVERTERS.waive("func.call", "no_inline", "(arg|res)_attrs")
-CONVERTERS.waive("*", called_computations=[], output_operand_aliases=[])
+CONVERTERS.waive("*", called_computations=[])
 
-# They repeat what the types say.
+# Which buffers a kernel may overwrite.
+CONVERTERS.waive("*", "output_operand_aliases")
+
+# It repeats what the types say.
 CONVERTERS.waive("stablehlo.map", "dimensions")
-CONVERTERS.waive("*", "indices_of_shape_operands")
 
 # The algorithm only says which random bits XLA would draw.
 CONVERTERS.waive(

@@ -177,3 +177,24 @@ def spectra(x=Given("n, 4, 6")):
     half = jnp.fft.rfft(x) * np.complex64([1, 1j, 2 - 1j, -1])
     whole = jnp.fft.ifft2(jnp.exp(1j * x) / (2 + x * 1j))
     return abs(half), jnp.fft.irfft(half.conj()), whole.sum(1).imag, jnp.fft.fft(x)[..., 1:].real
+
+
+@case({"n": 1}, {"n": 3}, rtol=1e-3, atol=1e-4)
+def lapack_calls(a=Given("n, 4, 4"), b=Given("n, 4, 2")):
+    """What `jax.numpy.linalg` calls on the CPU, with a matrix that has no Cholesky factor."""
+    return (
+        jnp.linalg.solve(a, b),
+        lax.linalg.lu(b),
+        [jnp.linalg.cholesky(x) for x in (a @ a.mT + jnp.eye(4), -jnp.eye(4) + 0 * a)],
+        lax.linalg.triangular_solve(a, b.mT, transpose_a=True, unit_diagonal=True),
+    )
+
+
+@case({"n": 4}, {"n": 6})
+def rare_forms(x=Given("n + 1, 8")):
+    """An approximate top k, a scatter into a scalar, and complex numbers that are compared."""
+    return (
+        [lax.approx_max_k(x, 2), lax.approx_min_k(jnp.pad(x.T, ((0, 0), (1, 1))), x.shape[0])],
+        x[0, 0].at[()].add(1.0),
+        lax.complex(x.round(), x[::-1].round()) != 1j,
+    )

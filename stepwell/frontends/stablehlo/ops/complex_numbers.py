@@ -80,6 +80,15 @@ def function(node: Node) -> Item:
     return _FUNCTIONS[node.kind](*node.items)
 
 
+@COMPLEX_CONVERTERS.converts("stablehlo.compare")
+def compare(node: Node) -> Value:
+    a, b, c, d = alike([*node.items[0], *node.items[1]])
+    direction, is_equal = node["comparison_direction"], arith.equal(a, c) & arith.equal(b, d)
+    if direction not in ("EQ", "NE") or node.get("compare_type", "FLOAT") != "FLOAT":
+        raise UnsupportedError("complex numbers can only be compared for equality")
+    return is_equal if direction == "EQ" else ~is_equal
+
+
 @converts("stablehlo.complex")
 def from_parts(node: Node) -> Item:
     return Complex(*alike(node.operands))

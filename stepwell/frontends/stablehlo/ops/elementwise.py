@@ -10,6 +10,7 @@ import numpy as np
 
 from stepwell.dialects import arith, nn, tensor
 from stepwell.dialects.arith import where
+from stepwell.frontends import idioms
 from stepwell.frontends.stablehlo.node import Node, converts
 from stepwell.ir import DType, Value
 from stepwell.ir.types import BOOL, F64, is_float, is_integer, value_range
@@ -132,10 +133,7 @@ def converted(x: Value, dtype: DType) -> Value:
     """A float that does not fit an integer saturates, and NaN gives 0, as in XLA."""
     if not (is_float(x.dtype) and is_integer(dtype)):
         return arith.cast(x, dtype)
-    x = nn.widened(x)
-    least, most = value_range(dtype)
-    inside = where(nn.is_nan(x), 0, arith.cast(x, dtype))
-    return where(x <= least, least, where(x >= most, most, inside))
+    return where(nn.is_nan(x), 0, idioms.saturated(x, dtype))
 
 
 @converts("stablehlo.convert")

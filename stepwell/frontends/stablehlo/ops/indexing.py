@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from stepwell.dialects import arith, flow, nn, tensor
-from stepwell.dialects.define import check
 from stepwell.dialects.shapes import as_size, dim_of, static_dims
 from stepwell.frontends.stablehlo.node import Node, converts
 from stepwell.frontends.stablehlo.ops.regions import combiner_of
@@ -150,6 +149,7 @@ _AS_IN_GATHER = {
 def scatter(node: Node) -> Sequence[Value]:
     count, numbers = len(node.items) // 2, node["scatter_dimension_numbers"]
     targets, updates = node.operands[:count], node.operands[count + 1 :]
+    (body,) = node.op.regions
     renamed = {name: numbers[own] for name, own in _AS_IN_GATHER.items()}
     windows = _windows(node.x, node.operands[count], renamed, numbers["index_vector_dim"])
     shape = list(updates[0].shape)
@@ -162,9 +162,14 @@ def scatter(node: Node) -> Sequence[Value]:
         if axis in starts:
             is_inside = (starts[axis] >= first) & (starts[axis] <= last)
             starts[axis] = arith.where(is_inside, starts[axis], node.x.shape[axis])
-    check(node.x.rank > 0, "a scatter into a scalar is not supported")
+    if node.x.rank == 0:  # there is no axis to index, so it is given one
+        vectors = [nn.reshape(x, shape=[1]) for x in targets]
+        results = scattered(
+            node, body, vectors, updates, [_with_offsets(arith.scalar(0, I64), shape, None)], [None]
+        )
+        return [nn.reshape(x, shape=[]) for x in results]
     indices, axes = windows.indexing(node.x, shape, starts)
-    return scattered(node, node.op.regions[0], targets, updates, indices, axes)
+    return scattered(node, body, targets, updates, indices, axes)
 
 
 def scattered(

@@ -90,9 +90,9 @@ def _in_pairs(left: Sequence[Value], right: Sequence[Value]) -> list[Value]:
     return [value for pair in zip(left, right, strict=True) for value in pair]
 
 
-def _order_by_keys(node: Node, rows: Sequence[Value], keys: Sequence[_Key]) -> Value:
+def _order_by_keys(node: Node, body: Block, rows: Sequence[Value], keys: Sequence[_Key]) -> Value:
     scope = replace(node.scope, is_lifted=True).nested()
-    scope.run(node.op.regions[0], _in_pairs(rows, rows))
+    scope.run(body, _in_pairs(rows, rows))
     order = None
     for key in reversed(keys):  # each sort keeps ties in the order that the less significant keys gave them
         values = in_total_order(scope.items[key.slot]) if key.is_total else scope.items[key.slot]
@@ -135,13 +135,29 @@ def _order_by_merging(is_less: Callable[..., Sequence[Value]], rows: Sequence[Va
     return flow.while_(one < length, [one, own], merge)[1]
 
 
+def _sorted(node: Node, body: Block, operands: Sequence[Value], axis: int) -> list[Value]:
+    rows = [nn.move_axis(x, axis, -1) for x in alike(operands)]
+    keys = _Comparator(body).keys()
+    order = (
+        _order_by_keys(node, body, rows, keys) if keys else _order_by_merging(node.on_elements(body), rows)
+    )
+    return [nn.move_axis(_picked(row, order), -1, axis) for row in rows]
+
+
 @converts("stablehlo.sort")
 def sort(node: Node) -> list[Value]:
-    axis, body = node.get("dimension", -1), node.op.regions[0]
-    rows = [nn.move_axis(x, axis, -1) for x in alike(node.operands)]
-    keys = _Comparator(body).keys()
-    order = _order_by_keys(node, rows, keys) if keys else _order_by_merging(node.on_elements(body), rows)
-    return [nn.move_axis(_picked(row, order), -1, axis) for row in rows]
+    return _sorted(node, node.op.regions[0], node.operands, node.get("dimension", -1))
+
+
+@converts("custom_call.ApproxTopK", "custom_call.stablehlo.dynamic_approx_top_k")
+def approximate_top_k(node: Node) -> list[Value]:
+    """It is exact. Its operands are what is sorted, as many initial values, and perhaps k."""
+    count, axis = len(node.op.results), node["mhlo.backend_config"]["reduction_dim"]
+    (comparator,) = node["called_computations"]
+    declared = (node.op.results[0].shape or ())[axis]
+    k = dim_of(node.operands[2 * count]) if declared is None else declared
+    ordered = _sorted(node, node.scope.program.functions[comparator], node.operands[:count], axis)
+    return [nn.slice_(x, axes=[axis], starts=[0], stops=[k]) for x in ordered]
 
 
 def _k_of(node: Node) -> Dim:
