@@ -17,7 +17,7 @@ from stepwell.driver.job import Job
 from stepwell.errors import OptionError
 from stepwell.frontends.options import ImportOptions
 from stepwell.ir import Array, Module
-from stepwell.lowering.pipeline import PASSES
+from stepwell.lowering.pipeline import Pipeline
 from stepwell.runtime.files import SUFFIX, read_program
 from stepwell.runtime.model import Model
 from stepwell.runtime.program import Program
@@ -46,7 +46,8 @@ def saved_program(job: Job) -> Program | None:
     if not isinstance(job.source, Path) or not is_saved(job.source):
         return None
     is_watched = not all(observer.is_dispensable for observer in job.observers)
-    if job.options != ImportOptions() or job.pipeline.passes != PASSES or job.target or is_watched:
+    has_own_passes = list(job.pipeline) != list(Pipeline.default())
+    if job.options != ImportOptions() or has_own_passes or job.target or is_watched:
         raise OptionError(
             f"a {SUFFIX} file is compiled already, so --shape, --outputs, --signature, --state, --target, "
             "--without and --dump do not apply to it"

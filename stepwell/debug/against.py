@@ -16,7 +16,7 @@ from stepwell.ir import Array, Location, Op, Value
 
 def compare_tensors(job: Job, inputs: Mapping[str, Any], saved: Mapping[str, Array]) -> Fault | None:
     """The first of these tensors, in the order in which the model computes them, that it gets wrong."""
-    case = Case.of(job.with_options(outputs=list(saved)).imported(), inputs)
+    case = Case.of(job.with_options(outputs=list(saved)).imported(), inputs).settled
     position = {value: k for k, op in enumerate(case.body.ops) for value in op.results}
     values = dict(zip(saved, case.body.yielded, strict=False))
     names = sorted(saved, key=lambda name: position.get(values[name], -1))

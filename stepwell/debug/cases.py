@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,11 +29,12 @@ class Case:
 
     module: Module
     arrays: Sequence[Array]
+    is_local: bool = False
+    """Whether it is just the ops that one rewrite replaced, which are taken as written and judged closely."""
 
     @staticmethod
     def of(module: Module, inputs: Mapping[str, Any]) -> Case:
         """A model's first call. Its state becomes ordinary inputs and outputs, so that it is compared too."""
-        module = with_meaning_settled(module)
         arrays = first_arguments(module, inputs)
         outputs = [*module.main["outputs"], *(f"state{k}" for k in range(len(state_of(module))))]
         return Case(with_body(module, module.copy().main.regions[0], outputs), arrays)
@@ -47,8 +48,14 @@ class Case:
         return dict(zip(self.module.main["inputs"], self.arrays, strict=True))
 
     @functools.cached_property
+    def settled(self) -> Case:
+        """The case with its 16-bit floats rounded only where a compiled model rounds them."""
+        module = self.module if self.is_local else with_meaning_settled(self.module)
+        return self if module is self.module else Case(module, self.arrays)
+
+    @functools.cached_property
     def expected(self) -> list[Array]:
-        return self.run(Evaluator())
+        return self.settled.run(Evaluator())
 
     def run(self, evaluator: Evaluator) -> list[Array]:
         return evaluator.run_module(self.module, self.arrays)
@@ -73,7 +80,7 @@ def with_body(module: Module, body: Region, outputs: Sequence[str] | None = None
     }
     main = Op("flow.func", (), {"name": "main", **names}, module.main.location, (), [body])
     kernels = [function for function in module.body.ops if function is not module.main]
-    return Module(Region([], [*kernels, main]), module.target, module.last_pass, module.symbol_count)
+    return replace(module, body=Region([], [*kernels, main]))
 
 
 def fixed_values(module: Module) -> set[Value]:
@@ -115,8 +122,9 @@ class Cutter:
         body.ops = [clone_op(op, mapping) for op in ops]
         body.ops.append(Op("flow.yield", [mapping[value] for value in outputs], {}, ops[-1].location))
         module = with_body(self.module, body)
-        if module.last_pass == "add-copies":  # it needs other copies than the whole
+        if "add-copies" in (module.last_pass, module.reached):  # it needs other copies than the whole
             module.last_pass = "chain"
+            module.reached = None
         if signed := {s: size for s, size in paused.sizes.items() if s.kind is Kind.SIGNED}:
             rewrite(module, [], bindings=signed)
         remove_dead_ops(module)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from stepwell.debug.against import compare_tensors
 from stepwell.debug.cases import Case, Cutter
 from stepwell.debug.faults import Fault, Trial, disagreement, narrowed
 from stepwell.debug.levels import kernel_calls
+from stepwell.debug.rewrites import Changes
 from stepwell.debug.rounding import Difference, largest_error
 from stepwell.dialects.evaluator import Evaluator
 from stepwell.driver.job import CompileObserver, Job
@@ -47,7 +49,7 @@ def check_model(
 ) -> Report:
     """Check the module that a job imported, and first, if there are `saved` tensors, the import itself."""
     case = Case.of(module, inputs)
-    report = Report(not_finite=_first_not_finite(case, module.main["inputs"]))
+    report = Report(not_finite=_first_not_finite(case.settled, module.main["inputs"]))
     try:
         if saved:
             if fault := compare_tensors(job, inputs, saved):
@@ -93,11 +95,13 @@ class _Checker(CompileObserver):
         self.steps: list[Pass] = []
         """Those since `case`."""
         self.calls: Sequence[Op] = ()
+        self.changes: Changes | None = None
 
     def check(self) -> None:
         job = dataclasses.replace(self.job, observers=[*self.job.observers, self])
         try:
-            program = job.program(self.case.module.copy())
+            # The journal that each pass is given is forgotten with this context.
+            program = contextvars.copy_context().run(job.program, self.case.module.copy())
         except CompilerError as error:
             name, crash = self.step.name if self.step else "llvm", Difference(str(error))
             trial = _through(self.steps) if self.step else self.compiled
@@ -116,16 +120,23 @@ class _Checker(CompileObserver):
     def before(self, step: Pass, module: Module) -> None:
         self.step = step
         self.steps.append(step)
+        self.changes = None if has_memory(module) else Changes(self.case, module)
+        rewriter.journal.set(self.changes.journal if self.changes else None)
 
     def after(self, step: Pass, module: Module, seconds: float) -> None:
+        rewriter.journal.set(None)
         if not is_loops(module):
             following = Case(module.copy(), self.case.arrays)
             trial = _Measured(lambda case: following.expected)
             if difference := disagreement(self.case, trial):
                 raise _Found(narrowed("pass", step.name, self.case, _through(self.steps), difference))
-            self.report.agreed.append((f"pass {step.name}", trial.error))
             if not has_memory(module):
-                self.case, self.steps = following, []
+                assert self.changes is not None
+                if fault := self.changes.first_fault(step.name, module, following, _through(self.steps)):
+                    raise _Found(fault)
+                self.case = following
+                self.steps = []
+            self.report.agreed.append((f"pass {step.name}", trial.error))
         self.step = None
 
     def translated(self, module: Module, translation: Translation) -> None:
@@ -145,7 +156,7 @@ def _through(steps: Sequence[Pass]) -> Trial:
         run_passes(
             [Pass(step.name, step.run) if is_searching else step for step in needed], module, [_Verifying()]
         )
-        return (case if is_loops(module) else Case(module, case.arrays)).expected
+        return (case if is_loops(module) else dataclasses.replace(case, module=module)).expected
 
     return trial
 

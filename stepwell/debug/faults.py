@@ -60,14 +60,14 @@ def narrowed(stage: str, name: str, case: Case, trial: Trial, difference: Differ
     part = shrunk(case, fails)
     if part is not case and (confirmed := disagreement(part, trial)):
         case, difference = part, confirmed
-    if stage == "pass" and (culprit := _first_bad_rewrite(case, trial, difference)):
+    if stage == "pass" and (culprit := first_bad_rewrite(case, trial, difference)):
         rule, op = culprit
         return Fault(stage, name, op.location, difference, case, rule.name, op.name)
     first, *others = (op.location for op in working_ops(case) or case.body.ops)
     return Fault(stage, name, first.merge(*others), difference, case)
 
 
-def _first_bad_rewrite(case: Case, trial: Trial, known: Difference) -> tuple[rewriter.Rule, Op] | None:
+def first_bad_rewrite(case: Case, trial: Trial, known: Difference) -> tuple[rewriter.Rule, Op] | None:
     """Bisect on how many times the pass may try a rule."""
     tried: list[tuple[rewriter.Rule, Op]] = []
 

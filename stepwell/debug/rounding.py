@@ -9,7 +9,7 @@ lies much further from the float64 one than any of those runs do.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,15 +50,23 @@ def largest_error(got: Sequence[Array], expected: Sequence[Array]) -> float:
     return max((float(_distance(a, b, _range(b)).max(initial=0)) for a, b in pairs), default=0)
 
 
+def is_negligible(got: Array, expected: Array) -> bool:
+    """Whether the result of one rewrite is so close that nothing needs explaining."""
+    if got is expected or np.array_equal(got, expected):
+        return True
+    return _Output(0, got, expected, is_foreign=False, is_local=True).difference() is None
+
+
 def first_difference(
     case: Case, got: Sequence[Array], *, noisy_runs: int = NOISY_RUNS, is_foreign: bool = False
 ) -> Difference | None:
     """The first output whose error rounding does not explain. Foreign results come from a framework."""
     if len(got) != len(case.expected):
         return Difference(f"it has {len(got)} outputs, not {len(case.expected)}", 0)
-    outputs = [_Output(k, a, b, is_foreign) for k, (a, b) in enumerate(zip(got, case.expected, strict=True))]
+    pairs = enumerate(zip(got, case.expected, strict=True))
+    outputs = [_Output(k, a, b, is_foreign=is_foreign, is_local=case.is_local) for k, (a, b) in pairs]
     suspects = [output for output in outputs if output.difference()]
-    runs = itertools.islice(_other_roundings(case, is_foreign), 1 + noisy_runs)
+    runs = itertools.islice(_other_roundings(case.settled, is_foreign), 1 + noisy_runs)
     while suspects and (arrays := next(runs, None)):
         for output in suspects:
             output.admit(arrays[output.position])
@@ -80,10 +88,18 @@ def _other_roundings(case: Case, is_foreign: bool) -> Iterator[list[Array]]:
 class _Output:
     """One output, and how far rounding has been seen to move each of its elements."""
 
-    def __init__(self, position: int, got: Array, expected: Array, is_foreign: bool) -> None:
-        self.position, self.got, self.expected, self.is_foreign = position, got, expected, is_foreign
+    def __init__(
+        self, position: int, got: Array, expected: Array, *, is_foreign: bool, is_local: bool
+    ) -> None:
+        self.position = position
+        self.got = got
+        self.expected = expected
+        self.is_foreign = is_foreign
         self.exact: Array | None = None
-        self.range, self.scatter = _range(expected), np.zeros((), F64)
+        # A few outliers set the range of a hidden tensor, and would hide an error in all the rest.
+        self.range = _range(expected, np.mean if is_local else np.max)
+        self.unit = " of their size" if is_local else " of the range"
+        self.scatter = np.zeros((), F64)
         self.least = _negligible(expected.dtype, is_foreign)
         self.has_firm_shape = True
 
@@ -116,7 +132,8 @@ class _Output:
         if error <= most and mean <= usual:
             return None
         at = np.unravel_index(errors.argmax(), errors.shape)
-        allowed, unit = most if error > most else usual, " of the range" * is_float(expected.dtype)
+        allowed = most if error > most else usual
+        unit = self.unit if is_float(expected.dtype) else ""
         size = f"by up to {error:.3g}" if error > most else f"on average by {mean:.3g}"
         text = (
             f"{np.count_nonzero(errors > allowed)} of {errors.size} elements differ, {size}{unit}, where "
@@ -139,12 +156,13 @@ def _epsilon(dtype: DType) -> float:
     return float(np.finfo(F64 if dtype == F64 else F32).eps)
 
 
-def _range(array: Array) -> float | None:
-    """The largest ordinary magnitude among floats. Below 1 / _HUGE, results underflow in many ways."""
+def _range(array: Array, summary: Callable[[Array], Any] = np.max) -> float | None:
+    """The largest or mean ordinary magnitude of floats. Below 1 / _HUGE, results underflow in many ways."""
     if not is_float(array.dtype):
         return None
     magnitudes = np.abs(array.astype(F32) if is_half(array.dtype) else array)
-    return max(float(magnitudes.max(initial=0, where=magnitudes < _HUGE)), 1 / _HUGE)
+    ordinary = magnitudes[magnitudes < _HUGE]
+    return max(float(summary(ordinary)) if ordinary.size else 0, 1 / _HUGE)
 
 
 def _distance(a: Array, b: Array, range: float | None) -> Array:

@@ -1,5 +1,5 @@
 """What each op means. Importing this package registers every dialect."""
 
-from stepwell.dialects import arith, flow, kernel, loop, memory, nn, schedules, tensor, tile
+from stepwell.dialects import arith, flow, kernel, loop, memory, nn, operators, schedules, tensor, tile
 
-__all__ = ["arith", "flow", "kernel", "loop", "memory", "nn", "schedules", "tensor", "tile"]
+__all__ = ["arith", "flow", "kernel", "loop", "memory", "nn", "operators", "schedules", "tensor", "tile"]

@@ -55,6 +55,7 @@ def rebuilt(module: Module, options: ImportOptions, feedback: Mapping[str, Feedb
     inputs = [spec for spec in inputs_of(module) if spec.name not in feedback]
     with Graph(options, metadata=metadata_of(module)) as graph:
         graph.module.symbol_count, graph.module.last_pass = module.symbol_count, module.last_pass
+        graph.module.reached = module.reached
         graph.defaults += module.main.attributes.get("defaults", ())
         values = graph.inputs([_declared(spec, aliases_of(module)) for spec in inputs])
         mapping = {arguments[spec.name]: value for spec, value in zip(inputs, values, strict=True)}

@@ -7,7 +7,7 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from stepwell.ir import attributes, dims
@@ -64,17 +64,21 @@ class OpDef:
 
 DEFINITIONS: dict[str, OpDef] = {}
 
+OPERATORS: dict[str, Callable[[Operand, Operand], Value]] = {}
+"""What Python's operators call for an op whose own function takes only values."""
+
 
 def _operator(name: str, *, swapped: bool = False) -> Callable[[Value, Operand], Value]:
     def apply(self: Value, other: Operand) -> Value:
-        result: Value = DEFINITIONS[name].build(*((other, self) if swapped else (self, other)))
+        build = OPERATORS.get(name) or DEFINITIONS[name].build
+        result: Value = build(other, self) if swapped else build(self, other)
         return result
 
     return apply
 
 
 class Value:
-    """The result of an op or an argument of a region. Operators other than `==` emit `arith` ops."""
+    """The result of an op or an argument of a region. Operators other than `==` emit ops."""
 
     __slots__ = ("known", "op", "type")
     __array_ufunc__ = None
@@ -116,10 +120,19 @@ class Value:
     __sub__, __rsub__ = _operator("arith.sub"), _operator("arith.sub", swapped=True)
     __mul__, __rmul__ = _operator("arith.mul"), _operator("arith.mul", swapped=True)
     __truediv__, __rtruediv__ = _operator("arith.div"), _operator("arith.div", swapped=True)
+    __floordiv__, __rfloordiv__ = _operator("nn.floor_divide"), _operator("nn.floor_divide", swapped=True)
+    __mod__, __rmod__ = _operator("nn.floor_mod"), _operator("nn.floor_mod", swapped=True)
+    __pow__, __rpow__ = _operator("arith.pow"), _operator("arith.pow", swapped=True)
+    __matmul__, __rmatmul__ = _operator("nn.matmul"), _operator("nn.matmul", swapped=True)
     __lt__, __gt__ = _operator("arith.less"), _operator("arith.less", swapped=True)
     __le__, __ge__ = _operator("arith.less_equal"), _operator("arith.less_equal", swapped=True)
     __and__, __or__, __xor__ = _operator("arith.and"), _operator("arith.or"), _operator("arith.xor")
-    __lshift__, __rshift__ = _operator("arith.shift_left"), _operator("arith.shift_right")
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
+    __lshift__, __rlshift__ = _operator("arith.shift_left"), _operator("arith.shift_left", swapped=True)
+    __rshift__, __rrshift__ = _operator("arith.shift_right"), _operator("arith.shift_right", swapped=True)
+
+    def __pos__(self) -> Value:
+        return self
 
     def __neg__(self) -> Value:
         result: Value = DEFINITIONS["arith.neg"].build(self)
@@ -222,6 +235,8 @@ class Module:
     """The CPU that the module has been specialised for, once a pass has needed one."""
     last_pass: str = "import"
     symbol_count: int = 0
+    reached: str | None = None
+    """The standard pass to go on from, if not `last_pass`, which may be a user's or have run out of turn."""
 
     @property
     def main(self) -> Op:
@@ -233,7 +248,11 @@ class Module:
 
     def copy(self) -> Module:
         """A module that passes can change without touching this one. Weights are shared."""
-        return Module(clone_region(self.body, {}), self.target, self.last_pass, self.symbol_count)
+        return replace(self, body=clone_region(self.body, {}))
+
+    def walk(self) -> Iterator[Op]:
+        """Every op, each before those inside it, in program order."""
+        return self.body.walk()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the module as text, with its weights in a file beside it."""

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from stepwell.errors import CompilerError, ModelError, StepwellError
 from stepwell.ir import attributes, builder, dims
@@ -25,6 +26,15 @@ _RESIZED = "a rewrite gave a size of {} in place of {}"
 
 observer: ContextVar[Callable[[Rule, Op], bool] | None] = ContextVar("observer", default=None)
 """Asked before each try of a rule, which is skipped if it says False. For tracing and bisection."""
+
+journal: ContextVar[dict[Value, Replaced] | None] = ContextVar("journal", default=None)
+"""Gets what became of each value that a sweep replaces, so that a checker can compare the two."""
+
+
+class Replaced(NamedTuple):
+    new: Value
+    rule: Rule | None
+    """None where two equal ops became one."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +110,8 @@ class Rewriter(Builder):
         self.uses = Counter(value for op in module.body.walk() for value in op.operands)
         self.definers = symbol_definers(module)
         self.observer = observer.get()
+        self.journal = journal.get()
+        self.last_rule: Rule | None = None
         self.has_changed = False
 
     def run(self) -> bool:
@@ -135,9 +147,12 @@ class Rewriter(Builder):
             self.refresh(op)
             results = self.place(op)
             if results is not op.results:
+                applied = self.last_rule
                 for old, new in zip(op.results, results, strict=True):
                     replacements[old] = new = self.conform(new, old)
                     self.uses[new] += self.uses[old]
+                    if self.journal is not None:
+                        self.journal[old] = Replaced(new, applied)
                 self.uses.subtract(op.operands)
         except StepwellError as error:
             builder.blame(error, op.location)
@@ -195,6 +210,7 @@ class Rewriter(Builder):
             if (twin := self.memo.get(key)) is not None:
                 if op.operands:
                     twin.location = twin.location.merge(op.location)
+                self.last_rule = None
                 results: Sequence[Value] = twin.results
                 return results
         for candidate in self.rules_for(op.name):
@@ -202,6 +218,7 @@ class Rewriter(Builder):
                 continue
             if (replacement := candidate.apply(op)) is not None:
                 self.has_changed = True
+                self.last_rule = candidate
                 return [replacement] if isinstance(replacement, Value) else replacement
         if key is not None:
             self.memo[key] = op

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from stepwell.dialects.define import BUILDING_BLOCKS
 from stepwell.errors import OptionError, quoted
 from stepwell.ir import Module
 from stepwell.ir.core import DEFINITIONS
 from stepwell.ir.levels import dialects_in, has_kernels, is_loops
-from stepwell.ir.passes import Observer, Pass, PassList, run_passes
+from stepwell.ir.passes import Observer, Pass, PassList, Planned, Substitute, run_passes
 from stepwell.ir.rewriter import expand_composites, rewrite
 from stepwell.lowering.kernels.chains import chain
 from stepwell.lowering.kernels.fusion import fuse
@@ -87,14 +87,20 @@ _TARGETED = _POSITIONS["attention"]
 """The first row that leaves `kernel` ops."""
 _FIRST_LEFT_BY = {"kernel.group": "fuse", "memory.allocate": "place", "tile.launch": "tile"}
 
+ADDITIONS: dict[str, Callable[[Pipeline], Pipeline]] = {}
+"""For each pass that a user has added to the default pipeline: what puts it in."""
+
 
 class Pipeline(PassList):
     """An immutable sequence of passes. Iterating gives their names."""
 
     @classmethod
     def default(cls) -> Pipeline:
-        """The standard passes, from an imported model down to loops."""
-        return cls(PASSES)
+        """The standard passes, from an imported model down to loops, and any that were added to them."""
+        pipeline = cls(PASSES)
+        for add in ADDITIONS.values():
+            pipeline = add(pipeline)
+        return pipeline
 
     def run(self, module: Module, *, target: str | None = None) -> Module:
         """A copy of the module, taken through the passes that it has not had yet."""
@@ -105,22 +111,35 @@ class Pipeline(PassList):
         return module
 
 
+def _row_of(step: Pass) -> int | None:
+    """The row of the table whose work a pass does."""
+    original = step.original if isinstance(step, Substitute) else step
+    return _POSITIONS[original.name] if original in PASSES else None
+
+
+def _dialects_after(row: int) -> frozenset[str]:
+    return frozenset(PASSES[max(row, 0)].leaves or ())
+
+
 def remaining_passes(pipeline: Pipeline, module: Module) -> Sequence[Pass]:
     """The passes that a module still needs: those after the one that last ran on it."""
-    names = list(pipeline)
-    if module.last_pass in names and module.last_pass not in _POSITIONS:
-        return pipeline.passes[names.index(module.last_pass) + 1 :]
     reached = _position_reached(module)
-    done = [k for k, name in enumerate(names) if _POSITIONS.get(name, len(PASSES)) <= reached]
+    rows = list(map(_row_of, pipeline.passes))
+    done = [k for k, row in enumerate(rows) if row is not None and row <= reached]
+    # A pass may stand in several places, so its name counts only from the standard pass that came before it.
+    first = rows.index(reached) if reached in rows else max(done, default=0)
+    for k in range(first, len(rows)):
+        if pipeline.passes[k].name == module.last_pass and rows[k] in (None, reached):
+            return pipeline.passes[k + 1 :]
     return pipeline.passes[max(done, default=-1) + 1 :]
 
 
 def _position_reached(module: Module) -> int:
     """The row of the table that a module has come to.
 
-    Its header may name a user's pass or have been edited, and then the ops that it holds must tell.
+    Its header may have been edited, and then the ops that it holds must tell.
     """
-    position = _POSITIONS.get(module.last_pass, -1)
+    position = _POSITIONS.get(module.reached or module.last_pass, -1)
     if not has_kernels(module):
         leaves = set(PASSES[position].leaves or ())
         return position if "kernel" not in leaves and dialects_in(module) <= leaves else -1
@@ -132,42 +151,76 @@ def _position_reached(module: Module) -> int:
     )
 
 
-def _with_prerequisites(passes: Sequence[Pass], module: Module, *, is_trusted: bool) -> Iterator[Pass]:
-    """The passes, and before each the required ones without which it would be unsafe.
-
-    The passes on tensors can run in any order, once the preconditions of what a user wrote are checked. Each
-    later one takes only the form that the required passes before it leave.
-    """
+def _planned(passes: Sequence[Pass], module: Module, *, is_trusted: bool) -> list[Planned]:
+    """The passes as they will run, each knowing what it may leave."""
     reached = _position_reached(module)
-    is_checked = is_trusted or reached >= _TARGETED
-    for step in passes:
-        if step not in PASSES:
-            is_checked = reached >= _TARGETED
-            yield step
-            continue
-        position = _POSITIONS[step.name]
-        if position <= reached and reached >= _POSITIONS["fuse"]:
-            if step.is_optional:
-                raise OptionError(
-                    f"the pass {quoted(step.name)} cannot run after {quoted(PASSES[reached].name)}"
-                )
-            continue
-        if not is_checked and position >= _POSITIONS[_PRECONDITIONS.name]:
+    steps = list(_with_prerequisites(passes, reached))
+    is_checked = is_trusted
+    plan = []
+
+    def add(step: Pass, accepted: frozenset[str], *, is_aside: bool = False) -> None:
+        plan.append(
+            Planned(
+                step.name,
+                step.run,
+                step.is_optional,
+                tuple(accepted) if step in PASSES else step.leaves,
+                reached=PASSES[reached].name if reached >= 0 else "import",
+                accepted=accepted,
+                is_aside=is_aside,
+            )
+        )
+
+    for k, (step, reached_after) in enumerate(steps):
+        row = _row_of(step)
+        is_past_check = row is not None and row > _POSITIONS["preconditions"]
+        if is_past_check and not is_checked and reached < _TARGETED:
+            add(_PRECONDITIONS, _dialects_after(reached), is_aside=True)
             is_checked = True
-            yield _PRECONDITIONS
-        elif step is _PRECONDITIONS:  # composites state their own
-            yield dataclasses.replace(step, run=lambda module: None)
+        reached = reached_after
+        accepted = _dialects_after(reached)
+        if step is _PRECONDITIONS:
+            # Composites state their own, so what a frontend has built needs no checks.
+            run = (lambda module: None) if is_checked else step.run
+            add(dataclasses.replace(step, run=run, leaves=tuple(accepted)), accepted)
+            is_checked = True
+            continue
+        if row is None:  # it may leave whatever the next standard pass takes
+            later_rows = (_row_of(later) for later, _ in steps[k:])
+            following = next((later for later in later_rows if later is not None), reached + 1)
+            accepted |= _dialects_after(following - 1)
+        add(step, accepted)
+        is_checked = is_checked and step in PASSES
+    return plan
+
+
+def _with_prerequisites(passes: Sequence[Pass], reached: int) -> Iterator[tuple[Pass, int]]:
+    """The passes, and before each the required ones without which it would be unsafe, with the rows reached.
+
+    The passes on tensors can run in any order. Each later one takes only the form that the required passes
+    before it leave.
+    """
+    for step in passes:
+        row = _row_of(step)
+        if row is None:
+            yield step, reached
+            continue
+        if row <= reached and reached >= _POSITIONS["fuse"]:
+            if row < reached and PASSES[row].is_optional:
+                last = PASSES[reached].name
+                raise OptionError(f"the pass {quoted(step.name)} cannot run after {quoted(last)}")
+            continue  # its work is done
         skipped = [
-            other
-            for other in PASSES[reached + 1 : position]
-            if not other.is_optional and other is not _PRECONDITIONS
+            k
+            for k in range(reached + 1, row)
+            if not PASSES[k].is_optional and PASSES[k] is not _PRECONDITIONS
         ]
-        if position >= _TARGETED:
-            yield from skipped
-        if position >= _TARGETED or not skipped:
-            reached = max(reached, position)
-        if step is not _PRECONDITIONS:
-            yield step
+        builds_on_them = row >= _TARGETED or row == _POSITIONS["widen-halves"]
+        if builds_on_them:
+            yield from ((PASSES[k], k) for k in skipped)
+        if builds_on_them or not skipped:
+            reached = max(reached, row)
+        yield step, reached
 
 
 def with_meaning_settled(module: Module) -> Module:
@@ -197,4 +250,4 @@ def lower(
             raise OptionError(f"the module has already been lowered for {quoted(module.target)}")
         target = module.target
     module.target = target_named(target).name
-    run_passes(list(_with_prerequisites(passes, module, is_trusted=is_trusted)), module, observers)
+    run_passes(_planned(passes, module, is_trusted=is_trusted), module, observers)

@@ -252,3 +252,86 @@ def test_no_false_alarm(name):
     spec = json.loads((ROOT / name / "case.json").read_text())
     inputs, _ = next(stored_runs(ROOT / name))
     extend.check(stepwell.import_model(ROOT / name / spec["model"], outputs=spec.get("outputs")), inputs)
+
+
+def encoder(layers=4):
+    """Its sums leave room at the outputs for far more than an element op's rounding."""
+    random = np.random.default_rng(0)
+    with stepwell.Graph() as graph:
+        x = graph.input("x", np.float32, ["n", 32])
+        for _ in range(layers):
+            up, down = (nn.constant(random.normal(0, 0.2, (32, 32)), np.float32) for _ in range(2))
+            x = x + nn.softmax(x @ nn.transpose(x, order=[1, 0]) * 0.2) @ x
+            x = nn.rms_norm(x + nn.gelu(x @ up) @ down)
+        graph.output("y", x)
+    return graph.module, {"x": random.standard_normal((6, 32), np.float32)}
+
+
+@extend.rule("nn.gelu")
+def by_tanh(op):
+    return None if op["approximate"] else nn.gelu(op.operands[0], approximate=True)
+
+
+def rounding_exp():
+    seen = []
+
+    @extend.rule("arith.exp")
+    def in_half_precision(op):
+        if op.operands[0] in seen:
+            return None
+        seen.append(op.operands[0])
+        return nn.cast(nn.cast(nn.exp(op.operands[0]), np.float16), np.float32)
+
+    return in_half_precision
+
+
+@pytest.mark.parametrize(("rule", "after"), [(by_tanh, "infer-types"), (rounding_exp(), "simplify")])
+def test_a_small_fault_is_found_where_it_happens(rule, after):
+    module, inputs = encoder()
+    pipeline = with_rule(rule, after)
+    changed = stepwell.evaluate(pipeline.until("mine").run(module), inputs)
+    assert first_difference(Case.of(module, inputs), changed) is None
+    with pytest.raises(
+        stepwell.CompilerError, match=rf'"mine" changes.*\n.*{rule.name} of {rule.patterns[0]}'
+    ):
+        extend.check(module, inputs, pipeline=pipeline)
+
+
+def test_a_small_fault_of_a_pass_that_edits_in_place():
+    def approximate(module):
+        for op in module.walk():
+            if op.name == "nn.gelu":
+                op.attributes["approximate"] = True
+
+    pipeline = stepwell.Pipeline.default().with_pass(stepwell.Pass("mine", approximate), before="decompose")
+    with pytest.raises(stepwell.CompilerError, match=r'"mine" changes the result\n.*python gelu'):
+        extend.check(*encoder(), pipeline=pipeline)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_a_fault_that_the_outputs_hide(dtype):
+    with stepwell.Graph() as graph:
+        graph.output("y", nn.sigmoid(graph.input("x", dtype, [9])) > -2)
+    mistake = extend.rule("nn.sigmoid")(lambda op: nn.tanh(op.operands[0]))
+    with pytest.raises(stepwell.CompilerError, match='"mine" changes'):
+        extend.check(graph.module, {"x": np.linspace(-2, 2, 9, dtype=dtype)}, pipeline=with_rule(mistake))
+
+
+def test_a_rewrite_that_reaches_past_a_value_which_stays_is_no_fault():
+    with stepwell.Graph() as graph:
+        shifted = graph.input("x", np.float32, [50]) + 1e4
+        graph.output("y", shifted - 1e4)
+        graph.output("z", shifted)
+    cancelling = extend.rule("arith.sub")(lambda op: op.operands[0].op.operands[0])
+    extend.check(graph.module, {"x": np.linspace(0, 1, 50, dtype=np.float32)}, pipeline=with_rule(cancelling))
+
+
+def test_a_pass_may_change_a_value_in_place_and_make_up_for_it():
+    def swap(module):
+        (difference,) = (op for op in module.walk() if op.name == "arith.sub")
+        difference.operands = difference.operands[::-1]
+
+    with stepwell.Graph() as graph:
+        graph.output("y", abs(graph.input("x", np.float32, [3, 8]) - 1))
+    pipeline = stepwell.Pipeline.default().with_pass(stepwell.Pass("swap", swap), after="infer-types")
+    extend.check(graph.module, {"x": X}, pipeline=pipeline)

@@ -203,13 +203,13 @@ class Expr:
         return -self + other
 
     def __floordiv__(self, other: Dim) -> Dim:
-        return dims.floordiv(self, other)
+        return dims.floordiv(self, other) if _is_dim(other) else NotImplemented
 
     def __rfloordiv__(self, other: Dim) -> Dim:
         return dims.floordiv(other, self)
 
     def __mod__(self, other: Dim) -> Dim:
-        return dims.mod(self, other)
+        return dims.mod(self, other) if _is_dim(other) else NotImplemented
 
     def __rmod__(self, other: Dim) -> Dim:
         return dims.mod(other, self)
@@ -225,6 +225,10 @@ class Expr:
 
     def __lt__(self, other: Dim) -> dims.Truth:
         return dims.not_negative(other - self - 1)
+
+
+def _is_dim(other: object) -> bool:
+    return isinstance(other, Expr) or hasattr(other, "__index__")
 
 
 def _is_users_comparison(other: object) -> TypeGuard[Dim]:
