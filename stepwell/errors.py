@@ -35,6 +35,14 @@ def quoted(text: str) -> str:
     return '"' + "".join(c if c.isprintable() and c not in '"\\' else json.dumps(c)[1:-1] for c in text) + '"'
 
 
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """The end of a message about a name that is not known: the nearest that is, or nothing."""
+    import difflib  # only an error pays for it
+
+    nearest = difflib.get_close_matches(name[:100], list(known), 1)
+    return f"; did you mean {quoted(nearest[0])}?" if nearest else ""
+
+
 def fill_in(message: str, values: Iterable[object]) -> str:
     """Show a value for each `{}`. The message may hold other braces, from a model's names."""
     first, *rest = message.split("{}")

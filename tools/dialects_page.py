@@ -6,10 +6,9 @@ import inspect
 import itertools
 from pathlib import Path
 
-import numpy as np
-
 from stepwell import dialects, nn
 from stepwell.dialects.define import BUILDING_BLOCKS
+from stepwell.ir.attributes import normalize
 from stepwell.ir.core import DEFINITIONS
 from stepwell.ir.records import RECORDS
 from stepwell.ir.text.printer import print_attribute
@@ -23,23 +22,30 @@ INTRODUCTION = """\
 Every op of the IR, from the highest level to the lowest. [tour.md](tour.md) shows them at work, and
 `make docs` writes this page from their definitions.
 
-In a signature, the names before `*` are operands and those after it are attributes. `stepwell.nn` has a
-function for each `nn` op and each `arith` op but `bitcast`; where its name differs from the op's, the table
-gives it. The `nn` ops marked † are building blocks, which the `decompose` pass leaves for `to-primitives`.
+Each op is shown as it is [written in text](ir-text.md): operands, attributes with their defaults, and
+regions after `^`. `?` marks an operand that may be left out, `...` any number of them, and `_` an attribute
+that must be given.
+
+`stepwell.nn` has a function for each `nn` op and each `arith` op but `bitcast`, which takes the operands by
+position and the attributes as keywords. Where its name differs from the op's, the table gives it. The `nn`
+ops marked † are building blocks, which the `decompose` pass leaves for `to-primitives`.
 """
 
 
-def signature(function):
-    def bare(parameter):
-        default = parameter.default
-        shown = Literal(print_attribute(default)) if isinstance(default, np.dtype) else default
-        return parameter.replace(annotation=parameter.empty, default=shown)
+def written(form):
+    def operand(parameter):
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            return f"%{parameter.name}..."
+        return f"%{parameter.name}" + "?" * (parameter.default is not parameter.empty)
 
-    return str(inspect.Signature(map(bare, inspect.signature(function).parameters.values())))
+    def attribute(parameter):
+        is_needed = parameter.default is parameter.empty
+        return f"{parameter.name} = {'_' if is_needed else print_attribute(normalize(parameter.default))}"
 
-
-class Literal(str):
-    __repr__ = str.__str__
+    operands = ", ".join(map(operand, form.operands))
+    attributes = ", ".join([*map(attribute, form.attributes.values()), *["..."] * form.has_other_attributes])
+    parts = [form.name + (operands and f"({operands})"), attributes and f"{{{attributes}}}"]
+    return " ".join(filter(None, [*parts, *(f"^{region}" for region in form.regions)]))
 
 
 def cell(text):
@@ -50,21 +56,15 @@ def row(definition):
     build, own = definition.build, definition.name.partition(".")[2]
     public = [name for name in nn.__all__ if getattr(nn, name) is build and name != own]
     notes = "".join(f" (`nn.{name}`)" for name in public)
-    # An element op's operands are told by its description.
-    parameters = (
-        signature(build).replace("(*operands)", "")
-        if definition.name.startswith("arith.")
-        else signature(build)
-    )
     mark = " †" * (definition.name in BUILDING_BLOCKS)
-    return f"| `{definition.name}{parameters}`{mark} | {cell(inspect.getdoc(build))}{notes} |\n"
+    return f"| `{written(definition.form)}`{mark} | {cell(inspect.getdoc(build))}{notes} |\n"
 
 
 def section(dialect):
     definitions = [
         definition
         for name, definition in sorted(DEFINITIONS.items())
-        if name.startswith(f"{dialect}.") and definition.build.__module__.startswith("stepwell.")
+        if name.startswith(f"{dialect}.") and not definition.is_users
     ]
     about = inspect.getdoc(getattr(dialects, dialect))
     return f"\n## {dialect}\n\n{about}\n\n| Op | Meaning |\n|---|---|\n" + "".join(map(row, definitions))

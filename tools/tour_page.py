@@ -123,7 +123,7 @@ def around(word, lines, language="mlir"):
 
 
 def lines_of(function):
-    printer = Printer(locations=False)
+    printer = Printer()
     printer.op(function, "")
     return [line for line, _ in printer.lines]
 

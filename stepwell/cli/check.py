@@ -33,6 +33,7 @@ _REPRODUCER = r'stepwell \{[^\n]*\nflow.func \{name = "main", inputs = \[((?:"x\
 
 def check(
     options: Compiling,
+    context: typer.Context,
     against: Annotated[Path | None, Option(metavar="FILE.npz", help="The framework's tensors.")] = None,
     out: Annotated[
         Path | None, Option("--out", "-o", metavar="DIR", help="For a fault's reproducer.")
@@ -58,7 +59,8 @@ def check(
         verb = "run" if report.fault.stage == "import" else "check"
         settings = ["--target", options.target] if options.target else []
         settings += [f"--without={name}" for name in options.without or ()]
-        command = shlex.join(["stepwell", verb, *_save(report.fault.reproducer, out), *settings])
+        loading = [f"--load={path}" for path in context.find_root().params["load"] or ()]
+        command = shlex.join(["stepwell", *loading, verb, *_save(report.fault.reproducer, out), *settings])
     if as_json:
         print_json(_as_json(report, command))
     else:

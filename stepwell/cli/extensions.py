@@ -10,7 +10,7 @@ import typer
 
 from stepwell.runtime.saving import protect
 
-_HELP = "Run a file that adds ops or converters, before the command."
+_HELP = "Run a file that adds ops, converters or passes, before the command."
 
 
 def _show_version(is_wanted: bool) -> None:

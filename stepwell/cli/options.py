@@ -67,10 +67,12 @@ class Compiling(Importing):
     target: Annotated[str | None, Option(help="The CPU to compile for; by default this one.")] = None
     without: Annotated[Words, Option(metavar="PASS", help="Leave out an optional pass.")] = None
     dump: Annotated[Path | None, Option(metavar="DIR", help="Write the IR after every pass.")] = None
+    no_locations: Annotated[bool, Option("--no-locations", help="Write IR without source nodes.")] = False
 
     def job(self) -> Job:
         job, pipeline = super().job(), Pipeline.default().without(*listed(self.without))
-        observers = [*job.observers, Dumper(self.dump)] if self.dump else job.observers
+        dumpers = [Dumper(self.dump, locations=not self.no_locations)] if self.dump else []
+        observers = [*job.observers, *dumpers]
         return dataclasses.replace(job, target=self.target, pipeline=pipeline, observers=observers)
 
 
@@ -92,7 +94,13 @@ class Tracing(Compiling):
         def passes(names: list[str]) -> list[str]:
             return list(job.pipeline if "all" in names else job.pipeline.only(*dict.fromkeys(names)))
 
-        tracer = Tracer(passes(before), passes(after), if_changed=self.print_changed, as_diff=self.print_diff)
+        tracer = Tracer(
+            passes(before),
+            passes(after),
+            if_changed=self.print_changed,
+            as_diff=self.print_diff,
+            locations=not self.no_locations,
+        )
         # A progress bar would be drawn over the text.
         others = [observer for observer in job.observers if not isinstance(observer, Progress)]
         return dataclasses.replace(job, observers=[*others, tracer])

@@ -15,7 +15,7 @@ from stepwell.driver.job import CompileObserver
 from stepwell.ir import Module, Value
 from stepwell.ir.passes import Pass
 from stepwell.ir.text.files import is_weights_file, save_module
-from stepwell.ir.text.printer import Printer
+from stepwell.ir.text.printer import Aliases, Printer, spelled_out
 from stepwell.runtime.saving import as_path, check_no_input, check_replaceable, holds, make_folder, write_text
 
 
@@ -24,9 +24,12 @@ class Dumper(CompileObserver):
 
     verifies = True
 
-    def __init__(self, folder: str | os.PathLike[str], source: Path | None = None) -> None:
+    def __init__(
+        self, folder: str | os.PathLike[str], source: Path | None = None, *, locations: bool = True
+    ) -> None:
         self.folder = as_path(folder)
         self.source = source
+        self.locations = locations
         self.rows: list[str] = []
 
     def begin(self, module: Module, passes: Sequence[Pass]) -> None:
@@ -64,7 +67,7 @@ class Dumper(CompileObserver):
     def save(self, name: str, module: Module, milliseconds: str) -> None:
         ops = sum(1 for _ in module.body.walk())
         name = self.listed(_ir_name(name), milliseconds, str(ops))
-        save_module(module, self.folder / name, "weights.npz")
+        save_module(module, self.folder / name, "weights.npz", locations=self.locations)
 
     def listed(self, name: str, milliseconds: str = "", ops: str = "") -> str:
         """Number a file and add it to the table, which is rewritten each time so as to outlive a crash."""
@@ -101,8 +104,15 @@ class Tracer(CompileObserver):
     verifies = True
 
     def __init__(
-        self, before: Collection[str], after: Collection[str], *, if_changed: bool, as_diff: bool
+        self,
+        before: Collection[str],
+        after: Collection[str],
+        *,
+        if_changed: bool,
+        as_diff: bool,
+        locations: bool,
     ) -> None:
+        self.locations = locations
         self.shown_before, self.shown_after = before, after
         self.if_changed, self.as_diff = if_changed or as_diff, as_diff
         self.names: dict[Value, str] = {}
@@ -126,11 +136,14 @@ class Tracer(CompileObserver):
         self.show(f"after {step.name}", lines)
 
     def lines(self, module: Module) -> list[str]:
-        printer = Printer(locations=True)
+        # Aliases are numbered anew each time, so a diff spells its locations out.
+        aliases = Aliases()
+        print_location = spelled_out if self.as_diff else aliases
+        printer = Printer(print_location if self.locations else None)
         printer.names = self.names
         for function in module.body.ops:
             printer.op(function, "")
-        return [line for line, _ in printer.lines]
+        return [line for line, _ in printer.lines] + aliases.definitions()
 
     def show(self, title: str, lines: Sequence[str]) -> None:
         print(f"// {title}", *lines, "", sep="\n", file=sys.stderr)

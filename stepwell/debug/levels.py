@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from stepwell.codegen.translation import Translation
 from stepwell.driver.job import CompileObserver
 from stepwell.ir import Module, Op, Region
-from stepwell.ir.levels import dialects_in, has_kernels
+from stepwell.ir.levels import dialects_in, has_kernels, has_memory
 from stepwell.ir.passes import Pass
 from stepwell.lowering.kernels.groups import KERNELS, root_name
+from stepwell.lowering.pipeline import PASSES
 
+_STANDARD = {step.name for step in PASSES}
 _KERNEL_SYMBOL = re.compile(r"\bkernel\.(\w+?)(?:_tasks\d+)*\b")
 _FUNCTION_START = re.compile(r"define |(?!\.L|L[A-Za-z_]+\d)[\w.]+:\s*([#/;].*)?$")
 
@@ -21,6 +24,8 @@ class Levels(CompileObserver):
 
     def __init__(self) -> None:
         self.modules: dict[str, Module] = {}
+        self.after_users: dict[str, list[tuple[str, Module]]] = defaultdict(list)
+        """For each level: the user's passes that ran on it, each with the module as it left it."""
         self.translation: Translation
 
     def begin(self, module: Module, passes: Sequence[Pass]) -> None:
@@ -29,20 +34,29 @@ class Levels(CompileObserver):
 
     def after(self, step: Pass, module: Module, seconds: float) -> None:
         self.keep(module)
+        if step.name not in _STANDARD:
+            fallback = "tiles" if has_memory(module) else "kernels"
+            self.after_users[_level_of(module) or fallback].append((step.name, module.copy()))
 
     def keep(self, module: Module) -> None:
-        dialects = dialects_in(module)
-        if "loop" in dialects:
-            self.modules["loops"] = module
-        elif "tile" in dialects:
-            self.modules["tiles"] = module.copy()
-        elif "memory" not in dialects and any(op.name in KERNELS for op in module.body.walk()):
-            self.modules["kernels"] = module.copy()
-        elif not has_kernels(module):
-            self.modules["decomposed" if "nn" in dialects else "primitives"] = module.copy()
+        if level := _level_of(module):
+            self.modules[level] = module if level == "loops" else module.copy()
 
     def translated(self, module: Module, translation: Translation) -> None:
         self.translation = translation
+
+
+def _level_of(module: Module) -> str | None:
+    dialects = dialects_in(module)
+    if "loop" in dialects:
+        return "loops"
+    if "tile" in dialects:
+        return "tiles"
+    if "memory" not in dialects and any(op.name in KERNELS for op in module.body.walk()):
+        return "kernels"
+    if has_kernels(module):
+        return None
+    return "decomposed" if "nn" in dialects else "primitives"
 
 
 def kernel_calls(fused: Module, calls: Sequence[Op]) -> dict[Op, Op]:

@@ -81,7 +81,11 @@ class _Contents:
 
     def data(self, title: str, times: Sequence[KernelTime]) -> dict[str, Any]:
         translation, modules = self.levels.translation, self.levels.modules
-        panes = [self.ir_pane(*_TITLES[name], modules[name]) for name in _TITLES if name in modules]
+        panes = []
+        for level, (heading, about) in _TITLES.items():
+            panes += [self.ir_pane(name, "your pass", left) for name, left in self.levels.after_users[level]]
+            if level in modules:
+                panes.append(self.ir_pane(heading, about, modules[level]))
         panes.append(self.native_pane("LLVM", "SSA form", translation.text))
         panes.append(self.native_pane("Assembly", translation.target.name, assembly(translation)))
         homes = picture.home_kernels(list(self.calls))

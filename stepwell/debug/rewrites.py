@@ -63,7 +63,7 @@ class Changes:
         copies_after = dict(zip(_values_of(module), _values_of(after.module), strict=True))
         pairs = _Pairs()
         for value, old in self.copies.items():
-            steps = []
+            steps: list[Rule | None] = []
             while value in self.journal and len(steps) <= len(self.journal):
                 value, rule = self.journal[value]
                 steps.append(rule)

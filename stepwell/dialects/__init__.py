@@ -1,5 +1,17 @@
 """What each op means. Importing this package registers every dialect."""
 
-from stepwell.dialects import arith, flow, kernel, loop, memory, nn, operators, schedules, tensor, tile
+from stepwell.dialects import arith, flow, forms, kernel, loop, memory, nn, operators, schedules, tensor, tile
 
-__all__ = ["arith", "flow", "kernel", "loop", "memory", "nn", "operators", "schedules", "tensor", "tile"]
+__all__ = [
+    "arith",
+    "flow",
+    "forms",
+    "kernel",
+    "loop",
+    "memory",
+    "nn",
+    "operators",
+    "schedules",
+    "tensor",
+    "tile",
+]

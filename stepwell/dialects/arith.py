@@ -19,6 +19,7 @@ from stepwell.errors import ModelError
 from stepwell.ir import builder, dims
 from stepwell.ir.core import DEFINITIONS, Op, OpDef, Operand, Trait, Value
 from stepwell.ir.dims.polynomial import Dim, Expr
+from stepwell.ir.forms import SIGNATURES
 from stepwell.ir.types import (
     BOOL,
     F32,
@@ -126,6 +127,7 @@ def _define(
         return contents.each(on_dims, *map(contents.as_dims, op.operands))
 
     build.__doc__ = doc
+    SIGNATURES[f"arith.{name}"] = (lambda x: None) if arity == 1 else (lambda a, b: None)
     register(OpDef(f"arith.{name}", build, infer, evaluate, contents.propagator(of_dims)))
     return build
 
@@ -257,6 +259,7 @@ register(OpDef("arith.bitcast", bitcast, _infer_cast, lambda x, dtype: x.view(dt
 
 for _trait, _names in {
     Trait.EXACT: "max min neg abs where bitcast",
+    Trait.COMMUTES: "add mul max min equal and or xor",
     Trait.CHEAP: "add sub mul neg abs max min cast",
     Trait.STEPS: "round floor ceil trunc rem equal less less_equal bitcast",
 }.items():

@@ -18,7 +18,7 @@ from stepwell.dialects import contents
 from stepwell.errors import ModelError, OptionError, StepwellError
 from stepwell.ir import attributes, builder, dims
 from stepwell.ir.builder import Builder
-from stepwell.ir.core import DEFINITIONS, Op, OpDef, Region, Trait, Value
+from stepwell.ir.core import DEFINITIONS, Op, OpDef, Region, Trait, Value, beside_built_in, is_users
 from stepwell.ir.dims.polynomial import Dim, Symbol, symbols_of
 from stepwell.ir.types import MAX_BYTES, MAX_RANK, Array, TensorType, Type
 
@@ -158,7 +158,10 @@ def composite(body: Callable[P, R]) -> Callable[P, R]:
 
     Operands are Values or None. The function returns a Value, a tuple of them, or None.
     """
-    name, schema = "nn." + body.__name__.rstrip("_"), _Schema(body)
+    schema = _Schema(body)
+    name = "nn." + body.__name__.rstrip("_")
+    if is_users(body) and name in DEFINITIONS and not DEFINITIONS[name].is_users:
+        name = beside_built_in(name)
 
     def trace(op: Op) -> _Trace:
         operands = tuple([(value.type, contents.fingerprint(value)) for value in op.operands])

@@ -60,6 +60,7 @@ def _infer_func(op: Op) -> list[Type]:
 
 
 def _check_interface(main: Op, role: str, values: Sequence[Value]) -> None:
+    check(role in main.attributes, f"main needs the attribute {role}")
     names, state = main[role], main.attributes.get("state", ())
     count = len(values) - len(state)
     check(isinstance(names, tuple) and all(isinstance(name, str) for name in names), f"{role} must be names")

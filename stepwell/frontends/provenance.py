@@ -16,7 +16,7 @@ from stepwell.runtime.saving import protect
 Stamp = tuple[int, ...] | None
 
 extenders: set[str] = set()
-"""The modules outside stepwell that have registered converters."""
+"""Whatever has registered converters or passes from outside stepwell."""
 
 
 @dataclass

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 from stepwell.ir import attributes, dims
 from stepwell.ir.dims import Shape
 from stepwell.ir.dims.polynomial import Dim, Expr, Kind, Symbol, symbols_of
+from stepwell.ir.forms import Form
 from stepwell.ir.location import Location
 from stepwell.ir.types import Array, DType, Type
 
@@ -31,8 +32,14 @@ class Trait(enum.Enum):
     ASSEMBLES = "each operand lies unchanged in a box of its result"
     EXACT = "it rounds nothing"
     CHEAP = "it is one quick instruction"
+    COMMUTES = "its two operands may change places"
     STEPS = "the last bit of an operand can change its result by a whole step"
     CONTROLS = "it decides what runs, or a size, and so runs between kernels"
+
+
+def is_users(function: Callable[..., Any]) -> bool:
+    """Whether it was written outside stepwell."""
+    return str(function.__module__).partition(".")[0] != "stepwell"
 
 
 @dataclass(eq=False)
@@ -55,6 +62,14 @@ class OpDef:
     binds: Callable[[Op], Iterable[Dim]] | None = None
     """The positions, such as #0, that the op's attributes and regions may name."""
 
+    @property
+    def is_users(self) -> bool:
+        return is_users(self.build)
+
+    @functools.cached_property
+    def form(self) -> Form:
+        return Form(self.name, self.build)
+
     @functools.cached_property
     def defaults(self) -> dict[str, Any]:
         """The attributes that text may leave out."""
@@ -66,6 +81,16 @@ DEFINITIONS: dict[str, OpDef] = {}
 
 OPERATORS: dict[str, Callable[[Operand, Operand], Value]] = {}
 """What Python's operators call for an op whose own function takes only values."""
+
+
+def beside_built_in(name: str) -> str:
+    """What a user's op is called if stepwell has one of its name, as a later release may."""
+    return name.replace("nn.", "nn.user.", 1)
+
+
+def users_name(name: str) -> str:
+    """The op that a user means by a name: their own, if they have defined one."""
+    return beside_built_in(name) if beside_built_in(name) in DEFINITIONS else name
 
 
 def _operator(name: str, *, swapped: bool = False) -> Callable[[Value, Operand], Value]:
@@ -177,6 +202,11 @@ class Op:
         (result,) = self.results
         return result
 
+    @property
+    def nodes(self) -> list[str]:
+        """The names of the model's nodes that it came from."""
+        return [source.name for source in self.location.sources]
+
     def has(self, trait: Trait) -> bool:
         return trait in self.definition.traits
 
@@ -254,11 +284,11 @@ class Module:
         """Every op, each before those inside it, in program order."""
         return self.body.walk()
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], *, locations: bool = True) -> None:
         """Write the module as text, with its weights in a file beside it."""
         from stepwell.ir.text.files import save_module
 
-        save_module(self, path)
+        save_module(self, path, locations=locations)
 
     def __str__(self) -> str:
         from stepwell.ir.text.printer import print_module

@@ -19,6 +19,7 @@ from stepwell.ir.builder import Builder
 from stepwell.ir.core import DEFINITIONS, Module, Op, Region, Value, clone_op, defined_values
 from stepwell.ir.dims.polynomial import Dim, Symbol, symbols_of
 from stepwell.ir.types import UNTYPED, TensorType, may_be_same
+from stepwell.ir.verifier import misfit
 
 Replacement = Value | Sequence[Value] | None
 
@@ -159,8 +160,7 @@ class Rewriter(Builder):
             raise
         except Exception as error:
             if not self.rules:  # only type rules have run, on text that the verifier could not yet judge
-                message = f"{op.name} cannot take these operands and attributes: {error}"
-                raise ModelError(f"{op.location}: {message}") from error
+                raise ModelError(f"{op.location}: {misfit(op)}") from error
             raise CompilerError(f"{error!r} at {op.name} from {op.location}") from error
         self.location = outer
 

@@ -10,6 +10,7 @@ from stepwell.ir import attributes, builder, dims
 from stepwell.ir.builder import Builder
 from stepwell.ir.core import Module, Op, Region, Value
 from stepwell.ir.dims.polynomial import Kind, Symbol, symbols_of
+from stepwell.ir.text.printer import print_attribute
 from stepwell.ir.types import UNTYPED, Type, may_be_same
 
 _STRAY_INDEX = "only a view's index can name a position such as #0"
@@ -35,7 +36,8 @@ def _verify_op(op: Op, values: set[Value], symbols: set[Symbol]) -> None:
         _require_bound(attributes.symbols_in(op.attributes), visible, op)
         for region in op.regions:
             _verify_region(op, region, values, visible)
-        if all(value.type is not UNTYPED for value in (*op.inputs(), *op.results)):
+        yielded = [value for region in op.regions for value in region.yielded]
+        if all(value.type is not UNTYPED for value in (*op.inputs(), *yielded, *op.results)):
             _verify_types(op, symbols)
         _define(op.results, values, symbols, op)
 
@@ -100,7 +102,16 @@ def _any_operands(op: Op) -> Iterator[None]:
     except StepwellError:
         raise
     except Exception as error:
-        raise ModelError(f"{op.name} cannot take these operands and attributes: {error}") from error
+        raise ModelError(misfit(op)) from error
+
+
+def misfit(op: Op) -> str:
+    """What to say of an op on which its type rule crashed."""
+    if fault := op.definition.form.fault_in_values(op.attributes):
+        return fault
+    operands = ", ".join(str(value.type) for value in op.operands)
+    attributes = print_attribute(op.attributes)
+    return f"{op.name} cannot take these operands and attributes: ({operands}) {attributes[:400]}"
 
 
 def _listed(types: Iterable[Type]) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 
 from stepwell.dialects.define import BUILDING_BLOCKS
@@ -156,42 +155,40 @@ def _planned(passes: Sequence[Pass], module: Module, *, is_trusted: bool) -> lis
     reached = _position_reached(module)
     steps = list(_with_prerequisites(passes, reached))
     is_checked = is_trusted
+    accepted = _dialects_after(reached)
     plan = []
 
-    def add(step: Pass, accepted: frozenset[str], *, is_aside: bool = False) -> None:
+    def add(step: Pass, *, is_aside: bool = False) -> None:
+        # A standard pass that runs out of turn is not to blame for the dialects that it finds.
+        leaves = tuple(accepted) if step in PASSES else step.leaves
+        name = PASSES[reached].name if reached >= 0 else "import"
+        run = _nothing if step is _PRECONDITIONS and is_checked else step.run  # composites state their own
         plan.append(
             Planned(
-                step.name,
-                step.run,
-                step.is_optional,
-                tuple(accepted) if step in PASSES else step.leaves,
-                reached=PASSES[reached].name if reached >= 0 else "import",
-                accepted=accepted,
-                is_aside=is_aside,
+                step.name, run, step.is_optional, leaves, reached=name, accepted=accepted, is_aside=is_aside
             )
         )
 
     for k, (step, reached_after) in enumerate(steps):
         row = _row_of(step)
-        is_past_check = row is not None and row > _POSITIONS["preconditions"]
-        if is_past_check and not is_checked and reached < _TARGETED:
-            add(_PRECONDITIONS, _dialects_after(reached), is_aside=True)
+        needs_checks = row is not None and row > _POSITIONS["preconditions"] and reached < _TARGETED
+        if needs_checks and not is_checked:
+            add(_PRECONDITIONS, is_aside=True)
             is_checked = True
-        reached = reached_after
-        accepted = _dialects_after(reached)
-        if step is _PRECONDITIONS:
-            # Composites state their own, so what a frontend has built needs no checks.
-            run = (lambda module: None) if is_checked else step.run
-            add(dataclasses.replace(step, run=run, leaves=tuple(accepted)), accepted)
-            is_checked = True
-            continue
         if row is None:  # it may leave whatever the next standard pass takes
             later_rows = (_row_of(later) for later, _ in steps[k:])
             following = next((later for later in later_rows if later is not None), reached + 1)
             accepted |= _dialects_after(following - 1)
-        add(step, accepted)
-        is_checked = is_checked and step in PASSES
+        elif reached_after > reached or "nn" not in _dialects_after(row):
+            accepted = _dialects_after(reached_after)
+        reached = reached_after
+        add(step)
+        is_checked = step is _PRECONDITIONS or (is_checked and step in PASSES)
     return plan
+
+
+def _nothing(module: Module) -> None:
+    pass
 
 
 def _with_prerequisites(passes: Sequence[Pass], reached: int) -> Iterator[tuple[Pass, int]]:

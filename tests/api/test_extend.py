@@ -2,6 +2,7 @@
 
 import runpy
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx.parser
@@ -93,12 +94,58 @@ def test_an_unknown_format():
         extend.converts("caffe", "Relu")
 
 
-def test_a_built_in_op_cannot_be_redefined():
-    with pytest.raises(stepwell.OptionError, match=r"nn\.relu is already defined"):
+def test_a_users_op_outlives_a_later_built_in_of_its_name():
+    def mish(x):
+        return x + 1
 
-        @extend.composite
-        def relu(x):
-            return x
+    with mock.patch.dict(DEFINITIONS):
+        del DEFINITIONS["nn.mish"]  # as in a release before it was added
+        with stepwell.Graph() as graph:
+            graph.output("y", extend.composite(mish)(graph.input("x", np.float32, [5])))
+        stored = str(graph.module)
+    with pytest.raises(stepwell.ModelError, match=r"nn\.mish is a user's op; import or --load"):
+        stepwell.parse(stored)
+
+    with mock.patch.dict(DEFINITIONS):
+        own = extend.composite(mish)
+        version_1 = stored.replace("version = 2", "version = 1").replace(', own_ops = ["nn.mish"]', "")
+        for text in (stored, version_1):
+            np.testing.assert_array_equal(stepwell.evaluate(stepwell.parse(text), {"x": X})[0], X + 1)
+        with stepwell.Graph() as graph:
+            x = graph.input("x", np.float32, [5])
+            graph.output("y", own(x) + nn.mish(x))
+        module = stepwell.parse(str(graph.module))
+        built_in = X * np.tanh(np.log1p(np.exp(X)))
+        np.testing.assert_allclose(stepwell.compile(module)(X), X + 1 + built_in, atol=1e-6)
+        extend.rewrite(module, [extend.rule("nn.mish")(lambda op: op.operands[0])])
+        np.testing.assert_allclose(stepwell.evaluate(module, {"x": X})[0], X + built_in, atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_operators_mean_what_they_do_in_numpy(dtype):
+    def results(x, count):
+        return [x**2, 2 ** abs(x), x // 3, 7 // x, x % 3, -7 % x, x @ x, +x, count // x, count % x]
+
+    x = np.array([[-7, 2], [5, -1]], dtype)
+    with stepwell.Graph() as graph:
+        value = graph.input("x", dtype, [2, 2])
+        for k, result in enumerate(results(value, graph.input("w", dtype, ["n"]).shape[0])):
+            graph.output(f"y{k}", result)
+    for got, expected in zip(
+        stepwell.evaluate(graph.module, {"x": x, "w": [0] * 9}), results(x, 9), strict=True
+    ):
+        np.testing.assert_array_equal(got, expected, strict=True)
+
+
+def test_walking_a_module_and_reading_its_sizes():
+    with stepwell.Graph() as graph:
+        x = graph.input("x", np.float32, ["a batch", "n"])
+        graph.output("y", nn.reshape(nn.concat(x, x, axis=1), shape=[-1]))
+    (size,) = next(op for op in graph.module.walk() if op.name == "nn.reshape").results[0].shape
+    assert (extend.size_names(size), extend.size_names(3)) == ({"a batch", "n"}, set())
+    assert extend.evaluate_size(size, {"a batch": 3, "n": np.int64(5)}) == 30
+    with pytest.raises(stepwell.OptionError, match='needs a value for "n"'):
+        extend.evaluate_size(size, {"a batch": 3})
 
 
 def test_a_crash_in_a_pass_names_the_pass_the_op_and_the_line_that_built_it():

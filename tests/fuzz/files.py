@@ -164,8 +164,8 @@ def copied_case(random, pattern, folder):
 def written_ir(random, folder):
     sample, path = random_sample(random), folder / "model.ir"
     last = random.choice(["infer-types", "to-primitives", "simplify", "layout"])
-    stepwell.Pipeline.default().until(last).run(sample.module).save(path)
-    text = re.sub(r" loc\(.*\)(?= \^|$)", "", path.read_text(), flags=re.MULTILINE)
+    stepwell.Pipeline.default().until(last).run(sample.module).save(path, locations=False)
+    text = path.read_text()
     # Without stated types, damage to one op carries on into the next ones instead of contradicting them.
     path.write_text(
         re.sub(r" : \w+\[[^]?$]*\]$", "", text, flags=re.MULTILINE) if random.random() < 0.6 else text

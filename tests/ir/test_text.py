@@ -1,5 +1,8 @@
 """What the parser and the verifier refuse, and the checks that make hand-written text safe to run."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -33,7 +36,10 @@ NEGATION = text("%y = arith.neg(%x)")
         ("", '1:1: expected "stepwell", found the end'),
         (NEGATION.replace("version = 1", "version = 99"), "not version 99"),
         (NEGATION[:-3], "expected the name of an op, found the end"),
-        (text("%y = arith.negate(%x)"), '3:6: expected the name of an op, found "arith.negate"'),
+        (
+            text("%y = arith.negate(%x)"),
+            '3:6: expected the name of an op, found "arith.negate"; did you mean "arith.neg"',
+        ),
         (text("%y = arith.neg(%z)"), "3:16: %z is not defined here"),
         (text("%y = arith.neg(%y)"), "%y is not defined here"),
         (text("%x = arith.neg(%x)"), "%x is defined twice"),
@@ -51,8 +57,24 @@ NEGATION = text("%y = arith.neg(%x)")
         (text("%y = arith.neg(%x) : f32[n + 1]"), "but is said to give"),
         (text("%y = arith.neg(%x)", "%x: f32[-5]"), "has a negative size"),
         (text("%y = arith.not(%x)"), "not is not defined for float32"),
-        (text("%y = arith.where(%x, %x)"), "line 3.* cannot take these operands"),
-        (text("%y = nn.softmax(%x) {axes = 1}"), "cannot take these operands and attributes"),
+        (text("%y = arith.where(%x, %x)"), r"3:6: arith.where takes 3 operands \(condition, a, b\), not 2"),
+        (text("%y = nn.softmax(%x) {axes = 1}"), 'nn.softmax has no attribute "axes"; did you mean "axis"'),
+        (text('%y = nn.softmax(%x) {axis = "last"}'), "attribute axis of nn.softmax must be an integer$"),
+        (text("%y = nn.mean(%x) {axes = 0}"), "must be none or a list, of which each item is an integer$"),
+        (text("%y = nn.mean(%x) {keep_dims = False}"), "keep_dims of nn.mean must be true or false"),
+        (text("%y = nn.softmax(%x) {axis = 0, axis = 0}"), "axis is given twice"),
+        (text("%y = nn.relu"), r"nn.relu takes 1 operand \(x\), not 0"),
+        (text("%y = tensor.reshape(%x)"), "tensor.reshape needs the attribute shape"),
+        (text("%y = tensor.constant {value = 1.0}"), "must be a constant such as"),
+        (text("%y = arith.cast(%x) {dtype = 3}"), "must be an element type"),
+        (text("%y = flow.if(%x) ^() { flow.yield(%x) }"), "flow.if takes 2 regions, not 1"),
+        (text("%y = tensor.iota {size = flordiv(n, 2)}"), 'no function of dims "flordiv"; did you mean'),
+        (text('%y = tensor.contract(%x, %x) {spec = "i"}'), r'attributes: \(f32.n., f32.n.\) {spec = "i"}$'),
+        (NEGATION.replace("inputs", "input"), "main needs the attribute inputs"),
+        (NEGATION.replace("= 1", '= 2, aftre = "fuse"'), 'no key "aftre"; did you mean "after"'),
+        (text("%y = arith.neg(%x) loc(#loc3)"), "3:24: the location #loc3 is not defined"),
+        (text("%y = arith.neg(%x) loc(#a)") + "#a = loc(#a)", "must spell out one node"),
+        (text("%y = tensor.concat(99999 x %x) {axis = 0}"), "a count from 1 to 256"),
         (text("%y = tensor.iota {size = m}"), "uses the dim m before anything gives it a value"),
         (text("%y = tensor.iota {size = #0}"), "only a view's index"),
         (text("%y = tensor.view(%x) {shape = [n], index = [#1]}"), "names a missing axis"),
@@ -181,3 +203,48 @@ def test_attributes_that_are_left_out_have_their_defaults():
     module, x = stepwell.parse(text(body)), np.array([5, 9, 7], "f4")
     for y in (stepwell.compile(module)(x), *stepwell.evaluate(module, {"x": x})):
         assert y.tolist() == [3, 3, 5, 4]
+
+
+def test_a_typed_branch_may_hold_untyped_values():
+    body = """
+    %y = flow.if(%go) : f32[n] ^() { %z = arith.neg(%x) flow.yield(%z) } ^() { flow.yield(%x) }"""
+    source = text(body, "%go: bool[], %x: f32[n]")
+    assert compiled(source)(True, [1.0]).tolist() == [-1]
+    with pytest.raises(ModelError, match="is said to give i32"):
+        compiled(source.replace(": f32[n] ^", ": i32[n] ^"))
+
+
+def test_the_example_in_the_manual():
+    page = (Path(__file__).parents[2] / "docs" / "ir-text.md").read_text()
+    module = stepwell.parse(re.search("```mlir.(.*?)```", page, re.DOTALL)[1])
+    assert [op.nodes for op in module.walk()][1:4] == [["line 3"], ["scale"], ["scale"]]
+    np.testing.assert_allclose(stepwell.evaluate(module, {"x": np.ones((1, 8))})[0], 0.125)
+
+
+def test_in_version_1_a_location_holds_for_one_op():
+    module = stepwell.parse(text('%z = arith.neg(%x) loc("first" "onnx Neg")\n%y = arith.neg(%z)'))
+    assert [op.nodes for op in module.walk()][1:3] == [["first"], ["line 4"]]
+
+
+def test_loops_name_each_node_once_and_group_their_sums():
+    with Graph() as graph:
+        x = graph.input("x", np.float32, ["n", 16])
+        with located(Location.of("the product", "test")):
+            x = x @ tensor.constant(np.eye(16, dtype="f4"))
+        with located(Location.of("its activation", "test")):
+            graph.output("y", abs(x))
+    loops = stepwell.Pipeline.default().run(graph.module, target="x86-64-v3")
+    printed = str(loops)
+    assert printed.count('"the product"') == printed.count('"its activation"') == 1
+    assert sum(map(len, re.findall(r" loc\(#\w+\)|\n#loc.*", printed))) < 0.15 * len(printed)
+    assert re.search(r"%\d+:12 = loop.for\(.*\) : 12 x f32x8 .*: 12 x f32x8\)", printed)
+    parsed = stepwell.parse(printed)
+    assert str(parsed) == printed
+    assert [op.location for op in parsed.walk()] == [op.location for op in loops.walk()]
+
+
+def test_runs_longer_than_a_count_read_back():
+    source = text(f"%y = tensor.concat({', '.join(['%x'] * 600)}) {{axis = 0}}")
+    printed = str(stepwell.parse(source))
+    assert "(256 x %0, 256 x %0, 88 x %0)" in printed
+    assert stepwell.evaluate(stepwell.parse(printed), {"x": [1.0]})[0].shape == (600,)

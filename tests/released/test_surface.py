@@ -8,6 +8,7 @@ import inspect
 import re
 from pathlib import Path
 
+import numpy as np
 import typer
 
 import stepwell
@@ -15,18 +16,31 @@ from stepwell import extend, onnxruntime
 from stepwell.cli import app
 from stepwell.frontends.onnx import backend
 from stepwell.ir.core import DEFINITIONS
+from stepwell.ir.types import name_of
 from stepwell.target import TARGETS
-from tools.dialects_page import signature
 
 RELEASED = Path(__file__).with_name("surface.txt")
 REPOSITORY = Path(__file__).parents[2]
 
 # The IR's own classes also serve the compiler, so only these members are public.
 MEMBERS = {
-    stepwell.Module: ["copy", "save"],
-    extend.Op: ["attributes", "name", "operands", "results"],
+    stepwell.Module: ["copy", "save", "walk"],
+    extend.Op: ["attributes", "name", "nodes", "operands", "regions", "results", "walk"],
     extend.Value: ["constant", "dtype", "op", "rank", "shape"],
 }
+
+
+class Literal(str):
+    __repr__ = str.__str__
+
+
+def signature(function):
+    def bare(parameter):
+        default = parameter.default
+        shown = Literal(name_of(default)) if isinstance(default, np.dtype) else default
+        return parameter.replace(annotation=parameter.empty, default=shown)
+
+    return str(inspect.Signature(map(bare, inspect.signature(function).parameters.values())))
 
 
 def members(cls):

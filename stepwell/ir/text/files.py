@@ -35,7 +35,9 @@ FAULTS_OF_AN_ARCHIVE = (
 """What reading an `.npz` file may raise."""
 
 
-def save_module(module: Module, path: str | os.PathLike[str], shared_weights: str | None = None) -> None:
+def save_module(
+    module: Module, path: str | os.PathLike[str], shared_weights: str | None = None, *, locations: bool = True
+) -> None:
     """Write a module. Modules in one folder may add to one file of `shared_weights`."""
     path = as_path(path)
     blobs = {blob.name: blob for op in module.body.walk() for blob in _named_blobs(op.attributes)}
@@ -43,7 +45,9 @@ def save_module(module: Module, path: str | os.PathLike[str], shared_weights: st
     # The text takes its place last, so that it never names weights which are not there.
     with replacing(path) as text:
         weights = path.with_name(shared_weights or path.stem + ".weights.npz")
-        text.write(print_module(module, weights=weights.name if arrays else None).encode())
+        text.write(
+            print_module(module, weights=weights.name if arrays else None, locations=locations).encode()
+        )
         if arrays:
             # Weights that lie beside no text of this name belong to another.
             _save_weights(weights, arrays, is_shared=bool(shared_weights) or not path.exists())

@@ -1,12 +1,4 @@
-"""Text to IR.
-
-    module    = "stepwell" dict op*
-    op        = [values "="] name ["(" values ")"] [dict] [":" types] [location] region*
-    region    = "^(" [value ":" type, ...] ")" "{" op* "}"
-    location  = "loc(" string string, ... ")"
-
-Result types, locations and attributes that have defaults may be left out. `//` starts a comment.
-"""
+"""Text to IR. `docs/ir-text.md` has the grammar."""
 
 from __future__ import annotations
 
@@ -15,19 +7,20 @@ import json
 import math
 import re
 from collections import ChainMap
-from collections.abc import Callable
-from typing import Any, NoReturn, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
-from stepwell.errors import ModelError, quoted
+from stepwell.errors import ModelError, did_you_mean, quoted
 from stepwell.ir import dims
 from stepwell.ir.attributes import Blob
-from stepwell.ir.core import DEFINITIONS, Module, Op, Region, Value
+from stepwell.ir.core import DEFINITIONS, Module, Op, Region, Value, users_name
 from stepwell.ir.dims.polynomial import Dim, Kind
+from stepwell.ir.forms import ABSENT
 from stepwell.ir.location import Location, Source
 from stepwell.ir.records import RECORDS, Record
-from stepwell.ir.text.printer import FORMAT_VERSION
+from stepwell.ir.text.printer import FORMAT_VERSION, LONGEST_RUN
 from stepwell.ir.types import (
     DTYPE_NAMES,
     I64,
@@ -51,6 +44,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.ASCII,
 )
 _LITERALS = {"true": True, "false": False, "none": None, "inf": math.inf, "nan": math.nan}
+_HEADER_KEYS = ("version", "target", "after", "reached", "own_ops", "for_debugging", "weights")
 _MAX_DEPTH = 100
 _MAX_DIM_TERMS = 1000
 
@@ -63,6 +57,32 @@ def parse_module(text: str, *, source: str = "<text>", read_blob: BlobReader | N
     return _Parser(text.removeprefix("\ufeff"), source).module(read_blob)
 
 
+def parse_attribute(text: str, *, source: str = "<text>") -> Any:
+    parser = _Parser(text, source)
+    attribute = parser.attribute()
+    if parser.token:
+        parser.unexpected("the end")
+    return attribute
+
+
+def _joined(runs: list[list[T]]) -> list[T]:
+    return [item for run in runs for item in run]
+
+
+def _members(name: str, count: int) -> list[str]:
+    return [name] if count == 1 else [f"{name}#{k}" for k in range(count)]
+
+
+class _Alias(NamedTuple):
+    """A use of a location's name, which the text may define further on."""
+
+    name: str
+    at: int
+
+
+_Parts = tuple[Source | _Alias, ...]
+
+
 class _Parser:
     def __init__(self, text: str, source: str) -> None:
         self.text, self.source = text, source
@@ -73,6 +93,12 @@ class _Parser:
         self.values: ChainMap[str, Value] = ChainMap()
         self.read_blob: Callable[[str], Array] | None = None
         self.symbol_count = 0
+        self.version = FORMAT_VERSION
+        self.own_ops: tuple[str, ...] = ()
+        self.aliases: dict[str, _Parts] = {}
+        self.locations: dict[str, Location] = {}
+        self.written: list[tuple[_Parts, list[Op]]] = []
+        """Each location that is written on an op, with the ops that have it."""
         self.advance()
 
     def advance(self) -> str:
@@ -91,8 +117,9 @@ class _Parser:
         caret = " " * (at - shown_from) + "^"
         raise ModelError(f"{self.source}:{line}:{at - line_start + 1}: {message}\n  {excerpt}\n  {caret}")
 
-    def unexpected(self, wanted: str) -> NoReturn:
-        self.fail(f"expected {wanted}, found {quoted(self.token[:40]) if self.token else 'the end'}")
+    def unexpected(self, wanted: str, known: Iterable[str] = ()) -> NoReturn:
+        found = quoted(self.token[:40]) if self.token else "the end"
+        self.fail(f"expected {wanted}, found {found}{did_you_mean(self.token, sorted(known))}")
 
     def accept(self, token: str) -> bool:
         return self.token == token and bool(self.advance())
@@ -122,60 +149,176 @@ class _Parser:
         return result
 
     def module(self, read_blob: BlobReader | None) -> Module:
-        self.expect("stepwell")
-        at, header = self.start, self.dictionary()
-        version, target, after = header.get("version"), header.get("target"), header.get("after", "import")
-        if type(version) is not int or not 1 <= version <= FORMAT_VERSION:
-            self.fail(f"this release reads IR up to version {FORMAT_VERSION}, not version {version}", at)
-        if not all(isinstance(text, str) for text in (target or "", after, header.get("weights", ""))):
-            self.fail("target, after and weights must be strings", at)
+        header = self.header()
         if read_blob is not None and "weights" in header:
             self.read_blob = functools.partial(read_blob, header["weights"])
         body = Region()
         while self.token:
-            body.ops.append(self.op())
-        return Module(body, target, after, self.symbol_count)
+            if self.token.startswith("#"):
+                self.alias_definition()
+            else:
+                body.ops.append(self.op())
+        for parts, ops in self.written:
+            location = self.resolved(parts)
+            for op in ops:
+                op.location = location
+        after = header.get("after", "import")
+        return Module(body, header.get("target"), after, self.symbol_count, header.get("reached"))
+
+    def header(self) -> dict[str, Any]:
+        self.expect("stepwell")
+        at = self.start
+        header = self.dictionary()
+        version = header.get("version")
+        if type(version) is not int or not 1 <= version <= FORMAT_VERSION:
+            self.fail(f"this release reads IR up to version {FORMAT_VERSION}, not version {version}", at)
+        self.version = version
+        for key in header:
+            if key not in _HEADER_KEYS and version > 1:
+                self.fail(f"the header has no key {quoted(key)}{did_you_mean(key, _HEADER_KEYS)}", at)
+        texts = [
+            header.get("target") or "",
+            *(header.get(key, "") for key in ("after", "reached", "weights")),
+        ]
+        if not all(isinstance(text, str) for text in texts):
+            self.fail("target, after, reached and weights must be strings", at)
+        self.own_ops = header.get("own_ops", ())
+        if not isinstance(self.own_ops, tuple):
+            self.fail("own_ops must be a list of names", at)
+        return header
+
+    def alias_definition(self) -> None:
+        if self.token in self.aliases:
+            self.fail(f"{self.token} is defined twice")
+        name = self.advance()
+        self.expect("=")
+        self.expect("loc")
+        self.aliases[name] = self.location_parts()
+
+    def location_parts(self) -> _Parts:
+        def part() -> Source | _Alias:
+            if self.token.startswith("#"):
+                return _Alias(self.advance(), self.previous_start)
+            return Source(self.string(), self.string())
+
+        return tuple(self.enclosed("(", part, ")"))
+
+    def resolved(self, parts: _Parts) -> Location:
+        alias, *others = parts
+        if others or isinstance(alias, Source):
+            return Location(tuple(map(self.node_of, parts)))
+        if alias.name not in self.locations:
+            self.locations[alias.name] = Location(tuple(map(self.node_of, self.parts_of(alias))))
+        return self.locations[alias.name]
+
+    def parts_of(self, alias: _Alias) -> _Parts:
+        if not self.aliases.get(alias.name):
+            self.fail(f"the location {alias.name} is not defined", alias.at)
+        return self.aliases[alias.name]
+
+    def node_of(self, part: Source | _Alias) -> Source:
+        if isinstance(part, Source):
+            return part
+        node, *others = self.parts_of(part)
+        if others or isinstance(node, _Alias):
+            self.fail(f"{part.name} is part of another location, so it must spell out one node", part.at)
+        return node
 
     def op(self) -> Op:
         self.line += self.text.count("\n", self.line_counted_to, self.start)
-        line, self.line_counted_to = self.line, self.start
-        at, names = self.start, []
+        self.line_counted_to = at = self.start
+        line = self.line
+        names = []
         if self.token.startswith("%"):
-            names = self.separated(self.value_name)
+            names = _joined(self.separated(self.result_names))
             self.expect("=")
-        if self.token not in DEFINITIONS:
-            self.unexpected("the name of an op")
-        name = self.advance()
-        operands = self.enclosed("(", self.operand, ")") if self.token == "(" else []
-        attributes = self.dictionary() if self.token == "{" else {}
-        for key, value in DEFINITIONS[name].defaults.items():
-            attributes.setdefault(key, value)
-        types = self.separated(self.type) if self.accept(":") else [UNTYPED] * len(names)
+        name_at = self.start
+        name = self.op_name()
+        operands = _joined(self.enclosed("(", self.operands, ")")) if self.token == "(" else []
+        attributes = self.op_attributes(name)
+        types = _joined(self.separated(self.types)) if self.accept(":") else [UNTYPED] * len(names)
         if len(types) != len(names):
             self.fail(f"{len(names)} results have {len(types)} types", at)
-        sources = self.enclosed("(", self.source_node, ")") if self.accept("loc") else []
-        location = Location(tuple(sources)) if sources else Location.of(f"line {line}", name)
-        regions = []
+        op = Op(name, operands, attributes, Location.of(f"line {line}", name), types)
+        self.locate(op)
         while self.accept("^"):
-            regions.append(self.nested(self.region))
-        op = Op(name, operands, attributes, location, types, regions)
+            op.regions += (self.nested(self.region),)
+        absent = attributes.get(ABSENT, ())
+        places = len(operands) + (len(absent) if isinstance(absent, tuple) else 0)
+        if fault := op.definition.form.fault_in_counts(places, len(op.regions)):
+            self.fail(fault, name_at)
         for result_name, result in zip(names, op.results, strict=True):
             self.define(result_name, result, at)
         return op
 
+    def op_name(self) -> str:
+        # Version 1 does not say which ops are a user's, but theirs could not then have a built-in's name.
+        is_own = self.token in self.own_ops
+        name = users_name(self.token) if is_own or self.version == 1 else self.token
+        if is_own and name not in DEFINITIONS:
+            name = name.replace("nn.user.", "nn.", 1)
+        if is_own and not (name in DEFINITIONS and DEFINITIONS[name].is_users):
+            self.fail(f"{self.token} is a user's op; import or --load the file that defines it")
+        if name not in DEFINITIONS:
+            self.unexpected("the name of an op", DEFINITIONS)
+        self.advance()
+        return name
+
+    def op_attributes(self, name: str) -> dict[str, Any]:
+        at = self.start if self.token == "{" else self.previous_start
+        attributes = self.dictionary() if self.token == "{" else {}
+        if fault := DEFINITIONS[name].form.fault_in_attributes(attributes):
+            self.fail(fault, at)
+        for key, value in DEFINITIONS[name].defaults.items():
+            attributes.setdefault(key, value)
+        return attributes
+
+    def locate(self, op: Op) -> None:
+        """From version 2 on, a location holds until the next one."""
+        if self.accept("loc") and (parts := self.location_parts()):
+            self.written.append((parts, [op]))
+        elif self.written and self.version > 1:
+            self.written[-1][1].append(op)
+
     def region(self) -> Region:
         self.values = self.values.new_child()
-        region = Region(self.enclosed("(", self.argument, ")"))
+        region = Region(_joined(self.enclosed("(", self.arguments, ")")))
         self.expect("{")
         while not self.accept("}"):
             region.ops.append(self.op())
         self.values = self.values.parents
         return region
 
-    def argument(self) -> Value:
-        at, name = self.start, self.value_name()
+    def count(self) -> int:
+        if not re.fullmatch(r"[0-9]{1,9}", self.token) or not 1 <= int(self.token) <= LONGEST_RUN:
+            self.unexpected(f"a count from 1 to {LONGEST_RUN}")
+        return int(self.advance())
+
+    def times(self) -> int:
+        """The N of `N x`, if that comes next."""
+        if not self.token[:1].isdigit():
+            return 1
+        count = self.count()
+        self.expect("x")
+        return count
+
+    def result_names(self) -> list[str]:
+        name = self.value_name()
+        return _members(name, self.count() if self.accept(":") else 1)
+
+    def types(self) -> list[Type]:
+        return self.times() * [self.type()]
+
+    def operands(self) -> list[Value]:
+        return self.times() * [self.operand()]
+
+    def arguments(self) -> list[Value]:
+        at = self.start
+        name = self.value_name()
         self.expect(":")
-        return self.define(name, Value(self.type()), at)
+        types = self.types()
+        names = _members(name, len(types))
+        return [self.define(member, Value(type), at) for member, type in zip(names, types, strict=True)]
 
     def define(self, name: str, value: Value, at: int) -> Value:
         if name in self.values:
@@ -189,12 +332,14 @@ class _Parser:
         return self.advance()
 
     def operand(self) -> Value:
-        if (name := self.value_name()) not in self.values:
-            self.fail(f"{name} is not defined here", self.previous_start)
+        at = self.start
+        name = self.value_name()
+        if self.token.startswith("#"):
+            name += self.advance()
+        if name not in self.values:
+            hint = f"; its members are {name}#0, {name}#1..." if f"{name}#0" in self.values else ""
+            self.fail(f"{name} is not defined here{hint}", at)
         return self.values[name]
-
-    def source_node(self) -> Source:
-        return Source(self.string(), self.string())
 
     def string(self) -> str:
         try:
@@ -208,7 +353,7 @@ class _Parser:
 
     def dtype(self) -> DType:
         if self.token not in DTYPE_NAMES:
-            self.unexpected("an element type such as f32")
+            self.unexpected("an element type such as f32", DTYPE_NAMES)
         return dtype_named(self.advance())
 
     def type(self) -> Type:
@@ -232,14 +377,19 @@ class _Parser:
         return RegisterType(dtype)
 
     def dictionary(self) -> dict[str, Any]:
-        return dict(self.enclosed("{", self.entry, "}"))
+        entries: dict[str, Any] = {}
 
-    def entry(self) -> tuple[str, Any]:
-        if not self.token.isidentifier():
-            self.unexpected("the name of an attribute")
-        key = self.advance()
-        self.expect("=")
-        return key, self.attribute()
+        def entry() -> None:
+            if not self.token.isidentifier():
+                self.unexpected("the name of an attribute")
+            if self.token in entries:
+                self.fail(f"{self.token} is given twice")
+            key = self.advance()
+            self.expect("=")
+            entries[key] = self.attribute()
+
+        self.enclosed("{", entry, "}")
+        return entries
 
     def attribute(self) -> Any:
         if self.token.startswith('"'):
@@ -321,6 +471,14 @@ class _Parser:
         if not token.isidentifier():
             self.unexpected("a number or a dim")
         self.advance()
+        if (
+            self.token in ("(", "{")
+            and token not in dims.FUNCTIONS
+            and self.start == self.previous_start + len(token)
+        ):
+            known = dims.FUNCTIONS if self.token == "(" else RECORDS
+            kind = "function of dims" if self.token == "(" else "record"
+            self.fail(f"there is no {kind} {quoted(token)}{did_you_mean(token, known)}", self.previous_start)
         if token not in dims.FUNCTIONS or self.token != "(":
             return dims.symbol(token)
         arguments = self.enclosed("(", self.dim, ")")

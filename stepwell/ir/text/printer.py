@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,11 +14,17 @@ from stepwell.ir.attributes import Blob, fingerprint
 from stepwell.ir.core import Module, Op, Region, Value
 from stepwell.ir.dims.polynomial import Expr
 from stepwell.ir.levels import has_kernels
-from stepwell.ir.location import Location
+from stepwell.ir.location import Location, Source
 from stepwell.ir.records import Record
 from stepwell.ir.types import F64, UNTYPED, is_float, name_of
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+LONGEST_RUN = 256
+"""How many values one name or one `N x` may stand for."""
+_SHORTEST_RUN = 4
+
+T = TypeVar("T")
 
 
 def print_module(module: Module, *, weights: str | None = None, locations: bool = True) -> str:
@@ -29,49 +37,115 @@ def module_lines(
 ) -> list[tuple[str, Op | None]]:
     """Each line of the module's text, with the op that it shows."""
     header: dict[str, Any] = {"version": FORMAT_VERSION, "target": module.target, "after": module.last_pass}
+    if module.reached is not None:
+        header["reached"] = module.reached
+    if own_ops := {op.name for op in module.walk() if op.definition.is_users}:
+        header["own_ops"] = tuple(sorted(own_ops))
     if has_kernels(module):
         header["for_debugging"] = True
     if weights is not None:
         header["weights"] = weights
     lines: list[tuple[str, Op | None]] = [(f"stepwell {print_attribute(header)}", None)]
+    aliases = Aliases() if locations else None
     for function in module.body.ops:
-        printer = Printer(locations=locations)
+        printer = Printer(aliases)
         printer.op(function, "")
         lines += printer.lines
-    return lines
+    return lines + [(line, None) for line in (aliases.definitions() if aliases else ())]
+
+
+def spelled_out(location: Location) -> str:
+    """A location in full, so that a line means the same in any text."""
+    return f" loc({', '.join(map(_print_source, location.sources))})"
+
+
+class Aliases:
+    """Writes a location only where it changes, and then as a name that the end of the text defines."""
+
+    def __init__(self) -> None:
+        self.names: dict[Location, str] = {}
+        self.last: Location | None = None
+
+    def __call__(self, location: Location) -> str:
+        if location == self.last:
+            return ""
+        self.last = location
+        return f" loc({self.name(location)})"
+
+    def name(self, location: Location) -> str:
+        return self.names.setdefault(location, f"#loc{len(self.names)}")
+
+    def definitions(self) -> list[str]:
+        """A node that is part of several locations has a name of its own, so that it is written once."""
+        counts = Counter(source for location in self.names for source in location.sources)
+        shared = {source: self.name(Location((source,))) for source, count in counts.items() if count > 1}
+
+        def parts(sources: Sequence[Source]) -> Iterator[str]:
+            for source in sources:
+                yield shared[source] if len(sources) > 1 and source in shared else _print_source(source)
+
+        return [
+            f"{name} = loc({', '.join(parts(location.sources))})" for location, name in self.names.items()
+        ]
 
 
 class Printer:
-    def __init__(self, *, locations: bool) -> None:
-        self.locations = locations
+    def __init__(self, print_location: Callable[[Location], str] | None = None) -> None:
+        self.print_location = print_location
         self.lines: list[tuple[str, Op | None]] = []
         self.names: dict[Value, str] = {}
 
     def name(self, value: Value) -> str:
         return self.names.setdefault(value, f"%{len(self.names)}")
 
-    def values(self, values: Iterable[Value]) -> str:
-        return ", ".join(map(self.name, values))
+    def group_name(self, values: Sequence[Value]) -> str:
+        """One name for a run of values, which are then used as %7#0, %7#1 and so on."""
+        name = self.name(values[0]).partition("#")[0]
+        if len(values) > 1:
+            self.names.update((value, f"{name}#{k}") for k, value in enumerate(values))
+        return name
 
     def op(self, op: Op, indent: str) -> None:
-        text = indent + (f"{self.values(op.results)} = " if op.results else "") + op.name
+        results = _runs(op.results, key=lambda value: value.type)
+        names = [self.group_name(run) + (f":{len(run)}" if len(run) > 1 else "") for run in results]
+        text = indent + (f"{', '.join(names)} = " if names else "") + op.name
         if op.operands:
-            text += f"({self.values(op.operands)})"
+            operands = [_times(run) + self.name(run[0]) for run in _runs(op.operands, key=id)]
+            text += f"({', '.join(operands)})"
         if stated := _stated_attributes(op):
             text += " " + print_attribute(stated)
         if op.results and op.results[0].type is not UNTYPED:
-            text += " : " + ", ".join(str(result.type) for result in op.results)
-        if self.locations:
-            text += " " + _print_location(op.location)
+            text += " : " + ", ".join(f"{_times(run)}{run[0].type}" for run in results)
+        if self.print_location is not None:
+            text += self.print_location(op.location)
         for region in op.regions:
-            self.lines.append((f"{text} {self.region_opening(region)}", op))
+            opening = self.region_opening(region, is_function=op.name == "flow.func")
+            self.lines.append((f"{text} {opening}", op))
             for inner in region.ops:
                 self.op(inner, indent + "  ")
             text = indent + "}"
         self.lines.append((text, op))
 
-    def region_opening(self, region: Region) -> str:
-        return "^(" + ", ".join(f"{self.name(value)}: {value.type}" for value in region.arguments) + ") {"
+    def region_opening(self, region: Region, *, is_function: bool) -> str:
+        # A function's arguments are different things, however alike their types.
+        runs = _runs(region.arguments, key=id if is_function else lambda value: value.type)
+        return "^(" + ", ".join(f"{self.group_name(run)}: {_times(run)}{run[0].type}" for run in runs) + ") {"
+
+
+def _runs(items: Sequence[T], key: Callable[[T], object]) -> list[Sequence[T]]:
+    """The items one by one, but for long runs of like ones."""
+    if len(items) < _SHORTEST_RUN:
+        return [[item] for item in items]
+    runs: list[Sequence[T]] = []
+    for _, group in itertools.groupby(items, key):
+        alike = list(group)
+        step = 1 if len(alike) < _SHORTEST_RUN else LONGEST_RUN
+        runs += [alike[first : first + step] for first in range(0, len(alike), step)]
+    return runs
+
+
+def _times(run: Sequence[object]) -> str:
+    return f"{len(run)} x " if len(run) > 1 else ""
 
 
 def _stated_attributes(op: Op) -> dict[str, Any]:
@@ -86,8 +160,8 @@ def _stated_attributes(op: Op) -> dict[str, Any]:
     }
 
 
-def _print_location(location: Location) -> str:
-    return "loc(" + ", ".join(f"{quoted(name)} {quoted(kind)}" for name, kind in location.sources) + ")"
+def _print_source(source: Source) -> str:
+    return f"{quoted(source.name)} {quoted(source.kind)}"
 
 
 def print_attribute(value: Any) -> str:
