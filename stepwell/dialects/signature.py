@@ -41,6 +41,13 @@ def state_specs_of(module: Module) -> list[StateSpec]:
     return [StateSpec(name, np.array(array, order="C"), shape) for name, array, shape in described]
 
 
+def appended_states(module: Module) -> dict[Value, int]:
+    """The arguments that a call may write, each with the place of its next value among the results."""
+    main = module.main
+    pairs = zip(main.regions[0].arguments[len(main["inputs"]) :], state_specs_of(module), strict=True)
+    return {value: k for k, (value, spec) in enumerate(pairs, len(main["outputs"])) if spec.has_spare_rows}
+
+
 def metadata_of(module: Module) -> dict[str, str]:
     """What the model's file says about itself."""
     return dict(module.main.attributes.get("metadata", ()))

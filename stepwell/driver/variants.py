@@ -23,7 +23,7 @@ from stepwell.driver.cache import program_for
 from stepwell.driver.request import Request, Source
 from stepwell.driver.settling import clashing_names, settled
 from stepwell.driver.snapshot import Snapshot
-from stepwell.errors import InputError, StepwellError
+from stepwell.errors import InputError, StepwellError, UnsupportedError, quoted
 from stepwell.frontends.options import ImportOptions, Outcomes, Size, outcome_message
 from stepwell.runtime.arrays import as_dtype, ordered_inputs
 from stepwell.runtime.blocks import Array
@@ -183,9 +183,20 @@ class Variants:
 
         with self.lock:
             variant = self.snapshot.use(read)
+            _check_state_is_alike([variant, *self.compiled])
             others = sorted(set(self.compiled) - {variant}, key=lambda other: -other.last_use)
             self.compiled = (variant, *others[: MOST_VARIANTS - 1])
         return variant
+
+
+def _check_state_is_alike(variants: Sequence[_Variant]) -> None:
+    forms: dict[str, bool] = {}
+    for spec in (spec for variant in variants for spec in variant.program.state):
+        if forms.setdefault(spec.name, spec.has_spare_rows) != spec.has_spare_rows:
+            raise UnsupportedError(
+                f"some calls append to the state {quoted(spec.name)} and others replace it; "
+                'compile the model without the pass "append-state"'
+            )
 
 
 def _fits(shape: Sequence[int], sizes: Sequence[Size]) -> bool:

@@ -20,6 +20,7 @@ from stepwell.lowering.memory.slots import plan_memory
 from stepwell.lowering.products.packing import pack
 from stepwell.lowering.products.winograd import use_winograd
 from stepwell.lowering.schedule import schedule
+from stepwell.lowering.tensor.appends import append_in_place
 from stepwell.lowering.tensor.attention import tighten_attention
 from stepwell.lowering.tensor.halves import has_halves, widen_halves
 from stepwell.lowering.tensor.integer_ops import use_integer_ops
@@ -58,6 +59,7 @@ _REQUIRED, _OPTIONAL = False, True
 PASSES = (
     Pass("infer-types",      infer_types,         _REQUIRED, _COMPOSITES),
     Pass("preconditions",    check_preconditions, _REQUIRED, _COMPOSITES),
+    Pass("append-state",     append_in_place,     _OPTIONAL, _COMPOSITES),
     Pass("integer-ops",      use_integer_ops,     _OPTIONAL, _COMPOSITES),
     Pass("decompose",        decompose,           _REQUIRED, _COMPOSITES),
     Pass("to-primitives",    to_primitives,       _REQUIRED, _PRIMITIVES),

@@ -115,7 +115,7 @@ class Executable:
         for spec in self.program.state:
             kept = state.tensors.get(spec.name) or Kept.of(spec.first_value(sizes))
             spec.check(kept.shape, sizes)
-            tensors.append(kept)
+            tensors.append(kept._replace(has_spare_rows=True) if spec.has_spare_rows else kept)
         return tensors
 
     def _call(
@@ -181,7 +181,9 @@ class Executable:
     ) -> list[Kept]:
         found = []
         for kept, block, (address, sizes) in zip(state, rooms, self._state_places, strict=True):
-            if table[address] != block.address:
+            if kept.has_spare_rows and table[address] == kept.block.address:
+                block = kept.block
+            elif table[address] != block.address:
                 block = Block.of(_own_array(context, table[address], table[sizes], kept.dtype, least_taken=1))
             found.append(kept.followed_by(block, table[sizes]))
         return found

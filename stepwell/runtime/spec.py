@@ -13,6 +13,9 @@ from numpy.typing import NDArray
 
 from stepwell.errors import InputError, quoted
 
+CAPACITY = "capacity of "
+"""How the name of a size starts if it counts a state's spare rows too."""
+
 
 @dataclass(frozen=True)
 class TensorSpec:
@@ -36,6 +39,11 @@ class StateSpec:
     """Its first value. That is empty if a size is open, and then stands for zeros."""
     shape: tuple[int | str, ...]
     """A size that is named as an input's is that size. Any other name starts as 0, and may change."""
+
+    @property
+    def has_spare_rows(self) -> bool:
+        """Whether calls append to it where it lies. Another state then keeps its length."""
+        return any(str(size).startswith(CAPACITY) for size in self.shape)
 
     def first_value(self, sizes: Mapping[str, int]) -> NDArray[Any]:
         if self.shape == self.initial.shape:

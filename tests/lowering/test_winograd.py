@@ -25,7 +25,7 @@ def uses_winograd(module, pipeline=None, target="x86-64-v3"):
 
 
 @pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4", "aarch64"])
-@pytest.mark.parametrize(("channels", "filters"), [(16, 16), (20, 27), (96, 130)])
+@pytest.mark.parametrize(("channels", "filters"), [(48, 48), (52, 59), (96, 130)])
 def test_it_matches_a_direct_sum_at_every_size(channels, filters, target):
     random = np.random.default_rng(0)
     weights = random.standard_normal((filters, channels, 3, 3), np.float32)
@@ -52,12 +52,12 @@ def test_it_is_left_out_where_it_does_not_apply_or_pay():
 @pytest.mark.parametrize("sides", [[37, 42], ["h", "w"]], ids=["fixed", "open"])
 def test_each_result_is_bounded_by_its_own_window(sides, without):
     random = np.random.default_rng(0)
-    weights = random.standard_normal((24, 16, 3, 3), np.float32)
+    weights = random.standard_normal((40, 32, 3, 3), np.float32)
     module = convolution(weights, sides)
     assert uses_winograd(module)
     model = stepwell.compile(module, pipeline=stepwell.Pipeline.default().without(*without))
-    for odd in (1e3, 1e6, -1e20, 3e37, np.nan, np.inf, 1e-12):
-        x = random.standard_normal((2, 16, 37, 42), np.float32)
+    for odd in (40, 150, 1e3, 1e6, -1e20, 3e37, np.nan, np.inf, 1e-12):
+        x = random.standard_normal((2, 32, 37, 42), np.float32)
         x[1, :, 9:20, 11:30] = 0 if odd > 1 else x[1, :, 9:20, 11:30] * 1e-12
         for row, column in [(0, 0), (5, 6), (22, 3), (36, 41), (31, 20)]:
             x[0, row % 16, row, column] = odd
@@ -68,11 +68,20 @@ def test_each_result_is_bounded_by_its_own_window(sides, without):
         assert not np.isfinite(got[~is_finite]).any()
 
 
+def test_a_window_of_zeros_gives_zero_beside_values_whose_squares_vanish():
+    random = np.random.default_rng(0)
+    module = convolution(random.standard_normal((32, 32, 3, 3), np.float32), [28, 28])
+    assert uses_winograd(module)
+    x = random.standard_normal((1, 32, 28, 28), np.float32) * np.float32(1e-25)
+    x[..., 10:, :] = 0
+    assert not stepwell.compile(module)(x)[..., 11:, :].any()
+
+
 @pytest.mark.parametrize("scale", [1, 1 / 16, 1001])
 def test_whole_numbers_sum_exactly(scale):
     random = np.random.default_rng(0)
-    weights = random.standard_normal((16, 16, 3, 3), np.float32)
-    weights[5] = random.integers(-4, 5, (16, 3, 3)) * scale
-    x = random.integers(0, 16, (1, 16, 32, 32)).astype(np.float32)
+    weights = random.standard_normal((32, 32, 3, 3), np.float32)
+    weights[5] = random.integers(-4, 5, (32, 3, 3)) * scale
+    x = random.integers(0, 16, (1, 32, 32, 32)).astype(np.float32)
     got = stepwell.compile(convolution(weights, [32, 32]))(x)
     np.testing.assert_array_equal(got[:, 5], direct(x, weights)[:, 5])

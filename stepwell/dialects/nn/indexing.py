@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 from stepwell.dialects import arith, flow, tensor
 from stepwell.dialects.define import check, composite, normalize_axis, replaced
-from stepwell.dialects.nn.creation import shape_of
-from stepwell.dialects.nn.movement import unstack
+from stepwell.dialects.nn.creation import positions, shape_of
+from stepwell.dialects.nn.movement import pad, unstack
 from stepwell.errors import ModelError
 from stepwell.ir import Dim, Value, dims
 from stepwell.ir.dims.bounds import lower_bound
@@ -26,6 +26,7 @@ __all__ = [
     "take",
     "take_along_axis",
     "with_row",
+    "write_rows",
 ]
 
 
@@ -87,6 +88,30 @@ def put_along_axis(
     """x with updates written, or combined by add, mul, max or min, where `take_along_axis` would read."""
     indices, axes = _along_axis(x, indices, axis, wrap)
     return tensor.scatter(x, tensor.broadcast_to(updates, indices.shape), indices, axes=axes, combine=combine)
+
+
+@composite
+def write_rows(past: Value, new: Value, starts: Value, *, axis: int, length: Dim) -> Value:
+    """`length` rows along an axis: each sample's past up to its start, then its new rows, then zeros."""
+    axis = normalize_axis(axis, past.rank)
+    missing = replaced([0] * past.rank, axis, length - past.shape[axis])
+    longer = tensor.conform(pad(past, low=[0] * past.rank, high=missing), replaced(new.shape, axis, length))
+    places = places_of_rows(new, starts, axis=axis, length=length)
+    axes = [None if k == axis else k for k in range(new.rank)]
+    return tensor.scatter(rows_before(longer, starts, axis=axis), new, places, axes=axes)
+
+
+def rows_before(x: Value, stops: Value, *, axis: int) -> Value:
+    """x, with zeros along an axis from each sample's stop on."""
+    return arith.where(positions(x.shape, axis) < tensor.spread(stops, x.shape, [0]), x, 0)
+
+
+def places_of_rows(rows: Value, starts: Value, *, axis: int, length: Dim) -> Value:
+    """For each element, its position along an axis that counts on from its sample's start."""
+    check(axis > 0 and starts.dtype == I64 and starts.rank == 1, "each sample needs one int64 start")
+    shape = (rows.shape[0], rows.shape[axis])
+    places = positions(shape, 1) + tensor.spread(tensor.conform(starts, shape[:1]), shape, [0])
+    return tensor.spread(checked_indices(places, length, wrap=False), rows.shape, [0, axis])
 
 
 def _coordinates(

@@ -257,6 +257,13 @@ stepwell_status @name@_run(@name@_model *model, const stepwell_tensor *inputs, s
     for (int k = 0; k < RESULTS; answer += 2 + @name@_outputs[k++].rank) {
         found[k] = (stepwell_tensor){(void *)(intptr_t)answer[0], @name@_outputs[k].dtype, @name@_outputs[k].rank, {0}};
         memcpy(found[k].shape, answer + 2, (size_t)found[k].rank * sizeof *answer);
+        buffer *earlier = &model->results[!model->turn][k];
+        if (k >= OUTPUTS && earlier->data && found[k].data == earlier->data) {
+            /* The call has appended to this state where it lay, so it needs no second buffer. */
+            free(results[k].data);
+            results[k] = *earlier;
+            *earlier = (buffer){0};
+        }
         if (!keep(model, &results[k], &found[k])) return failed(model, STEPWELL_NO_MEMORY);
         found[k].data = results[k].data;
     }

@@ -20,7 +20,10 @@ from stepwell.lowering.kernels.footprints import Footprint
 @dataclass(frozen=True)
 class Reach:
     """For a tile from `start` to `stop` on `axis`: the positions from `start * scale + low` on, short of
-    `stop * scale + low + halo`. They may lie outside the tensor, and are then not computed."""
+    `stop * scale + low + halo`. They may lie outside the tensor, and are then not computed.
+
+    Windows of 3 with a stride of 2, padded by 1, have `scale=2, low=-1, halo=1`.
+    """
 
     axis: int
     scale: Fraction = Fraction(1)

@@ -31,6 +31,8 @@ Tile = tuple[int | None, ...]
 _CALL_CYCLES, _KERNEL_CYCLES = 800, 3000
 # Finding a stage's bounds and entering its loops, once for each tile.
 _STAGE_CYCLES = 150
+# Each run of neighbouring elements in a box enters a loop, and outside the cache waits for the prefetcher.
+_RUN_CYCLES, _COLD_RUN_CYCLES = 60, 700
 # The bytes that a core moves in a cycle, by how many a tensor has: within its own cache, within the shared
 # one, and beyond. Chaining an inverted residual block was even at 1.8 MB on Zen 3, and 1.6 times faster at 10
 # MB.
@@ -53,6 +55,8 @@ _MOST_LOSS, _NEGLIGIBLE_CYCLES = 0.1, 30_000
 # Memory counts beside time for a tensor that grows with the square of a length, or is both larger than this
 # and far larger than the chain's result; and so it does for scratch beyond this.
 _MOST_SPARE_BYTES, _MEMORY_WEIGHT = 8 << 20, 8
+# Padding and rounding make a linear size grow a little unevenly.
+_QUADRATIC_MARGIN = 1.5
 # The small, usual and large values of a size that only run time knows.
 _SIDES, _LENGTHS = (96, 320, 800), (1, 256, 2048)
 _MOST_CANDIDATES = 2000
@@ -83,7 +87,8 @@ class Scenarios(NamedTuple):
         inputs = module.main.regions[0].arguments
         for value in inputs:
             symbols = dims.bound_symbols(value.shape)
-            has_few_channels = any(isinstance(size, int) and size <= 4 for size in value.shape[1::2])
+            places_of_channels = (*value.shape[1:2], *value.shape[-1:])
+            has_few_channels = any(isinstance(size, int) and size <= 4 for size in places_of_channels)
             is_image = value.rank >= 4 and (has_few_channels or len(set(symbols.values()) - {0}) > 1)
             for symbol, axis in symbols.items():
                 is_batch = axis == 0 and value.rank > 1
@@ -102,17 +107,26 @@ class Tilings:
         """There are three scenarios, or one if the chain's sizes are fixed."""
         self.shape = shape
         self.result_bytes = 0
+        self.has_weights = False
         self.options = _tile_sizes(shape, scenarios[-1])
         self.grids = np.ix_(*self.options)
         self.costs = [_Costs(shape, self.grids, scenario, target) for scenario in scenarios]
 
     def add(self, stage: Op, footprint: Footprint, bounds: StageBounds) -> None:
-        *_, usual, large = (costs.bytes_of(stage.result) for costs in (*self.costs[:1], *self.costs))
-        self.result_bytes = self.result_bytes or large
-        is_quadratic = large > usual * 1.5 * self.costs[-1].size_of.scale
-        is_inflated = large > max(_MOST_SPARE_BYTES, 8 * self.result_bytes)
+        self.has_weights |= any(bounds.reads[k][0].constant is not None for k in footprint.panel_reads)
+        weight = _MEMORY_WEIGHT if self.is_worth_not_storing(stage.result) else 1
         for costs in self.costs:
-            costs.add(stage, footprint, bounds, _MEMORY_WEIGHT if is_quadratic or is_inflated else 1)
+            costs.add(stage, footprint, bounds, weight)
+
+    def is_worth_not_storing(self, value: Value) -> bool:
+        """Whether a tensor is like an attention's scores, which would take far more memory than the rest."""
+        usual, large = self.costs[len(self.costs) // 2], self.costs[-1]
+        size = large.bytes_of(value)
+        self.result_bytes = self.result_bytes or size
+        is_quadratic = size > usual.bytes_of(value) * large.size_of.scale * _QUADRATIC_MARGIN
+        # Between layers with weights, sizes differ only by their counts of channels.
+        is_inflated = not self.has_weights and size > max(_MOST_SPARE_BYTES, 8 * self.result_bytes)
+        return is_quadratic or is_inflated
 
     def best(self, units: Sequence[int]) -> tuple[Tile, float]:
         """The best tile whose sizes are multiples of these, and the cycles that it saves at usual sizes."""
@@ -201,6 +215,14 @@ class _Costs:
     def bytes_in(self, box: Box, value: Value) -> Any:
         return math.prod(map(self.extent, box, value.shape), start=value.dtype.itemsize)
 
+    def runs_in(self, box: Box, shape: Shape) -> Any:
+        runs, is_cut = np.ones(()), np.zeros((), bool)
+        for reach, size in zip(box[::-1], shape[::-1], strict=True):
+            extent = self.extent(reach, size)
+            runs = runs * np.where(is_cut, extent, 1)
+            is_cut = is_cut | (extent < self.size_of(size))
+        return runs
+
     def bytes_of(self, value: Value) -> int:
         return math.prod(map(self.size_of, value.shape), start=value.dtype.itemsize)
 
@@ -224,7 +246,9 @@ class _Costs:
             return
         whole, in_tile = self.work_of(footprint, bounds.domain)
         self.apart += whole + min(whole, _KERNEL_CYCLES) + _CALL_CYCLES
-        self.work = self.work + in_tile + _STAGE_CYCLES
+        is_cold = self.overflow(self.bytes_of(stage.result)) if len(self.stages) == 1 else 0
+        run_cycles = self.runs_in(bounds.domain, footprint.shape) * (_RUN_CYCLES + is_cold * _COLD_RUN_CYCLES)
+        self.work = self.work + in_tile + run_cycles + _STAGE_CYCLES
         if len(self.stages) > 1 and not is_interior:
             self.scratch_bytes.append(self.bytes_in(bounds.result, stage.result))
             self.apart += self.handing_over(stage.result) * weight

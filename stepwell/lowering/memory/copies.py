@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Set
 
+from stepwell.dialects.signature import appended_states
 from stepwell.ir import Module, Op, Region, Value
 from stepwell.ir.dims.polynomial import Symbol, symbols_of
 from stepwell.ir.rewriter import symbol_definers
@@ -26,7 +27,9 @@ from stepwell.lowering.kernels.groups import (
 
 def add_copies(module: Module) -> None:
     """Copy each tensor that is to be overwritten, nested or handed on while something else still needs it."""
-    _Claims(module.main.regions[0], module.main, set(), symbol_definers(module)).add_copies()
+    appended = appended_states(module)
+    body = module.main.regions[0]
+    _Claims(body, module.main, appended.keys(), symbol_definers(module), appended.values()).add_copies()
 
 
 def scatter_target(group: Op) -> int:
@@ -39,14 +42,23 @@ def scatter_target(group: Op) -> int:
 class _Claims:
     """The tensors of one region whose memory an op overwrites or hands on."""
 
-    def __init__(self, region: Region, owner: Op, given: Set[Value], definers: dict[Symbol, Op]) -> None:
-        """`given` are the tensors from outside that the region may treat as its own."""
+    def __init__(
+        self,
+        region: Region,
+        owner: Op,
+        given: Set[Value],
+        definers: dict[Symbol, Op],
+        appended: Iterable[int] = (),
+    ) -> None:
+        """`given` are the tensors from outside that the region may treat as its own. `appended` are the
+        places of the results that may stay wherever they are."""
+        self.appended = {region.yielded[k] for k in appended}
         self.region = region
         self.owner = owner
         self.definers = definers
         parts = _Parts(region, definers).add_copies()
         made = {value for op in region.ops if op.regions for value in op.results}
-        self.own = (made | given) - parts
+        self.own = {*made, *given} - parts
         self.last_reader = {_origin(value): op for op in region.ops for value in op.inputs()}
 
     def add_copies(self) -> None:
@@ -91,7 +103,8 @@ class _Claims:
 
     def may_hand_on(self, value: Value, op: Op) -> bool:
         # Only memory that kernels fill can be exchanged for the caller's own array.
-        return self.is_spare(value, op) and (self.owner.name != "flow.func" or _is_filled_by_kernels(value))
+        is_callers = self.owner.name == "flow.func" and value not in self.appended
+        return self.is_spare(value, op) and (not is_callers or _is_filled_by_kernels(value))
 
 
 def _origin(value: Value) -> Value:

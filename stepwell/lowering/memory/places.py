@@ -7,6 +7,7 @@ tensor can take the place that it is given here.
 from __future__ import annotations
 
 from stepwell.dialects import memory
+from stepwell.dialects.signature import appended_states
 from stepwell.ir import Location, Module, Op, Region, Shape, Value, located
 from stepwell.ir.builder import Builder
 from stepwell.ir.types import MemoryType
@@ -17,13 +18,15 @@ from stepwell.lowering.memory.copies import scatter_target
 def place(module: Module) -> None:
     """Give each kernel the memory that it writes."""
     body = module.main.regions[0]
+    for value in appended_states(module):
+        value.type = MemoryType(value.dtype, value.shape)
     placer = _Placer(module, body, module.main.location)
     with placer.active():
         placer.visit(body)
     for k, value in enumerate(body.yielded):
         allocation = block_of(value).op
-        assert allocation is not None
-        allocation.attributes["output"] = k
+        if allocation is not None and allocation.name == "memory.allocate":
+            allocation.attributes["output"] = k
 
 
 def block_of(value: Value) -> Value:

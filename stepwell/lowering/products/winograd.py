@@ -30,14 +30,14 @@ _TILE, _SPAN = 4, 6
 # times less than the usual +-1 and +-2.
 _POINTS = (0, 0.625, -0.625, 1.5, -1.5)
 
-# A tile is computed directly if one part of it is this many times larger than another. In ResNet-50, PP-OCR's
-# detector and FSRCNN, a photograph came to 12 at most.
+# A tile is computed directly if one block has this many times the Euclidean norm of another. Rounding errors
+# follow that norm: a sum of magnitudes would let one outlier hide among many channels.
 _MOST_UNEVEN = 16
-# Far enough below float32's limit that the transforms cannot overflow where a direct sum would not.
-_LARGEST_DATA, _LARGEST_WEIGHT = 2.0**64, 2.0**32
+# Within these, no square is lost, and the transforms cannot overflow where a direct sum would not.
+_LEAST_ENERGY, _MOST_ENERGY, _LARGEST_WEIGHT = 2.0**-100, 2.0**100, 2.0**32
 
-# Cycles for one vector of channels of one tile, on the way in and on the way out.
-_INPUT_CYCLES, _OUTPUT_CYCLES = 130, 90
+# Cycles for one vector of channels of one tile: to measure and transform it, or to transform and choose it.
+_TRANSFORM_CYCLES = 330
 # What one core reads from main memory in a cycle while the others read too.
 _BYTES_PER_CYCLE = 4
 # The transformed weights are four times the size of the others.
@@ -96,7 +96,7 @@ def _pays(target: Target, height: Dim, width: Dim, channels: int, columns: int) 
         return False
     vectors = dims.ceildiv(columns, lanes)
     direct = rows * across * 9 * channels * vectors / 2
-    transforms = dims.ceildiv(channels, lanes) * _INPUT_CYCLES + vectors * _OUTPUT_CYCLES
+    transforms = (dims.ceildiv(channels, lanes) + vectors) * _TRANSFORM_CYCLES
     products = max(tile_count * _SPAN**2 * channels * vectors / 2 * 1.2, weight_bytes / _BYTES_PER_CYCLE)
     return tile_count * transforms + products < 0.8 * direct
 
@@ -157,19 +157,19 @@ def _doubtful_tiles(image: Value, height: Dim, width: Dim) -> Value:
     """
     down, across = dims.ceildiv(height, _TILE), dims.ceildiv(width, _TILE)
     blocks = _squares(image, (2 * down + 1, 2 * across + 1), 2, 2)
-    magnitudes = _squares(tensor.reduce(abs(blocks), axes=[3, 4, 5], combine="add"), (down, across), 3, 2)
-    most = tensor.reduce(magnitudes, axes=[3, 4], combine="max")
+    energies = _squares(tensor.reduce(blocks * blocks, axes=[3, 4, 5], combine="add"), (down, across), 3, 2)
+    most = tensor.reduce(energies, axes=[3, 4], combine="max")
     # The blocks of padding that fill up the last tiles lie in no window of the result.
     for axis, side in ((1, height), (2, width)):
         if side % _TILE != 0:
             block = tensor.view(
-                tensor.iota(size=2 * magnitudes.shape[axis] + 1),
-                shape=magnitudes.shape,
+                tensor.iota(size=2 * energies.shape[axis] + 1),
+                shape=energies.shape,
                 index=[dims.index(axis) * 2 + dims.index(axis + 2)],
             )
-            magnitudes = arith.where(block <= side // 2, magnitudes, math.inf)
-    least = tensor.reduce(magnitudes, axes=[3, 4], combine="min")
-    return ~((most <= least * _MOST_UNEVEN) & (most < _LARGEST_DATA))
+            energies = arith.where(block <= side // 2, energies, math.inf)
+    least = tensor.reduce(energies, axes=[3, 4], combine="min")
+    return ~((most <= least * _MOST_UNEVEN**2) & (least > _LEAST_ENERGY) & (most < _MOST_ENERGY))
 
 
 def _input_matrix() -> list[list[float]]:

@@ -197,15 +197,9 @@ def rotary_embedding(node: Node) -> Value:
 
 
 def _cached(past: Value | None, new: Value, starts: Value, total: Dim) -> Value:
-    """Each sample's past up to its start, then its new steps, then zeros. A cache never gets shorter."""
-    length = shapes.as_size(total if past is None else dims.maximum(total, past.shape[2]))
-    shape = replaced(new.shape, 2, length)
-    cache = nn.full(arith.scalar(0, new.dtype), shape=shape)
-    if past is not None:
-        extended = tensor.conform(nn.pad(past, low=[0] * 4, high=[0, 0, length - past.shape[2], 0]), shape)
-        cache = arith.where(nn.positions(shape, 2) < nn.along_axis(starts, cache, 0), extended, cache)
-    places = nn.positions(new.shape, 2) + nn.along_axis(starts, new, 0)
-    return nn.put_along_axis(cache, places, new, axis=2, wrap=False)
+    """A cache never gets shorter."""
+    past = nn.slice_axis(new, 2, 0, 0) if past is None else past
+    return nn.write_rows(past, new, starts, axis=2, length=shapes.as_size(dims.maximum(total, past.shape[2])))
 
 
 def _normalized(node: Node, x: Value, position: int, role: str) -> Value:
@@ -226,7 +220,8 @@ def _seen_keys(node: Node, shape: Shape, places: Value, ends: Value) -> Value:
     ages = tensor.spread(places, shape, [0, 2]) - columns
     is_seen = columns < tensor.spread(ends, shape, [0])
     if node.get("causal", 1):
-        is_seen &= ages >= 0
+        # The second bound follows from the first, and holds whatever the places are.
+        is_seen &= (ages >= 0) & (columns <= nn.positions(shape, 2) + arith.scalar(shape[3] - shape[2], I64))
     if (window := node.get("local_window_size", -1)) > 0:
         is_seen &= ages < window
     return is_seen
@@ -278,7 +273,9 @@ def group_query_attention(node: Node) -> Sequence[Value]:
     is_seen = _seen_keys(node, scores.shape, places, ends)
     weights = _softmax_with_sinks(node, arith.where(is_seen, scores, -math.inf))
     # A padded query may see no key at all, which makes its softmax NaN.
-    results = [_mixed(arith.where(is_seen, weights, 0), value), key, value]
+    mixed = grouped_product(weights, value)
+    sees_any = tensor.spread(nn.reduce(is_seen, axes=[3], combine="max"), mixed.shape, range(3))
+    results = [arith.cast(joined_heads(arith.where(sees_any, mixed, 0)), value.dtype), key, value]
     if not node.is_wanted(3):
         return results
     shown = arith.where(is_seen, node.choice("qk_output", {1: scores, 2: weights}), 0)
