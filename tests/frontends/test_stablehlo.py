@@ -151,6 +151,12 @@ def test_a_wrong_program_is_refused(source, words):
         stepwell.compile(source)
 
 
+def test_a_name_may_hold_any_bytes():
+    body = r'%y = stablehlo.tanh %x : tensor<2xf32> loc("é\22\\\FF")' + "\nreturn %y : tensor<2xf32>"
+    (op,) = [op for op in stepwell.import_model(program(VECTOR, body)).body.walk() if op.name == "arith.tanh"]
+    assert op.location.sources[0].name == 'é"\\\N{REPLACEMENT CHARACTER}'
+
+
 def test_a_user_can_convert_a_custom_call():
     @extend.converts("stablehlo", "custom_call.my_scale")
     def scale(node):

@@ -21,6 +21,7 @@ _PORTABLE = re.compile(rb"ML\xefR.StableHLO_v", re.DOTALL)
 """The start of bytecode in VHLO, the versioned form that later releases of StableHLO still read."""
 
 _IN_TEXT = re.compile(r'loc\("-":(\d+)')
+_ESCAPE = re.compile(rb"\\(?:([0-9A-F]{2})|\\)")
 _OUTER_JIT = re.compile(r"^p?jit\([^/]*\)/(jit\(main\)/)?")
 
 
@@ -85,8 +86,11 @@ def _line_of(location: Any) -> int:
 def _names_in(location: Any) -> Iterator[str]:
     """Outermost first. JAX wraps the path of an op in its primitive's name, which ends in a colon."""
     if isinstance(location, ir.NameLoc):
-        if not location.name_str.endswith(":"):
-            yield _OUTER_JIT.sub("", location.name_str)
+        # It is read from the text, because `name_str` ends the process on a name that is not UTF-8.
+        escaped = str(location).split('"')[1].encode()
+        name = _ESCAPE.sub(lambda found: bytes.fromhex((found[1] or b"5C").decode()), escaped)
+        if not name.endswith(b":"):
+            yield _OUTER_JIT.sub("", name.decode(errors="replace"))
         yield from _names_in(location.child_loc)
     elif isinstance(location, ir.CallSiteLoc):
         yield from _names_in(location.callee)
