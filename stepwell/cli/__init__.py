@@ -12,7 +12,7 @@ from stepwell.cli.options import with_group_spread
 from stepwell.errors import StepwellError
 
 app = typer.Typer(
-    help="Compile trained ONNX, Paddle, TensorFlow and TFLite models to fast CPU code.",
+    help="Compile trained PyTorch, ONNX, Paddle, TensorFlow, TFLite and JAX models to fast CPU code.",
     no_args_is_help=True,
     add_completion=False,
     context_settings={"help_option_names": ["-h", "--help"]},
