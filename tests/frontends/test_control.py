@@ -92,25 +92,30 @@ def tflite_branches(folder):
     return folder / "model.tflite"
 
 
-def paddle_branches(folder):
-    def op(kind, inputs, result=None, element="0.t_f32", shape=(3,), regions=(), **attributes):
-        return {
-            "#": kind,
-            "I": [{"%": id} for id in inputs],
-            "O": [{"%": result, "TT": {"D": [{"#": element}, shape]}}] if result else [],
-            "A": [{"N": name, "AT": {"#": "", "D": value}} for name, value in attributes.items()],
-            "regions": [{"blocks": [{"args": [], "ops": ops}]} for ops in regions],
-        }
+def pir_op(kind, inputs, result=None, element="0.t_f32", shape=(3,), regions=(), **attributes):
+    return {
+        "#": kind,
+        "I": [{"%": id} for id in inputs],
+        "O": [{"%": result, "TT": {"D": [{"#": element}, shape]}}] if result else [],
+        "A": [{"N": name, "AT": {"#": "", "D": value}} for name, value in attributes.items()],
+        "regions": [{"blocks": [{"args": [], "ops": ops}]} for ops in regions],
+    }
 
-    unfitting = [op("1.full_int_array", [], 3, value=[4]), op("1.reshape", [1, 3], 4), op("2.yield", [4])]
-    negating = [op("1.scale", [1], 5, scale=-1.0), op("2.yield", [5])]
-    ops = [
-        op("1.data", [], 1, name="x"),
-        op("1.data", [], 2, "0.t_bool", (), name="c"),
-        op("1.if", [2], 6, regions=[unfitting, negating]),
-        op("1.fetch", [6], 7, name="y", col=0),
+
+def paddle_branches(folder):
+    unfitting = [
+        pir_op("1.full_int_array", [], 3, value=[4]),
+        pir_op("1.reshape", [1, 3], 4),
+        pir_op("2.yield", [4]),
     ]
-    (folder / "model.json").write_text(json.dumps({"program": op("", [], regions=[ops])}))
+    negating = [pir_op("1.scale", [1], 5, scale=-1.0), pir_op("2.yield", [5])]
+    ops = [
+        pir_op("1.data", [], 1, name="x"),
+        pir_op("1.data", [], 2, "0.t_bool", (), name="c"),
+        pir_op("1.if", [2], 6, regions=[unfitting, negating]),
+        pir_op("1.fetch", [6], 7, name="y", col=0),
+    ]
+    (folder / "model.json").write_text(json.dumps({"program": pir_op("", [], regions=[ops])}))
     return folder / "model.json"
 
 

@@ -206,3 +206,24 @@ def test_random_numbers_differ_by_call_and_iteration_and_repeat_after_a_reset(co
     assert len({*first.flat, *second.flat}) == 24
     model.reset()
     np.testing.assert_array_equal(model.run({})[0], first)
+
+
+def test_attention_in_a_cache_with_room_equals_that_in_one_that_grows():
+    g = OnnxGraph()
+    x, weights, bias, past = g.input("x", [1, 2, 4]), g.rand(4, 12), g.rand(12), g.rand(2, 1, 2, 6, 2)
+    causal = {"num_heads": 2, "unidirectional": 1, "n": 2, "domain": "com.microsoft"}
+    g.output(*g.Attention(x, weights, bias, "", past[:, :, :, :3], **causal))
+    g.output(
+        *g.Attention(x, weights, bias, "", past, "", np.int32([3]), past_present_share_buffer=1, **causal)
+    )
+    y, grown, shared_y, shared = stepwell.evaluate(stepwell.import_model(g.model()), {"x": g.rand(1, 2, 4)})
+    np.testing.assert_allclose(shared_y, y, atol=1e-6)
+    np.testing.assert_array_equal(shared, np.concatenate([grown, past[:, :, :, 5:]], axis=3))
+
+
+def test_attention_shows_its_scores():
+    g = OnnxGraph()
+    x = g.input("x", [1, 2, 4])
+    g.output(g.MultiHeadAttention(x, x, x, num_heads=1, unidirectional=1, n=4, domain="com.microsoft")[3])
+    (scores,) = stepwell.evaluate(stepwell.import_model(g.model()), {"x": np.ones((1, 2, 4), np.float32)})
+    assert scores.tolist() == [[[[2, np.finfo(np.float32).min], [2, 2]]]]

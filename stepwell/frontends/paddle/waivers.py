@@ -24,7 +24,7 @@ waive("*", "(mkldnn|onednn)_data_type", "exhaustive_search", "workspace_size_MB"
 waive(
     "*",
     r"(out|[A-Z]\w*|\w+\d)_threshold",
-    r".+\.(min|max)",
+    r"(out_|.+\.)(min|max)",
     "with_quant_attr",
     "skip_quant",
     "quantization_type",
@@ -40,6 +40,7 @@ waive("*", scale_in=1.0, scale_in_eltwise=1.0, scale_weights=[1.0])
 waive("mul", scale_y=[1.0])
 waive("fused_matmul", scale_in_eltwise=0.0)
 waive("fused_transpose", "data_format", scale=1.0, shift=0.0, output_data_type="")
+waive("fused_transpose", output_data_type="fp32")
 waive("fused_conv2d_add_act", split_channels=[])
 waive("multihead_matmul", transpose_q=False, transpose_k=True, transpose_v=False, transpose_K=True)
 waive(
@@ -52,6 +53,7 @@ waive(
 # The operands' own types, shapes and number say the same.
 waive("*", "in_dtype", "infer_flags", out_dtype=-1)
 waive("split split_with_num unstack", "num")
+waive("self_dp_attention", "head_number")
 waive("rnn", "input_size", "hidden_size")
 waive("yolo_box", "class_num")
 waive("expand_as expand_as_v2", "target_shape")

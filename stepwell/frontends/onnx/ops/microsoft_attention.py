@@ -19,7 +19,7 @@ from stepwell.frontends.onnx.ops.attention import (
 )
 from stepwell.frontends.onnx.ops.microsoft import plus
 from stepwell.ir import Dim, Shape, Value, dims
-from stepwell.ir.types import F32, I64
+from stepwell.ir.types import F32, I64, float_info
 
 _MASKED = -10000.0
 """What a mask adds to the scores that it hides, unless the node says otherwise."""
@@ -170,7 +170,10 @@ def multi_head_attention(node: Node) -> Sequence[Value]:
         key, value = (_from_beams(x, beams, past) for x in (key, value))
     scores = _masked_scores(node, query, key, node.optional(4), node.optional(5), past)
     results = [_mixed(nn.softmax(scores), value), kept_key, kept_value]
-    return [*results, arith.cast(scores, query.dtype)] if node.is_wanted(3) else results
+    if not node.is_wanted(3):
+        return results
+    # ONNX Runtime shows a hidden key's score as the least finite float.
+    return [*results, arith.cast(arith.maximum(scores, float(float_info(query.dtype).min)), query.dtype)]
 
 
 def _rotated(x: Value, places: Value, cosines: Value, sines: Value, is_interleaved: bool) -> Value:

@@ -180,6 +180,16 @@ def embed_layer_norm(op: PaddleOp) -> Value:
     return _normalized(op, functools.reduce(arith.add, rows), (3, "Scale"), (2, "Bias"), -1)
 
 
+def _attended(op: PaddleOp, parts: Value, bias: Value | None = None) -> Value:
+    """From queries, keys and values [batch, steps, 3, heads, depth] to [batch, steps, heads, depth]."""
+    query, key, value = nn.unstack(nn.transpose(parts, order=[2, 0, 3, 1, 4]), axis=0, count=3)
+    scores = scaled(nn.matmul(query, transposed(key, True)), op.number("alpha", default=1))
+    return nn.move_axis(nn.matmul(nn.softmax(_plus(scores, bias)), value), 1, 2)
+
+
+converts("self_dp_attention")(lambda op: _attended(op, op.x))
+
+
 @converts("multihead_matmul")
 def multi_head_attention(op: PaddleOp) -> Value:
     """The weights are [inputs, 3, width], for queries, keys and values."""
@@ -187,7 +197,4 @@ def multi_head_attention(op: PaddleOp) -> Value:
     batch, steps, width = projected.shape
     heads = op.integer("head_number", default=1)
     parts = nn.reshape(projected, shape=[batch, steps, 3, heads, width // (3 * heads)])
-    query, key, value = nn.unstack(nn.transpose(parts, order=[2, 0, 3, 1, 4]), axis=0, count=3)
-    scores = scaled(nn.matmul(query, transposed(key, True)), op.number("alpha", default=1))
-    mixed = nn.matmul(nn.softmax(_plus(scores, op.optional(3, "BiasQK"))), value)
-    return nn.reshape(nn.move_axis(mixed, 1, 2), shape=[batch, steps, width // 3])
+    return nn.reshape(_attended(op, parts, op.optional(3, "BiasQK")), shape=[batch, steps, width // 3])
