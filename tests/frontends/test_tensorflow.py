@@ -94,7 +94,7 @@ def dropout(flag):
         placeholder("x"),
         flag,
         node("switch", "Switch", "x", "training"),
-        node("dropped", "RandomShuffle", "switch:1"),
+        node("dropped", "RandomGamma", "switch:1"),
         node("kept", "Neg", "switch"),
         node("unread", "Identity", "switch:1"),
         node("y", "Merge", "dropped", "kept"),
