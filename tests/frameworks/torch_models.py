@@ -7,6 +7,7 @@ greedy tokens through torch.compile, and as an exported program with its cache a
 transformers and timm, and downloads the models.
 """
 
+import importlib
 import sys
 import warnings
 
@@ -167,7 +168,17 @@ MODELS = {build.__name__: build for build in (bert, t5, whisper, dinov2, detr, w
 DECODERS = {check.__name__: check for check in (smollm_backend, smollm_state, smollm_int4)}
 
 
+def import_torchvision():
+    """timm imports it. Beside another build of torch it lacks its native ops, which no model here calls."""
+    try:
+        importlib.import_module("torchvision")
+    except RuntimeError:
+        for name in ("nms", "qnms"):
+            torch.library.define(f"torchvision::{name}", "(Tensor dets, Tensor scores, float iou) -> Tensor")
+
+
 def main(names):
+    import_torchvision()
     warnings.filterwarnings("error", "stepwell")  # a graph that is left to PyTorch proves nothing
     transformers.logging.disable_progress_bar()
     failures = 0
