@@ -256,6 +256,18 @@ def advanced_indexing():
 
 
 @case()
+def embedding_bags():
+    """Each mode, with an empty bag, and a padding index that counts from the end."""
+
+    def bags(table, ids, offsets):
+        options = [{"mode": "sum"}, {"mode": "mean", "padding_idx": 1}, {"mode": "max", "padding_idx": -1}]
+        return [F.embedding_bag(ids, table, offsets, **given) for given in options]
+
+    ids, offsets = torch.tensor([4, 1, 0, 4, 2, 1, 4]), torch.tensor([0, 3, 3, 6])
+    return bags, [{"table": randn(5, 3), "ids": ids, "offsets": offsets}]
+
+
+@case()
 def complex_rotations():
     """Rotary positions written with complex numbers."""
 

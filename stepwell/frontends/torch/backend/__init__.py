@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from stepwell.errors import InputError, OptionError, UnsupportedError, quoted
+from stepwell.errors import CompilerError, InputError, ModelError, OptionError, UnsupportedError, quoted
 from stepwell.frontends.torch.backend.capture import Capture
 from stepwell.frontends.torch.backend.variants import Variants
 
@@ -28,7 +28,7 @@ def compile_graph(
     try:
         _require_inference_on_cpu(module)
         return _Compiled(module, example_inputs, options or {})
-    except UnsupportedError as error:
+    except (ModelError, CompilerError) as error:
         _warn(str(error))
         return module.forward  # type: ignore[no-any-return]
 
@@ -69,7 +69,7 @@ class _Compiled:
         try:
             variant = self.variants.find(arguments)
             results = variant.run(arguments)
-        except (InputError, UnsupportedError) as error:
+        except (InputError, ModelError, CompilerError) as error:
             # Nothing is written yet. If the inputs are at fault, PyTorch raises what its callers expect.
             outputs = self.eager(*arguments)
             if not self.has_warned:

@@ -18,7 +18,7 @@ from stepwell.api import compiling
 from stepwell.errors import UnsupportedError
 from stepwell.frontends.options import ImportOptions, NeedsInputs
 from stepwell.frontends.torch.backend.capture import Capture
-from stepwell.frontends.torch.backend.watching import fingerprint
+from stepwell.frontends.torch.backend.watching import Watcher
 from stepwell.frontends.torch.complex_parts import with_real_parts
 from stepwell.frontends.torch.importer import build
 from stepwell.frontends.torch.program import Call, Declared, Program, Variable
@@ -36,6 +36,7 @@ class Variants:
         self._compiled: dict[tuple[Hashable, ...], Variant] = {}
         self._packed: list[int] | None = None
         """The positions of the arguments that are compiled in as constants."""
+        self._watcher = Watcher()
         self._lock = threading.Lock()
 
     def find(self, arguments: Sequence[Any]) -> Variant:
@@ -43,7 +44,7 @@ class Variants:
             if self._packed is None:
                 inputs = self._capture.graph.inputs
                 self._packed = [k for k, x in enumerate(arguments) if _is_weight(x, inputs[k])]
-            key = tuple([fingerprint(arguments[position]) for position in self._packed])
+            key = self._watcher.fingerprints([arguments[position] for position in self._packed])
             return self._compiled.get(key) or self._add(arguments, dict(zip(self._packed, key, strict=True)))
 
     def _add(self, arguments: Sequence[Any], prints: Mapping[int, Hashable]) -> Variant:

@@ -8,8 +8,9 @@ no second owner that copies nothing. So a checksum holds for as long as the mark
 from __future__ import annotations
 
 import ctypes
+import itertools
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,9 +30,27 @@ class _Watch:
 
 
 _watches: weakref.WeakKeyDictionary[torch.UntypedStorage, _Watch] = weakref.WeakKeyDictionary()
+_markings = itertools.count(1)
+_latest_marking = 0
 
 
-def fingerprint(weight: torch.Tensor) -> Hashable:
+class Watcher:
+    """Gives the fingerprints of the weights that a graph is called with."""
+
+    def __init__(self) -> None:
+        self._seen: object = None
+        self._fingerprints: tuple[Hashable, ...] = ()
+
+    def fingerprints(self, weights: Sequence[torch.Tensor]) -> tuple[Hashable, ...]:
+        # If nothing has been marked since, then marked memory at the same addresses is as it was.
+        addresses = list(map(torch.Tensor.const_data_ptr, weights))
+        if self._seen != (_latest_marking, addresses) or not all(map(torch._C._is_cow_tensor, weights)):
+            self._fingerprints = tuple(map(_fingerprint, weights))
+            self._seen = (_latest_marking, list(map(torch.Tensor.const_data_ptr, weights)))
+        return self._fingerprints
+
+
+def _fingerprint(weight: torch.Tensor) -> Hashable:
     """Equal for equal contents. Dynamo's guards see to the dtype, shape and strides."""
     storage = weight.untyped_storage()
     watch = _watches.get(storage)
@@ -48,6 +67,7 @@ def fingerprint(weight: torch.Tensor) -> Hashable:
 
 def _mark(weight: torch.Tensor, storage: torch.UntypedStorage, watch: _Watch) -> bool:
     """False where something may hold the address already. Such a weight is summed again at each call."""
+    global _latest_marking
     # Lending memory to NumPy, or borrowing it from anywhere, leaves a storage unable to be resized.
     if not storage.resizable() and torch._C._storage_Use_Count(storage._cdata) > _SOLE_USERS:
         return False
@@ -58,6 +78,7 @@ def _mark(weight: torch.Tensor, storage: torch.UntypedStorage, watch: _Watch) ->
         torch._lazy_clone(weight.detach())
     except RuntimeError:
         return False
+    _latest_marking = next(_markings)
     return True
 
 

@@ -9,7 +9,7 @@ from stepwell.dialects.arith import where
 from stepwell.dialects.define import check, replaced
 from stepwell.dialects.tensor_numpy import identity
 from stepwell.frontends import idioms
-from stepwell.frontends.torch.node import at_least_vector, axis_of, converts
+from stepwell.frontends.torch.node import Node, at_least_vector, axis_of, converts
 from stepwell.frontends.torch.scalars import Scalar, as_tensor
 from stepwell.ir import Dim, Value, dims
 from stepwell.ir.types import BOOL, I64, U8, is_float
@@ -183,7 +183,10 @@ def index_copy(
 
 @converts("index_add")
 def index_add(x: Value, dim: int, index: Value, source: Value, alpha: Scalar = 1) -> Value:
-    return index_copy(x, dim, index, source if alpha == 1 else source * as_tensor(alpha, x.dtype), "sum")
+    times = arith.COMBINE[_combiner("prod", x)]
+    return index_copy(
+        x, dim, index, source if alpha == 1 else times(source, as_tensor(alpha, x.dtype)), "sum"
+    )
 
 
 @converts("index_fill")
@@ -221,6 +224,7 @@ def histc(x: Value, bins: int = 100, min: float = 0, max: float = 0) -> Value:
 
 @converts("embedding_bag", "_embedding_bag", "_embedding_bag_forward_only")
 def embedding_bag(
+    node: Node,
     weight: Value,
     indices: Value,
     offsets: Value,
@@ -238,7 +242,9 @@ def embedding_bag(
     # What belongs to no bag goes to a spare one.
     bag_of = nn.search_sorted(arith.cast(offsets, I64), tensor.iota(size=indices.size), right=True) - 1
     if padding_idx is not None:
-        bag_of = where(arith.equal(indices, padding_idx), bags, bag_of)
+        # The public op counts a negative one from the end, and to the inner ones it means none.
+        wraps = padding_idx < 0 and node.call.overload == "padding_idx"
+        bag_of = where(arith.equal(indices, padding_idx + weight.shape[0] * wraps), bags, bag_of)
     zeros = nn.full(arith.scalar(0, weight.dtype), shape=[bags + 1, weight.shape[1]])
     return [nn.slice_axis(index_copy(zeros, 0, bag_of, rows, reduce, False), 0, 0, bags), None, None, None]
 

@@ -36,7 +36,7 @@ converts("vdot")(lambda node, x, other: _product(node, x, other))
 
 @converts("linear")
 def linear(node: Node, x: Value, weight: Value, bias: Value | None = None) -> Value:
-    product = _product(node, x, nn.move_axis(weight, 0, -1))
+    product = node.operand(_product(node, x, nn.move_axis(weight, 0, -1)))
     return product if bias is None else product + factor(node, bias)
 
 

@@ -50,7 +50,7 @@ def _upsampling(*kinds: str, **how: Any) -> None:
         sizes = output_size or list(map(_scaled_size, x.shape[2:], factors))
         for axis, size, factor in reversed(list(zip(range(2, x.rank), sizes, factors, strict=True))):
             if "mode" in how:
-                x = _interpolated(x, axis, size, factor, align_corners, **how)
+                x = _interpolated(nn.widened(x), axis, size, factor, align_corners, **how)
             else:
                 x = _nearest(x, axis, size, factor, **how)
         return x
