@@ -78,8 +78,8 @@ def panels(packed: Value, *, shape: Sequence[Dim], index: Sequence[Dim]) -> Type
 
 
 def _unpack(words: Array, *, axis: int, bits: int) -> Array:
-    shifts = np.arange(0, 32, bits, dtype=I32).reshape(-1, *[1] * (words.ndim - 1 - axis))
-    fields = np.expand_dims(words, axis + 1) >> shifts & (1 << bits) - 1
+    shifts = np.arange(32 - bits, -1, -bits, dtype=I32).reshape(-1, *[1] * (words.ndim - 1 - axis))
+    fields = np.expand_dims(words, axis + 1) << shifts >> 32 - bits
     return np.reshape(
         fields, (*words.shape[:axis], words.shape[axis] * len(shifts), *words.shape[axis + 1 :])
     )
@@ -87,7 +87,7 @@ def _unpack(words: Array, *, axis: int, bits: int) -> Array:
 
 @primitive("kernel.unpack", evaluate=_unpack)
 def unpack(words: Value, *, axis: int, bits: int) -> Type:
-    """The unsigned fields of `bits` bits in each int32, lowest first, as neighbours along an axis."""
+    """The signed fields of `bits` bits in each int32, lowest first, as neighbours along an axis."""
     check(words.dtype == I32 and bits in (1, 2, 4, 8, 16), "the fields must fill int32 words")
     return TensorType(I32, replaced(words.shape, axis, words.shape[axis] * (32 // bits)))
 

@@ -196,6 +196,8 @@ class Panels(Strategy):
     """Whether each piece of a block is first copied out of its formula into panels."""
     copies_along_depth: bool = False
     """Whether that copy reads vectors along the summed axis, and transposes them."""
+    scales_sums: bool = False
+    """Whether a scale that a group's members share multiplies their sum, and not each of them."""
     prefetches_panels: bool = False
     """Whether the next piece or block is fetched while rows pass over this one."""
     prefetches_result: bool = False
@@ -228,5 +230,7 @@ class Panels(Strategy):
             not self.copies or is_float(product.panel.dtype) or product.group_size == 1,
             "groups are not copied",
         )
+        can_scale = product.scaled_panel() is not None and not self.copies
+        check(can_scale or not self.scales_sums, "scales_sums needs panels with scales, read in place")
         check(self.copies or not self.copies_along_depth, "copies_along_depth needs copies")
         check(product.group_size == 1 or not self.copies_along_depth, "groups are not transposed")

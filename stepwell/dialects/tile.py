@@ -18,7 +18,7 @@ from stepwell.dialects.tensor import COMBINERS
 from stepwell.ir import Dim, DType, Expr, Op, Region, Value, attributes, builder, dims
 from stepwell.ir.core import DEFINITIONS, OpDef
 from stepwell.ir.dims.polynomial import Kind, Symbol, symbols_of
-from stepwell.ir.types import BOOL, I64, BufferType, RegisterType, Type, sum_dtype
+from stepwell.ir.types import BOOL, I64, BufferType, RegisterType, Type, is_float, sum_dtype
 
 STAGES = frozenset(["tile.map", "tile.scan", "tile.sort", "tile.scatter", "tile.product"])
 """The ops that write a buffer. Each needs a `schedule` before it can become loops."""
@@ -350,6 +350,14 @@ class Product(NamedTuple):
         return Product(
             row, panel, epilogue, axes_of(op, "batch"), axes_of(op), columns, axes_of(op, "depth"), group
         )
+
+    def scaled_panel(self) -> tuple[Value, Value] | None:
+        """The panel's two factors, if the second is the same for all the members of a group."""
+        op = self.panel.op
+        if op is None or op.name != "arith.mul" or self.group_size == 1 or not is_float(self.panel.dtype):
+            return None
+        unscaled, scale = op.operands
+        return None if Variables().depends(scale, self.group) else (unscaled, scale)
 
     @property
     def group_size(self) -> int:

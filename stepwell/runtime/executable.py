@@ -17,7 +17,7 @@ from stepwell.runtime.arrays import ordered_inputs, sizes_by_name
 from stepwell.runtime.blocks import Array, Block
 from stepwell.runtime.native import Context, Library
 from stepwell.runtime.program import Program
-from stepwell.runtime.state import Kept, State
+from stepwell.runtime.state import NO_BLOCK, Kept, State
 
 Shapes = tuple[tuple[int, ...], ...]
 
@@ -65,6 +65,7 @@ class Executable:
             all(size in input_dims or _FROM_DATA.isdisjoint(str(size)) for size in spec.shape or ())
             for spec in program.outputs
         ]
+        self._has_spare_rows = [spec.has_spare_rows for spec in program.state]
         self._idle: list[Context] = []
         _executables.add(self)
 
@@ -115,7 +116,7 @@ class Executable:
         for spec in self.program.state:
             kept = state.tensors.get(spec.name) or Kept.of(spec.first_value(sizes))
             spec.check(kept.shape, sizes)
-            tensors.append(kept._replace(has_spare_rows=True) if spec.has_spare_rows else kept)
+            tensors.append(kept)
         return tensors
 
     def _call(
@@ -126,7 +127,10 @@ class Executable:
             outputs = list(map(np.empty, offer, self._output_dtypes))
         except MemoryError:  # the call itself says which result has no room
             outputs = list(map(np.empty, self._no_offer, self._output_dtypes))
-        rooms = list(map(Kept.room_for_next, state))
+        rooms = [
+            NO_BLOCK if is_own_room else kept.room_for_next()
+            for kept, is_own_room in zip(state, self._has_spare_rows, strict=True)
+        ]
         entries: list[int] = []
         for array in arrays:
             entries += (_address(array), *array.shape)
@@ -180,12 +184,16 @@ class Executable:
         self, state: Sequence[Kept], rooms: Sequence[Block], table: tuple[int, ...], context: Context
     ) -> list[Kept]:
         found = []
-        for kept, block, (address, sizes) in zip(state, rooms, self._state_places, strict=True):
-            if kept.has_spare_rows and table[address] == kept.block.address:
-                block = kept.block
-            elif table[address] != block.address:
-                block = Block.of(_own_array(context, table[address], table[sizes], kept.dtype, least_taken=1))
-            found.append(kept.followed_by(block, table[sizes]))
+        for k, (kept, block, (address, sizes)) in enumerate(
+            zip(state, rooms, self._state_places, strict=True)
+        ):
+            has_spare_rows, shape = self._has_spare_rows[k], table[sizes]
+            if has_spare_rows and (table[address], shape) == (kept.block.address, kept.shape):
+                found.append(kept)
+                continue
+            if table[address] != block.address:
+                block = Block.of(_own_array(context, table[address], shape, kept.dtype, least_taken=1))
+            found.append(Kept(block, shape, kept.dtype) if has_spare_rows else kept.followed_by(block, shape))
         return found
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -40,7 +41,7 @@ class StateSpec:
     shape: tuple[int | str, ...]
     """A size that is named as an input's is that size. Any other name starts as 0, and may change."""
 
-    @property
+    @functools.cached_property
     def has_spare_rows(self) -> bool:
         """Whether calls append to it where it lies. Another state then keeps its length."""
         return any(str(size).startswith(CAPACITY) for size in self.shape)

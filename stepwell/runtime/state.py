@@ -34,8 +34,6 @@ class Kept(NamedTuple):
     is_own: bool = False
     """Whether its block may be written to later. A first value belongs to the program."""
     has_grown: bool = False
-    has_spare_rows: bool = False
-    """Whether calls append to it where it lies. They then find their own room once it is full."""
 
     @staticmethod
     def of(array: Array) -> Kept:
@@ -43,8 +41,6 @@ class Kept(NamedTuple):
 
     def room_for_next(self) -> Block:
         """Where a call may write the next value. Doubling makes the cost of growth constant for each row."""
-        if self.has_spare_rows:
-            return NO_BLOCK
         count = math.prod(self.shape) * self.dtype.itemsize
         needed = count + count // 8 if self.has_grown else count
         if self.spare.memory.size < needed:
@@ -53,8 +49,6 @@ class Kept(NamedTuple):
         return self.spare
 
     def followed_by(self, block: Block, shape: tuple[int, ...]) -> Kept:
-        if self.has_spare_rows:
-            return self._replace(block=block, shape=shape)
         spare = self.block if self.is_own else NO_BLOCK
         return Kept(block, shape, self.dtype, spare, True, math.prod(shape) > math.prod(self.shape))
 

@@ -5,6 +5,7 @@ import math
 
 from stepwell.dialects import arith, flow, nn, shapes, tensor
 from stepwell.dialects.define import replaced
+from stepwell.frontends import idioms
 from stepwell.ir import dims
 from stepwell.ir.types import (
     BOOL,
@@ -378,7 +379,12 @@ def attend_causally(s, x):
     earlier = s.pick((0, 0, s.size(130)))
     shape = replaced(v.shape, v.rank - 2, v.shape[-2] + earlier)
     need(s.most(v.size * shape[-2]) <= 10 * MOST_ELEMENTS)
+    heads = v.shape[-3] if v.rank > 2 and isinstance(v.shape[-3], int) else 0
+    if heads:
+        shape = replaced(shape, v.rank - 3, s.pick([n for n in range(1, heads + 1) if heads % n == 0]))
     keys, values = (arith.tanh(s.new(v.dtype, shape).value) for _ in "kv")
+    if heads:
+        keys, values = (idioms.with_heads(operand, heads) for operand in (keys, values))
     scores = nn.matmul(arith.tanh(v), nn.move_axis(keys, -1, -2))
     queries, columns = (nn.positions(scores.shape[-2:], axis) for axis in (0, 1))
     is_seen = columns <= queries + arith.scalar(earlier + s.pick((0, 0, 2)), I64)

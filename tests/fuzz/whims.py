@@ -67,4 +67,5 @@ def product_fields(random, stage):
     yield {"depth_axis": random.randrange(len(stage["depth"])), "depth_steps": random.randint(1, 9)}
     yield {"sum_terms": random.choice([1, 7, 40])}
     yield {"copies": True, "copies_along_depth": random.random() < 0.5}
+    yield {"scales_sums": random.random() < 0.5}
     yield {"prefetches_panels": True, "prefetches_result": True}

@@ -55,6 +55,23 @@ def test_a_buffer_moves_only_when_it_is_full():
     assert 0 < moves < 20
 
 
+def test_a_new_buffer_takes_no_slot_that_a_larger_tensor_may_have_grown():
+    with stepwell.Graph() as graph:
+        new, past = graph.input("new", F32, ["n", 8]), graph.input("past", F32, ["length", 8])
+        for _ in range(3):
+            new = nn.cumulate(new, combine="add", axis=0)
+        graph.output("y", new)
+        graph.output("present", nn.concat(past, -new, axis=0))
+    module = stepwell.import_model(graph.module, state=STATE)
+    ops = list(stepwell.Pipeline.default().until("plan-memory").run(module).body.walk())
+    slots = [
+        (op["slot"], op.result.shape[0]) for op in ops if op.name == "memory.allocate" and op.result.rank == 2
+    ]
+    others = {slot for slot, rows in slots if str(rows) == "n"}
+    buffers = {slot for slot, rows in slots if str(rows).startswith("?")}
+    assert others and buffers and others.isdisjoint(buffers)
+
+
 def test_a_copy_of_a_model_appends_to_rows_of_its_own():
     first, row = stepwell.compile(concatenating(), state=STATE), np.ones((1, 1, 3), np.float32)
     first(row, np.int64(1))

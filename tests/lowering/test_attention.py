@@ -68,6 +68,11 @@ def test_the_maximum_the_total_and_the_product_stop_at_the_mask(mask):
     assert [op.operands[0].op.name for op in after_scores] == ["kernel.band"] * 3
 
 
+def test_heads_that_share_their_keys_are_rows_of_one_product():
+    products = [op for op in ops_after("pack", attention(MASKS["chosen"])) if op.name == "kernel.matmul"]
+    assert [op.operands[1].shape[0] for op in products] == [GROUPS, GROUPS]
+
+
 def test_a_mask_that_is_an_input_hides_nothing_in_advance():
     with stepwell.Graph() as graph:
         scores, mask = (graph.input(name, F32, ["n", "n"]) for name in ("scores", "mask"))

@@ -47,6 +47,31 @@ def test_a_product_keeps_its_weights_narrow_for_one_row_and_for_many(bits, dtype
         np.testing.assert_allclose(model(x), x @ exact.T, atol=1e-4)
 
 
+def test_one_row_scales_its_sums_and_needs_no_zero_point_for_the_middle_one():
+    stored = np.random.default_rng(0).integers(0, 16, (DEPTH, COLUMNS), U8)
+    scales = np.linspace(1, 2, COLUMNS, dtype=F32)
+    with stepwell.Graph() as graph:
+        weights = (arith.cast(tensor.constant(stored), F32) - 8) * tensor.constant(scales)
+        graph.output("y", nn.matmul(graph.input("x", F32, [1, DEPTH]), weights))
+    text = str(stepwell.Pipeline.default().until("schedule").run(graph.module))
+    assert "scales_sums = true" in text
+    assert "arith.sub" not in text and "arith.add" not in text
+    x = np.random.default_rng(1).integers(-3, 4, (1, DEPTH)).astype(F32)
+    np.testing.assert_allclose(stepwell.compile(graph.module)(x), x @ (stored - 8.0) * scales, atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", [F32, F16])
+def test_layers_that_share_their_weights_share_the_packed_ones(dtype):
+    stored = (np.random.default_rng(0).standard_normal((288, 288)) / 17).astype(dtype)
+    with stepwell.Graph() as graph:
+        x, weights = graph.input("x", F32, ["rows", 288]), arith.cast(tensor.constant(stored), F32)
+        graph.output("y", nn.matmul(nn.matmul(nn.matmul(x, weights), weights), weights))
+    assert stored_bytes(graph.module) == stored.nbytes
+    x = np.eye(5, 288, dtype=F32)
+    expected = x @ np.linalg.matrix_power(stored.astype(float), 3)
+    np.testing.assert_allclose(stepwell.compile(graph.module)(x), expected, atol=1e-5)
+
+
 def test_a_table_is_widened_only_where_it_is_looked_up():
     with stepwell.Graph() as graph:
         table, exact = weights_of(I8, -128, 128)

@@ -148,9 +148,9 @@ def _reach_of(index: Dim, reaches: Mapping[Atom, Reach]) -> Reach | None:
     if inner.is_prefix:
         return inner if index == term[0].dim else None
     low, span = rest
-    return Reach(
-        inner.axis, inner.scale * factor, inner.low * factor + low, (inner.halo - 1) * factor + 1 + span
-    )
+    # The last position lies `halo - 1` past the tile's end, and it is positions that the factor multiplies.
+    halo = (inner.halo - 1) * factor + span + 1
+    return Reach(inner.axis, inner.scale * factor, inner.low * factor + low, halo)
 
 
 def _moves(term: Sequence[Atom], reaches: Mapping[Atom, Reach]) -> bool:

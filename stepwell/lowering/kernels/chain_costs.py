@@ -52,6 +52,8 @@ _THREADS = ((2, 0.95), (8, 0.05))
 _LEAST_GAIN = 0.03
 # What a chain may lose on the smallest inputs.
 _MOST_LOSS, _NEGLIGIBLE_CYCLES = 0.1, 30_000
+# How much its speed on those counts in the choice of a tile.
+_SMALL_WEIGHT = 0.1
 # Memory counts beside time for a tensor that grows with the square of a length, or is both larger than this
 # and far larger than the chain's result; and so it does for scratch beyond this.
 _MOST_SPARE_BYTES, _MEMORY_WEIGHT = 8 << 20, 8
@@ -59,6 +61,8 @@ _MOST_SPARE_BYTES, _MEMORY_WEIGHT = 8 << 20, 8
 _QUADRATIC_MARGIN = 1.5
 # The small, usual and large values of a size that only run time knows.
 _SIDES, _LENGTHS = (96, 320, 800), (1, 256, 2048)
+# A state is long even when a call is short, as when a language model decodes.
+_STATE_LENGTHS = (256, 256, 2048)
 _MOST_CANDIDATES = 2000
 
 
@@ -85,14 +89,15 @@ class Scenarios(NamedTuple):
         """One sample, as an image or as a sequence of tokens."""
         sizes: dict[Symbol, tuple[int, int, int]] = {}
         inputs = module.main.regions[0].arguments
-        for value in inputs:
+        for k, value in enumerate(inputs):
+            lengths = _LENGTHS if k < len(module.main["inputs"]) else _STATE_LENGTHS
             symbols = dims.bound_symbols(value.shape)
             places_of_channels = (*value.shape[1:2], *value.shape[-1:])
             has_few_channels = any(isinstance(size, int) and size <= 4 for size in places_of_channels)
             is_image = value.rank >= 4 and (has_few_channels or len(set(symbols.values()) - {0}) > 1)
             for symbol, axis in symbols.items():
                 is_batch = axis == 0 and value.rank > 1
-                sizes.setdefault(symbol, (1, 1, 1) if is_batch else _SIDES if is_image else _LENGTHS)
+                sizes.setdefault(symbol, (1, 1, 1) if is_batch else _SIDES if is_image else lengths)
         small, usual, large = (
             Scenario({s: each[k] for s, each in sizes.items()}, _LENGTHS[k]) for k in range(3)
         )
@@ -142,7 +147,8 @@ class Tilings:
         for grid, unit, size in zip(self.grids, units, self.shape, strict=True):
             is_allowed = is_allowed & ((grid % unit == 0) | (grid == _whole(size)))
         chained = np.where(is_allowed, chained, np.inf)
-        choice = np.unravel_index(chained.argmin(), chained.shape)
+        on_small_inputs = small.chained() / small.apart * apart * _SMALL_WEIGHT if others else 0
+        choice = np.unravel_index((chained + on_small_inputs).argmin(), chained.shape)
         sizes = [options[k] for options, k in zip(self.options, choice, strict=True)]
         tile = tuple(None if n == _whole(size) else n for n, size in zip(sizes, self.shape, strict=True))
         gain = apart - float(chained[choice])

@@ -49,7 +49,8 @@ class _Read:
     position: Shape
     loops: tuple[Expr, ...]
     strided: tuple[Expr, ...] | None = None
-    """If the reader takes only what lies in memory: the loops along which it must lie at fixed strides."""
+    """If the reader takes only what lies in memory: the loops along which it must lie at fixed strides.
+    With no such loops, it may lie there in any way."""
     is_one_to_one: bool = False
     """Whether each element reaches exactly one element of the group's result."""
 
@@ -171,7 +172,7 @@ class _Fuser:
             group = self.groups[op] = _Group(op, region)
             joined = [*joined, self.read_all(group, result, is_one_to_one=True)]
         for read in joined:
-            if op not in read.group.ops[-1:]:
+            if op not in read.group.ops[-1:]:  # a group may read it at several positions
                 read.group.ops.append(op)
             self.read_operands(op, read)
 

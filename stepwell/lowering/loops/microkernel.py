@@ -7,7 +7,7 @@ it is given. So it serves any layout of rows, and panels that are packed, stride
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from stepwell.dialects import loop
@@ -39,6 +39,8 @@ class Microkernel:
     """Is told the number of the step at each turn of the innermost loop."""
     unroll: int = 1
     """How many steps one such turn takes."""
+    read_scales: ReadColumns | None = None
+    """Gives a factor that `read_columns` leaves out, and that the members of a group share."""
 
     def added_to(self, sums: Sums) -> Sums:
         vectors = len(sums[0])
@@ -62,21 +64,30 @@ class Microkernel:
         def step(position: list[Dim], totals: Carried) -> Carried:
             if self.group > 1 and not is_float(totals[0].dtype):
                 return self._dot(position, totals, vectors)
+            if self.read_scales:
+                return self._scaled(self.read_scales, position, totals, vectors)
             for member in range(self.group):
-                totals = self._multiply_add(position, member, totals, vectors)
+                totals = _added(totals, self._products(position, member, totals, vectors))
             return totals
 
         flat = run([], [total for row in sums for total in row])
         return [flat[first : first + vectors] for first in range(0, len(flat), vectors)]
 
-    def _multiply_add(self, position: Sequence[Dim], member: int, totals: Carried, vectors: int) -> Carried:
-        lanes = loop.lanes_of(totals[0])
+    def _products(self, position: Sequence[Dim], member: int, like: Carried, vectors: int) -> Iterator[Value]:
+        """Each is emitted only when it is asked for, and so stands beside the sum that takes it."""
+        lanes = loop.lanes_of(like[0])
         columns = [self.read_columns(k, dims.lane(lanes), position, member) for k in range(vectors)]
-        added = []
-        for row in range(len(totals) // vectors):
+        for row in range(len(like) // vectors):
             element = widened_to(self.read_row(row, position, member), lanes)
-            added += [totals[row * vectors + k] + element * column for k, column in enumerate(columns)]
-        return added
+            yield from (element * column for column in columns)
+
+    def _scaled(self, read: ReadColumns, position: Sequence[Dim], totals: Carried, vectors: int) -> Carried:
+        lanes = loop.lanes_of(totals[0])
+        sums: Carried = list(self._products(position, 0, totals, vectors))
+        for member in range(1, self.group):
+            sums = _added(sums, self._products(position, member, totals, vectors))
+        scales = [widened_to(read(k, dims.lane(lanes), position, 0), lanes) for k in range(vectors)]
+        return _added(totals, (part * scales[k % vectors] for k, part in enumerate(sums)))
 
     def _dot(self, position: Sequence[Dim], totals: Carried, vectors: int) -> Carried:
         width = loop.lanes_of(totals[0]) * self.group
@@ -89,3 +100,7 @@ class Microkernel:
                 loop.dot(totals[row * vectors + k], members, column) for k, column in enumerate(columns)
             ]
         return added
+
+
+def _added(totals: Carried, terms: Iterable[Value]) -> Carried:
+    return [total + term for total, term in zip(totals, terms, strict=True)]

@@ -46,8 +46,12 @@ class InPlace:
         point = at(self.piece.point, self.product.columns, self.piece.first_column + column)
         return self.piece.at_steps(point, self.product, steps, member)
 
-    def read(self, panel: Dim, column: Dim, steps: Sequence[Dim], member: Dim) -> Value:
-        return self.elements.value(self.product.panel, self.point(panel * self.width + column, steps, member))
+    def read(
+        self, panel: Dim, column: Dim, steps: Sequence[Dim], member: Dim, part: Value | None = None
+    ) -> Value:
+        """The formula's value, or that of a part of it."""
+        point = self.point(panel * self.width + column, steps, member)
+        return self.elements.value(self.product.panel if part is None else part, point)
 
 
 class Copied:

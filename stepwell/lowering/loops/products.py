@@ -14,7 +14,7 @@ from stepwell.dialects.schedules import Panels, covering
 from stepwell.ir import Dim, Op, Value, dims
 from stepwell.ir.types import is_float, sum_dtype
 from stepwell.lowering.loops.elements import Elements
-from stepwell.lowering.loops.microkernel import Microkernel
+from stepwell.lowering.loops.microkernel import Microkernel, ReadColumns
 from stepwell.lowering.loops.panels import Copied, InPlace, Piece
 from stepwell.lowering.loops.points import Point, at, at_all
 from stepwell.lowering.loops.prefetches import Ahead, prefetch_result
@@ -22,10 +22,10 @@ from stepwell.lowering.loops.scope import widened_to
 
 
 def emit_product(stage: Op, elements: Elements) -> None:
-    _Tasks(stage, elements).emit()
+    _Division(stage, elements).emit()
 
 
-class _Tasks:
+class _Division:
     """How a product is cut into tasks, tiles and pieces."""
 
     def __init__(self, stage: Op, elements: Elements) -> None:
@@ -51,8 +51,7 @@ class _Tasks:
             self.chunk_count = scope.simplified(dims.ceildiv(self.tile_count, schedule.chunk))
             self.chunk = schedule.chunk
         if schedule.copies or schedule.depth_steps:
-            # A piece is fetched or copied once for each chunk, so none should be much shorter than the
-            # others.
+            # A piece is fetched or copied once for each chunk, so the chunks are made even.
             self.chunk = scope.simplified(dims.ceildiv(self.tile_count, self.chunk_count))
 
         self.block_width: int = schedule.panels * stage["width"]
@@ -100,21 +99,23 @@ class _Tasks:
 
 
 class _Task:
-    def __init__(self, tasks: _Tasks, outer: Sequence[Dim], block: Dim, chunk: Dim) -> None:
-        self.tasks = tasks
-        self.scope = tasks.scope
-        self.schedule = tasks.schedule
-        self.product = tasks.product
-        self.batch = outer[: len(tasks.product.batch)]
-        self.point = at_all({}, [*tasks.product.batch, *tasks.outer_rows], outer)
+    def __init__(self, division: _Division, outer: Sequence[Dim], block: Dim, chunk: Dim) -> None:
+        self.division = division
+        self.scope = division.scope
+        self.schedule = division.schedule
+        self.product = division.product
+        self.batch = outer[: len(division.product.batch)]
+        self.point = at_all({}, [*division.product.batch, *division.outer_rows], outer)
         self.block = block
         self.chunk = chunk
-        self.first_tile = self.scope.simplified(chunk * tasks.chunk)
-        is_whole = tasks.chunk == 1 or (tasks.chunk_count == 1 and tasks.chunk == tasks.tile_count)
+        self.first_tile = self.scope.simplified(chunk * division.chunk)
+        is_whole = division.chunk == 1 or (
+            division.chunk_count == 1 and division.chunk == division.tile_count
+        )
         self.tile_count = (
-            tasks.chunk
+            division.chunk
             if is_whole
-            else self.scope.simplified(dims.minimum(tasks.tile_count - self.first_tile, tasks.chunk))
+            else self.scope.simplified(dims.minimum(division.tile_count - self.first_tile, division.chunk))
         )
 
     def emit(self) -> None:
@@ -125,74 +126,59 @@ class _Task:
 
     def emit_whole_sums(self) -> None:
         """Each tile is finished as soon as it has been summed."""
-        tasks = self.tasks
-        piece = tasks.piece(self.batch, self.block, ())
+        division = self.division
+        piece = division.piece(self.batch, self.block, ())
         panels = self.panels_of(piece)
-        sums = self.scope.scratch(tasks.height * tasks.block_width, tasks.dtype)
-        ahead = self.ahead([self.block], [tasks.block_count], tasks.tile_count)
+        sums = self.scope.scratch(division.height * division.block_width, division.dtype)
+        ahead = self.ahead([self.block], [division.block_count], division.tile_count)
 
         def finish_tile(k: Dim) -> None:
             first_row, rows = self.rows_of(k, 1)
-            self.multiply(
-                first_row,
-                rows,
-                panels,
-                sums,
-                ahead,
-                self.first_tile + k,
-                is_first=True,
-            )
+            self.multiply(first_row, rows, panels, sums, ahead, turn=self.first_tile + k, is_first=True)
             self.finish(first_row, rows, piece, sums)
 
         self.scope.repeat(self.tile_count, finish_tile)
 
     def emit_by_pieces(self) -> None:
         """All the tiles pass over one piece before the next, and their sums wait in between."""
-        tasks, scope = self.tasks, self.scope
+        division, scope = self.division, self.scope
         first_row, rows = self.rows_of(0, self.tile_count)
         assert self.schedule.chunk is not None
-        sums = _Totals(tasks, self.schedule.chunk * tasks.height, rows)
+        sums = _Totals(division, self.schedule.chunk * division.height, rows)
 
         def add_piece(number: Dim) -> None:
-            cut = scope.split(number, tasks.piece_counts)
-            panels = self.panels_of(tasks.piece(self.batch, self.block, cut))
-            counts = [tasks.block_count, tasks.chunk_count, *tasks.piece_counts]
+            cut = scope.split(number, division.piece_counts)
+            panels = self.panels_of(division.piece(self.batch, self.block, cut))
+            counts = [division.block_count, division.chunk_count, *division.piece_counts]
             ahead = self.ahead([self.block, self.chunk, *cut], counts, self.tile_count)
 
             def add_tile(k: Dim) -> None:
-                own = scope.moved(sums.buffer, k * tasks.height * tasks.block_width)
-                self.multiply(
-                    *self.rows_of(k, 1),
-                    panels,
-                    own,
-                    ahead,
-                    k,
-                    is_first=False,
-                )
+                own = scope.moved(sums.buffer, k * division.height * division.block_width)
+                self.multiply(*self.rows_of(k, 1), panels, own, ahead, turn=k, is_first=False)
 
             scope.repeat(self.tile_count, add_tile)
             sums.after_piece(number)
 
-        scope.repeat(dims.product(tasks.piece_counts), add_piece)
+        scope.repeat(dims.product(division.piece_counts), add_piece)
         sums.after_all_pieces()
-        self.finish(first_row, rows, tasks.piece(self.batch, self.block, ()), sums.buffer)
+        self.finish(first_row, rows, division.piece(self.batch, self.block, ()), sums.buffer)
 
     def rows_of(self, tile: Dim, tiles: Dim) -> tuple[Dim, Dim]:
         """The first row of some of the task's tiles, and how many rows they have."""
-        tasks = self.tasks
-        first = (self.first_tile + tile) * tasks.height
+        division = self.division
+        first = (self.first_tile + tile) * division.height
         if tiles == 1:
-            return first, self.scope.extent(tasks.row_count, first, tasks.height)
-        return first, self.scope.simplified(dims.minimum(tasks.row_count - first, tiles * tasks.height))
+            return first, self.scope.extent(division.row_count, first, division.height)
+        return first, self.scope.simplified(dims.minimum(division.row_count - first, tiles * division.height))
 
     def row_point(self, row: Dim) -> Point:
-        axes = self.tasks.tiled_rows
+        axes = self.division.tiled_rows
         return at_all(self.point, axes, self.scope.split(row, [axis.size for axis in axes]))
 
     def panels_of(self, piece: Piece) -> InPlace | Copied:
-        stage, elements = self.tasks.stage, self.tasks.elements
+        stage, elements = self.division.stage, self.division.elements
         if self.schedule.copies:
-            return Copied(stage, elements, piece, dims.product(self.tasks.most_steps))
+            return Copied(stage, elements, piece, dims.product(self.division.most_steps))
         return InPlace(stage, elements, piece)
 
     def ahead(self, position: Sequence[Dim], counts: Sequence[Dim], tiles: Dim) -> Ahead | None:
@@ -200,14 +186,16 @@ class _Task:
         whatever follows in memory, which tends to be the next layer's weights."""
         if not self.schedule.prefetches_panels:
             return None
-        tasks = self.tasks
+        division = self.division
         counts = [*(axis.size for axis in self.product.batch), *counts]
         number = dims.linearize([*self.batch, *position], dims.row_major_strides(counts))
         following = (
             self.scope.split(self.scope.simplified(number + 1), counts) if len(counts) > 1 else [number + 1]
         )
         batch, (block, *rest) = following[: len(self.batch)], following[len(self.batch) :]
-        return Ahead(InPlace(tasks.stage, tasks.elements, tasks.piece(batch, block, rest[1:])), tiles)
+        return Ahead(
+            InPlace(division.stage, division.elements, division.piece(batch, block, rest[1:])), tiles
+        )
 
     def multiply(
         self,
@@ -216,13 +204,13 @@ class _Task:
         panels: InPlace | Copied,
         sums: Value,
         ahead: Ahead | None,
-        turn: Dim,
         *,
+        turn: Dim,
         is_first: bool,
     ) -> None:
         """Add a piece to a tile's sums. Unless it `is_first`, they start from what the buffer holds."""
-        tasks, scope, piece = self.tasks, self.scope, panels.piece
-        width, lanes = tasks.stage["width"], self.schedule.sum_lanes
+        division, scope, piece = self.division, self.scope, panels.piece
+        width, lanes = division.stage["width"], self.schedule.sum_lanes
         panel_count = scope.simplified(dims.ceildiv(piece.columns, width))
         spans = dict(zip(self.schedule.heights, self.schedule.spans, strict=True))
 
@@ -238,22 +226,22 @@ class _Task:
             later = [scope.simplified(dims.minimum(first + k, panel_count - 1)) for k in range(1, span)]
             vectors = [(panel, column) for panel in (first, *later) for column in range(0, width, lanes)]
             addresses = [
-                [(top + row) * tasks.block_width + panel * width + column for panel, column in vectors]
+                [(top + row) * division.block_width + panel * width + column for panel, column in vectors]
                 for row in range(len(points))
             ]
-            if self.schedule.prefetches_result and len(points) == tasks.height:
-                prefetch_result(tasks.stage, tasks.elements, points, piece.first_column + first * width)
-            zeros = widened_to(scope.literal(0, tasks.dtype), lanes)
+            if self.schedule.prefetches_result and len(points) == division.height:
+                prefetch_result(division.stage, division.elements, points, piece.first_column + first * width)
+            zeros = widened_to(scope.literal(0, division.dtype), lanes)
             initial = [[zeros if is_first else scope.load(sums, a, lanes) for a in row] for row in addresses]
             prefetch = None
-            if ahead and len(points) == tasks.height:
+            if ahead and len(points) == division.height:
                 prefetch = ahead.prefetcher(turn, [first, *later], piece.steps)
             totals = self.microkernel(points, panels, vectors, prefetch).added_to(initial)
             for row, row_totals in zip(addresses, totals, strict=True):
                 for address, total in zip(row, row_totals, strict=True):
                     scope.store(sums, address, total)
 
-        scope.cover(0, rows, tasks.heights, multiply_rows)
+        scope.cover(0, rows, division.heights, multiply_rows)
 
     def microkernel(
         self,
@@ -271,7 +259,7 @@ class _Task:
             return (steps[:-1], steps[-1]) if is_rolled else (steps, member)
 
         def read_row(row: int, steps: Sequence[Dim], member: Dim) -> Value:
-            return self.tasks.elements.value(
+            return self.division.elements.value(
                 product.row, piece.at_steps(rows[row], product, *unrolled(steps, member))
             )
 
@@ -279,8 +267,21 @@ class _Task:
             panel, first = vectors[vector]
             return panels.read(panel, first + column, *unrolled(steps, member))
 
+        def reader_of(factor: Value) -> ReadColumns:
+            def read(vector: int, column: Dim, steps: Sequence[Dim], member: Dim) -> Value:
+                panel, first = vectors[vector]
+                assert isinstance(panels, InPlace)
+                return panels.read(panel, first + column, steps, member, factor)
+
+            return read
+
         steps, group = (self.rolled_steps(piece), 1) if is_rolled else (piece.steps, product.group_size)
-        unroll = self.schedule.unroll if len(rows) == self.tasks.height else 1
+        unroll = self.schedule.unroll if len(rows) == self.division.height else 1
+        if self.schedule.scales_sums and (factors := product.scaled_panel()):
+            read_unscaled, read_scales = map(reader_of, factors)
+            return Microkernel(
+                self.scope, steps, group, read_row, read_unscaled, prefetch, unroll, read_scales
+            )
         return Microkernel(self.scope, steps, group, read_row, read_columns, prefetch, unroll)
 
     def rolled_steps(self, piece: Piece) -> list[Dim]:
@@ -297,17 +298,19 @@ class _Task:
 
     def finish(self, first_row: Dim, rows: Dim, piece: Piece, sums: Value) -> None:
         """Run the epilogue over the sums of some rows."""
-        tasks, elements, columns = self.tasks, self.tasks.elements, self.product.columns
-        widths = covering(self.schedule.lanes, columns.size, tasks.block_width)
+        division, elements, columns = self.division, self.division.elements, self.product.columns
+        widths = covering(self.schedule.lanes, columns.size, division.block_width)
 
         def finish_row(row: Dim) -> None:
             point = self.row_point(first_row + row)
 
             def finish_strip(column: Dim, lanes: int) -> None:
-                elements.sum = self.scope.load(sums, row * tasks.block_width + column, lanes)
+                elements.sum = self.scope.load(sums, row * division.block_width + column, lanes)
                 here = at(point, columns, piece.first_column + column + dims.lane(lanes))
                 result = elements.value(self.product.epilogue, here)
-                elements.write(tasks.stage.operands[0], dims.substitute(tasks.stage["address"], here), result)
+                elements.write(
+                    division.stage.operands[0], dims.substitute(division.stage["address"], here), result
+                )
 
             self.scope.cover(0, piece.columns, widths, finish_strip)
 
@@ -317,19 +320,19 @@ class _Task:
 class _Totals:
     """A task's sums, from piece to piece. After each run of `sum_terms` they join a total of their own."""
 
-    def __init__(self, tasks: _Tasks, most_rows: Dim, rows: Dim) -> None:
-        self.scope = scope = tasks.scope
-        self.lanes = tasks.schedule.sum_lanes
-        self.vectors = rows * (tasks.block_width // self.lanes)
-        self.zeros = widened_to(scope.literal(0, tasks.dtype), self.lanes)
-        self.buffer = scope.scratch(most_rows * tasks.block_width, tasks.dtype)
+    def __init__(self, division: _Division, most_rows: Dim, rows: Dim) -> None:
+        self.scope = scope = division.scope
+        self.lanes = division.schedule.sum_lanes
+        self.vectors = rows * (division.block_width // self.lanes)
+        self.zeros = widened_to(scope.literal(0, division.dtype), self.lanes)
+        self.buffer = scope.scratch(most_rows * division.block_width, division.dtype)
         self.each(lambda address: scope.store(self.buffer, address, self.zeros))
 
-        terms = dims.product(tasks.most_steps) * tasks.product.group_size
-        self.run = scope.simplified(dims.maximum(tasks.schedule.sum_terms // terms, 1))
-        self.pieces = dims.product(tasks.piece_counts)
-        is_short = not is_float(tasks.dtype) or dims.proven(self.pieces <= self.run)
-        self.earlier = None if is_short else scope.scratch(most_rows * tasks.block_width, tasks.dtype)
+        terms = dims.product(division.most_steps) * division.product.group_size
+        self.run = scope.simplified(dims.maximum(division.schedule.sum_terms // terms, 1))
+        self.pieces = dims.product(division.piece_counts)
+        is_short = not is_float(division.dtype) or dims.proven(self.pieces <= self.run)
+        self.earlier = None if is_short else scope.scratch(most_rows * division.block_width, division.dtype)
 
     def each(self, body: Callable[[Dim], None]) -> None:
         self.scope.repeat(self.vectors, lambda k: body(k * self.lanes))

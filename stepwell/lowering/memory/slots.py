@@ -8,6 +8,7 @@ loop has a slot for each of its results, and its regions hand theirs over by an 
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator, Set
 
 from stepwell.ir import Module, Op, Region, Value, dims
 from stepwell.lowering.memory.places import block_of
@@ -21,7 +22,8 @@ _MOST_WASTE = 16
 
 def plan_memory(module: Module) -> None:
     """Give each allocation a slot of the arena."""
-    _Arena().plan(module.main.regions[0])
+    body = module.main.regions[0]
+    _Arena(set(_handed_out(body))).plan(body)
 
 
 def _owner(value: Value) -> Value:
@@ -30,6 +32,15 @@ def _owner(value: Value) -> Value:
     while block.op is not None and block.op.name == "flow.while":
         block = block_of(block.op.operands[1 + block.op.results.index(block)])
     return block
+
+
+def _handed_out(region: Region) -> Iterator[Value]:
+    """The owners of a region's results, and of whatever a branch hands over to them."""
+    for owner in map(_owner, region.yielded):
+        yield owner
+        if owner.op is not None and owner.op.name == "flow.if":
+            for branch in owner.op.regions:
+                yield from _handed_out(branch)
 
 
 def _last_uses(region: Region) -> dict[Op, list[Value]]:
@@ -42,7 +53,8 @@ def _last_uses(region: Region) -> dict[Op, list[Value]]:
 
 
 class _Arena:
-    def __init__(self) -> None:
+    def __init__(self, outputs: Set[Value]) -> None:
+        self.outputs = outputs
         self.sizes = [0]
         self.free: list[int] = []
         self.slots: dict[Value, int] = {}
@@ -52,22 +64,22 @@ class _Arena:
         taken: set[Value] = set()
         for op in region.ops:
             if op.name in ("memory.allocate", "flow.if"):
-                is_output = op.attributes.get("output") is not None
-                self.slots |= {result: self.take(result, is_output=is_output) for result in op.results}
-                taken.update(() if is_output else op.results)
+                self.slots |= {result: self.take(result) for result in op.results}
+                taken.update(result for result in op.results if result not in self.outputs)
             if op.name == "memory.allocate":
                 op.attributes["slot"] = self.slots[op.result]
             elif op.name in ("flow.if", "flow.while"):
                 op.attributes["slots"] = tuple(self.slots[_owner(result)] for result in op.results)
                 for inner in op.regions:
+                    # A branch has no arguments.
                     self.slots.update(zip(inner.arguments, op["slots"], strict=False))
                     self.plan(inner)
             self.free += [self.slots[value] for value in ending[op] if value in taken]
 
-    def take(self, value: Value, *, is_output: bool) -> int:
+    def take(self, value: Value) -> int:
         size = dims.estimate(value.size) * value.dtype.itemsize
-        # An output must outlast the call's other work, and is usually the caller's own array.
-        free = [] if is_output else self.free[::-1]
+        # An output must outlast the call's other work, and its memory is or becomes the caller's.
+        free = [] if value in self.outputs else self.free[::-1]
         fitting = [slot for slot in free if size <= self.sizes[slot] <= max(size, 4096) * _MOST_WASTE]
         smaller = [slot for slot in free if self.sizes[slot] < size]
         if not fitting and not smaller:

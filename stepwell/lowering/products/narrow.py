@@ -13,9 +13,10 @@ from stepwell.dialects import arith, kernel, tensor, tensor_numpy
 from stepwell.dialects.define import replaced
 from stepwell.ir import Array, Dim, Shape, Trait, Value, builder, dims
 from stepwell.ir.dims.polynomial import symbols_of
-from stepwell.ir.types import I32, is_integer
+from stepwell.ir.types import is_integer
 from stepwell.lowering.products.panels import in_panels
 from stepwell.lowering.tensor import views
+from stepwell.lowering.tensor.folding import scalar_of
 
 _WORD_BITS = 32
 # The lengths of block that one scale may serve, longest first.
@@ -45,12 +46,15 @@ class NarrowWeights:
         if op.has(Trait.MOVES):
             return self.rebuilt(op.operands[0], views.source_position(op, position))
         operands = [self.rebuilt(operand, position if operand.rank else ()) for operand in op.operands]
-        if op.name == "arith.cast":
-            # Fields come out of their words as int32, and need not become narrow again on their way to
-            # floats.
-            fields = views.producer(operands[0], "arith.cast")
-            is_unpacked = fields and op.operands[0].constant is not None and fields.operands[0].dtype == I32
-            return arith.cast(fields.operands[0] if fields and is_unpacked else operands[0], op["dtype"])
+        first, *others = operands
+        unpacked = _before_cast(first)
+        if unpacked is not None and op.name == "arith.cast" and op.operands[0].constant is not None:
+            # Fields leave their words as int32, and need not become narrow again on their way to floats.
+            return arith.cast(unpacked, op["dtype"])
+        if unpacked is not None and op.name == "arith.sub" and first.dtype.itemsize >= 4:
+            centring = views.producer(unpacked, "arith.add")
+            if centring and scalar_of(centring.operands[1]) == scalar_of(others[0]) is not None:
+                return arith.cast(centring.operands[0], first.dtype)
         return builder.emit_like(op, operands)
 
     def stored(self, constant: Array, position: Shape) -> Value:
@@ -100,14 +104,28 @@ class NarrowWeights:
         bits = fitting[0]
         count = _WORD_BITS // bits
         self.group = max(self.group, count)
-        least = 0 if 0 <= least <= most < 2**bits else least
-        fields = kernel.unpack(self.in_panels(_words(array, least, bits)), axis=self.depth_axis, bits=bits)
-        return arith.cast(fields + least if least else fields, array.dtype)
+        # The middle of the unsigned fields is the usual zero point, which then cancels.
+        centre = (0 if 0 <= least <= most < 2**bits else least) + 2 ** (bits - 1)
+        words = self.in_panels(_words(array, centre, bits))
+        fields = kernel.unpack(words, axis=self.depth_axis, bits=bits)
+        return arith.cast(fields + centre if centre else fields, array.dtype)
 
 
-def _words(array: Array, least: int, bits: int) -> Array:
-    """[..., depth, columns] less `least`, with neighbours in depth as the fields of int32 words."""
-    along = np.ascontiguousarray(np.swapaxes(array - array.dtype.type(least), -1, -2), np.uint8)
+def _before_cast(value: Value) -> Value | None:
+    """The unpacked fields, centred or not, of which this is a cast."""
+    cast = views.producer(value, "arith.cast")
+    if cast is None:
+        return None
+    centring = views.producer(cast.operands[0], "arith.add")
+    fields = (centring or cast).operands[0]
+    return cast.operands[0] if views.producer(fields, "kernel.unpack") else None
+
+
+def _words(array: Array, centre: int, bits: int) -> Array:
+    """[..., depth, columns] less `centre`, with neighbours in depth as the signed fields of int32 words."""
+    along = np.swapaxes(array, -1, -2).astype(np.uint8, order="C")
+    along -= centre % 256
+    along &= 2**bits - 1
     packed = along[..., :: 8 // bits].copy()
     for k in range(1, 8 // bits):
         packed |= along[..., k :: 8 // bits] << k * bits

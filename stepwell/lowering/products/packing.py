@@ -7,11 +7,13 @@ product and a sum.
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from stepwell.dialects import arith, kernel, tensor
-from stepwell.ir import Dim, Module, Op, Value, dims
-from stepwell.ir.rewriter import Replacement, rewrite, rule
+from stepwell.ir import Dim, Module, Op, Value, builder, dims
+from stepwell.ir.rewriter import Replacement, rewrite, rule, use_count
 from stepwell.ir.types import is_float
 from stepwell.lowering.products import dots, registers
 from stepwell.lowering.products.narrow import NarrowWeights
@@ -24,18 +26,15 @@ from stepwell.target import Target, target_named
 def pack(module: Module) -> None:
     """Turn each contraction into a product over panels, or into a product and a sum."""
     target = target_named(module.target)
+    shared: dict[Hashable, _Panels] = {}
 
     @rule("tensor.contract")
     def pack_contraction(op: Op) -> Replacement:
-        product = _Product.of(op)
-        has_rows = any(label not in product.right for label in product.kept)
-        # Copying into panels at run time pays only if several rows then read them.
-        if (
-            product.columns
-            and product.summed
-            and (has_rows or is_fixed(op.operands[1]) or stored_constant(op.operands[1]) is not None)
-        ):
-            result, labels = _as_matmul(product, target), product.kept + product.columns
+        product = _Contraction.of(op)
+        if product.suits_microkernel():
+            # Only weights with several readers are remembered, so that the others are freed once packed.
+            known = shared if use_count(op.operands[1]) > 1 else {}
+            result, labels = _as_matmul(product, target, known), product.kept + product.columns
         else:
             result, labels = _as_sum_of_products(product), product.out
         _, _, out = tensor.contraction_labels(op["spec"])
@@ -45,7 +44,7 @@ def pack(module: Module) -> None:
 
 
 @dataclass(frozen=True)
-class _Product:
+class _Contraction:
     """A contraction's labels by their role, leaving out axes of size 1."""
 
     op: Op
@@ -58,12 +57,19 @@ class _Product:
     summed: str
 
     @staticmethod
-    def of(op: Op) -> _Product:
+    def of(op: Op) -> _Contraction:
         left, right, out = tensor.contraction_labels(op["spec"])
         sizes = dict(zip(left + right, op.operands[0].shape + op.operands[1].shape, strict=True))
         left, right, out = ("".join(c for c in labels if sizes[c] != 1) for labels in (left, right, out))
         kept, columns = "".join(c for c in out if c in left), "".join(c for c in out if c not in left)
-        return _Product(op, sizes, right, out, kept, columns, "".join(c for c in left if c not in out))
+        return _Contraction(op, sizes, right, out, kept, columns, "".join(c for c in left if c not in out))
+
+    def suits_microkernel(self) -> bool:
+        """Copying into panels at run time pays only if several rows then read them."""
+        weights = self.op.operands[1]
+        has_rows = any(label not in self.right for label in self.kept)
+        is_packed_now = is_fixed(weights) or stored_constant(weights) is not None
+        return bool(self.columns and self.summed) and (has_rows or is_packed_now)
 
     def shape(self, labels: str) -> list[Dim]:
         return [self.sizes[label] for label in labels]
@@ -75,7 +81,7 @@ class _Product:
         return tensor.view(x, shape=self.shape(labels), index=index)
 
 
-def _as_sum_of_products(product: _Product) -> Value:
+def _as_sum_of_products(product: _Contraction) -> Value:
     a, b = product.op.operands
     dtype, out = product.op.result.dtype, product.out
     # The axis that runs along memory goes last, and constant weights are stored to match.
@@ -90,7 +96,22 @@ def _as_sum_of_products(product: _Product) -> Value:
     return tensor.reduce(terms, axes=axes, combine="add") if axes else terms
 
 
-def _as_matmul(product: _Product, target: Target) -> Value:
+class _Panels(NamedTuple):
+    matrix: Value
+    group: int
+    is_packed: bool
+
+
+def _panels(matrix: Value, batch_rank: int, width: int, group: int) -> _Panels:
+    if matrix.constant is not None or group > 1:
+        return _Panels(in_panels(matrix, batch_rank, width, group), group, is_packed=True)
+    if is_fixed(matrix) and matrix.size != 0:
+        weights = NarrowWeights(matrix, batch_rank, width)
+        return _Panels(weights.packed, weights.group, is_packed=True)
+    return _Panels(matrix, group, is_packed=False)  # it is read where it lies, by each task that needs it
+
+
+def _as_matmul(product: _Contraction, target: Target, known: dict[Hashable, _Panels]) -> Value:
     batch = "".join(label for label in product.kept if label in product.right)
     a = product.arranged(product.op.operands[0], 0, product.kept + product.summed)
     b = product.arranged(product.op.operands[1], 1, batch + product.summed + product.columns)
@@ -101,14 +122,12 @@ def _as_matmul(product: _Product, target: Target) -> Value:
     operands = dots.for_dot_instructions(a, b, len(product.summed), target)
     a, b = operands.rows, operands.weights
     width = registers.panel_width(target, columns, a.dtype)
-    group, is_packed = operands.group, True
-    if b.constant is not None or group > 1:
-        b = in_panels(b, len(batch), width, group)
-    elif is_fixed(b) and b.size != 0:
-        weights = NarrowWeights(b, len(batch), width)
-        b, group = weights.packed, weights.group
-    else:  # it is read where it lies, by each task that needs it
-        is_packed = False
+    source = product.op.operands[1]
+    key = (source, product.op["spec"], batch, b.type, operands.group, builder.current().region)
+    # How integers are centred depends on the rows too.
+    if key not in known or not is_float(b.dtype):
+        known[key] = _panels(b, len(batch), width, operands.group)
+    b, group, is_packed = known[key]
     result = kernel.matmul(
         a,
         tensor.broadcast_to(b, operands.weights.shape),

@@ -24,6 +24,7 @@ def tile_rows(target: Target, vectors: int, dtype: DType) -> int:
     else:
         for_products = 0 if is_float(dtype) and target.has_fma else 1
     spare = vectors + 1 + for_products
+    # A quarter of the registers is left for what the formulas compute.
     return min((target.registers - spare) // vectors, _MOST_ROWS, (target.registers * 3 // 4) // vectors)
 
 
@@ -35,6 +36,7 @@ def panel_width(target: Target, columns: Dim, dtype: DType) -> int:
         rows = tile_rows(target, vectors, dtype)
         sums, loads = rows * vectors, rows + vectors
         padded = dims.round_up(dims.estimate(columns, 256), vectors * lanes)
+        # Loads issue about as fast as multiply-adds, but seldom overlap them perfectly.
         cycles = max(sums, _SUMS_TO_FILL_PIPES, loads * 1.15)
         # On a tie, more rows mean fewer passes over the weights, until the loads of the rows dominate.
         return dims.estimate(padded) * cycles / sums, loads / sums + 0.5 / rows

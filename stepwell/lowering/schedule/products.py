@@ -25,6 +25,7 @@ from stepwell.lowering.schedule.estimates import (
 # Keeps a tile's sums to a small part of the first-level cache.
 _MOST_BLOCK_COLUMNS = 256
 # A short tile spans several panels to have this many sums, which keeps the multiply-add units busy.
+# Widening takes the time between two multiply-adds, and the registers, so it needs fewer.
 _LEAST_SUMS, _LEAST_WIDENED_SUMS = 8, 3
 # For each row of a flattened tile, by a constant and by a dim.
 _FIXED_DIVISION_CYCLES, _DIVISION_CYCLES = 20, 40
@@ -37,7 +38,7 @@ _MOST_STRIDE_BYTES = 1024
 
 
 def schedule_product(stage: Op, setting: Setting) -> list[Panels]:
-    product = _Product(stage, setting)
+    product = _Scheduler(stage, setting)
     if not product.can_read_in_place():
         return [product.schedule(copies=True)]
     if product.has_dots() or not product.gains_from_copying():
@@ -52,7 +53,7 @@ def schedule_product(stage: Op, setting: Setting) -> list[Panels]:
     ]
 
 
-class _Product:
+class _Scheduler:
     def __init__(self, stage: Op, setting: Setting) -> None:
         self.stage = stage
         self.setting = setting
@@ -61,8 +62,9 @@ class _Product:
         self.width: int = stage["width"]
         self.dtype = parts.row.dtype
         self.lanes = registers.sum_lanes(self.target, self.dtype)
-        self.vectors = self.width // self.lanes
-        self.height = registers.tile_rows(self.target, self.vectors, self.dtype)
+        self.vectors = max(self.width // self.lanes, 1)
+        self.height = max(registers.tile_rows(self.target, self.vectors, self.dtype), 1)
+        self.all_steps = max(setting.points(parts.depth), 1)
         self.row_count = dims.product(axis.size for axis in parts.rows)
         self.panel_count = max(
             setting.estimate(dims.ceildiv(parts.columns.size, self.width), _MOST_BLOCK_COLUMNS), 1
@@ -92,48 +94,37 @@ class _Product:
 
     def for_few_rows(self) -> Panels:
         """Each panel is read once, where it lies, so nothing is gained by cutting the sum."""
-        heights = (self.row_count,) if isinstance(self.row_count, int) and self.row_count else (1,)
-        blocked = self.schedule(copies=False, heights=heights)
-        if self.is_computed():  # widening takes the time between two multiply-adds, and the registers
-            spans = (min(dims.ceildiv(_LEAST_WIDENED_SUMS, heights[0] * self.vectors), blocked.panels),)
-            return dataclasses.replace(blocked, spans=spans, prefetches_result=False)
-        return dataclasses.replace(blocked, prefetches_panels=False, prefetches_result=False)
+        heights = covering((self.height,), self.row_count) if isinstance(self.row_count, int) else (1,)
+        blocked = self.schedule(copies=False, is_for_few_rows=True)
+        is_widened = self.is_computed()
+        least_sums = _LEAST_WIDENED_SUMS if is_widened else _LEAST_SUMS
+        return dataclasses.replace(
+            blocked,
+            heights=heights,
+            spans=self.spans(heights, blocked.panels, least_sums),
+            scales_sums=heights == (1,) and self.parts.scaled_panel() is not None,
+            prefetches_panels=is_widened and blocked.prefetches_panels,
+            prefetches_result=False,
+        )
 
-    def schedule(self, *, copies: bool, heights: tuple[int, ...] | None = None) -> Panels:
+    def schedule(self, *, copies: bool, is_for_few_rows: bool = False) -> Panels:
         parts, setting = self.parts, self.setting
-        depth_axis, depth_steps, piece_steps = self.piece(is_for_few_rows=heights is not None, copies=copies)
-        all_steps = max(setting.points(parts.depth), 1)
-        panel_bytes = piece_steps * self.step_bytes * self.width
-        matrices = setting.points(parts.batch) if setting.is_in_tile else 1
-        is_large = (
-            matrices * self.panel_count * all_steps * self.step_bytes * self.width
-            > self.target.level2_bytes // 2
-        )
-        panels = self.block_panels(panel_bytes, is_large=is_large, copies=copies)
-
-        tile_cycles = (
-            panels * self.height * self.vectors * (all_steps // 2 + vector_cycles(parts.epilogue, setting))
-        )
-        flattened = len(parts.rows) if copies or depth_steps else self.flattened_axes(tile_cycles)
-        row_count = dims.product(axis.size for axis in parts.rows[-flattened:])
-        heights = heights or self.heights(row_count)
-        chunk: int | None
-        if copies or depth_steps:
-            chunk = dims.ceildiv(_ROWS_FOR_A_PIECE, self.height)
-        elif setting.is_in_tile:
-            chunk = None
-        else:
-            chunk = max(TASK_CYCLES // tile_cycles, 1)
-        result_bytes = (
-            setting.points([*parts.batch, *parts.rows, parts.columns]) * parts.epilogue.dtype.itemsize
-        )
+        depth_axis, depth_steps, piece_steps = self.piece(is_for_few_rows=is_for_few_rows, copies=copies)
+        is_large = self.overflows_cache()
+        panels = self.block_panels(piece_steps, is_large=is_large, copies=copies)
+        vectors = panels * self.height * self.vectors
+        tile_cycles = vectors * (self.all_steps // 2 + vector_cycles(parts.epilogue, setting))
+        # Rows that wait for a piece to be fetched or copied should be many.
+        shares_pieces = copies or depth_steps is not None
+        flattened = len(parts.rows) if shares_pieces else self.flattened_axes(tile_cycles)
+        heights = self.heights(dims.product(axis.size for axis in parts.rows[-flattened:]))
         return Panels(
             lanes=self.epilogue_lanes(panels),
             sum_lanes=self.lanes,
             heights=heights,
-            spans=tuple(max(min(_LEAST_SUMS // (height * self.vectors), panels), 1) for height in heights),
+            spans=self.spans(heights, panels, _LEAST_SUMS),
             panels=panels,
-            chunk=chunk,
+            chunk=self.chunk(tile_cycles, shares_pieces=shares_pieces),
             unroll=self.unroll(piece_steps, copies=copies),
             flattened=flattened,
             blocks_outermost=is_large,
@@ -142,18 +133,37 @@ class _Product:
             copies=copies,
             copies_along_depth=copies and self.is_transposed(),
             prefetches_panels=is_large and self.stage["padded"] and not copies,
-            # A result that overflows the cache stalls the epilogue: ResNet-50's residual layers gain 8 to
-            # 15%.
-            prefetches_result=result_bytes > self.target.level2_bytes
-            and not depth_steps
-            and not setting.is_in_tile,
-            cycles=None if setting.is_in_tile else tile_cycles,
+            prefetches_result=depth_steps is None and self.has_cold_result(),
+            cycles=None if setting.is_in_tile else max(tile_cycles, 1),
         )
+
+    def overflows_cache(self) -> bool:
+        """Whether the panels are too many to stay in the second-level cache."""
+        matrices = self.setting.points(self.parts.batch) if self.setting.is_in_tile else 1
+        panel_bytes = self.all_steps * self.step_bytes * self.width
+        return matrices * self.panel_count * panel_bytes > self.target.level2_bytes // 2
+
+    def has_cold_result(self) -> bool:
+        """A result that overflows the cache stalls the epilogue. Fetching it gained up to 15%."""
+        parts = self.parts
+        points = self.setting.points([*parts.batch, *parts.rows, parts.columns])
+        return (
+            not self.setting.is_in_tile and points * parts.epilogue.dtype.itemsize > self.target.level2_bytes
+        )
+
+    def chunk(self, tile_cycles: int, *, shares_pieces: bool) -> int | None:
+        if shares_pieces:
+            return dims.ceildiv(_ROWS_FOR_A_PIECE, self.height)
+        return None if self.setting.is_in_tile else max(TASK_CYCLES // max(tile_cycles, 1), 1)
+
+    def spans(self, heights: tuple[int, ...], panels: int, least_sums: int) -> tuple[int, ...]:
+        return tuple(max(min(least_sums // (height * self.vectors), panels), 1) for height in heights)
 
     def piece(self, *, is_for_few_rows: bool, copies: bool) -> tuple[int, int | None, int]:
         """The summed axis to cut, its steps in a piece or None not to cut, and a piece's steps in all."""
         depth = self.parts.depth
         total = dims.product(axis.size for axis in depth)
+        # The rows leave most of the cache to the panel that streams past them.
         fitting = max(self.target.level1_bytes * 3 // 8 // (self.height * self.step_bytes), 1)
         most = 2 * fitting
         if is_for_few_rows or (not copies and dims.proven(self.row_count <= self.height)):
@@ -173,12 +183,14 @@ class _Product:
             steps = dims.round_up(even, 16) if even > 16 else even
         return axis, steps, min(steps, max(self.setting.estimate(size, steps), 1)) * inner
 
-    def block_panels(self, panel_bytes: int, *, is_large: bool, copies: bool) -> int:
+    def block_panels(self, piece_steps: int, *, is_large: bool, copies: bool) -> int:
         """A block stays in the second-level cache, beside the next one, while the rows pass over it."""
+        panel_bytes = piece_steps * self.step_bytes * self.width
         most = max(min(self.target.level2_bytes // 4 // panel_bytes, _MOST_BLOCK_COLUMNS // self.width), 1)
         if not isinstance(self.parts.columns.size, int):
             return min(most, 64 // self.width or 1) if copies else most
         blocks = dims.ceildiv(self.panel_count, most)
+        # Threads share a large product out by blocks, and an even count suits two of them.
         is_shared = is_large and not self.setting.is_in_tile
         return dims.ceildiv(self.panel_count, blocks + blocks % 2 if is_shared else blocks)
 

@@ -13,12 +13,14 @@ from stepwell.ir.rewriter import Replacement, rewrite, rule
 from stepwell.ir.types import is_float
 from stepwell.lowering.tensor import masks, views
 from stepwell.lowering.tensor.folding import scalar_of
+from stepwell.lowering.tensor.heads import share_heads
 from stepwell.lowering.tensor.views import producer
 
 
 def tighten_attention(module: Module) -> None:
-    """Skip what a causal mask hides, and divide by a softmax's total after the product."""
+    """Let grouped heads share their reads, skip what a causal mask hides, and divide after the product."""
     if any(op.name == "arith.exp" for op in module.body.walk()):
+        share_heads(module)
         rewrite(module, [bound_exponent, divide_after_product, skip_masked_terms, skip_masked_products])
 
 

@@ -174,9 +174,9 @@ class Formulas:
     def _unpack(self, op: Op, position: Shape) -> Value:
         dtype, bits = op.result.dtype, op["bits"]
         word = self.element(op.operands[0], *operand_positions(op, position, self._variable))
-        shift = self.index(position[op["axis"]] % (32 // bits) * bits, dtype)
-        shifted = self.add("arith.shift_right", [word, shift], dtype)
-        return self.add("arith.and", [shifted, self.constant((1 << bits) - 1, dtype)], dtype)
+        above = self.index(32 - bits - position[op["axis"]] % (32 // bits) * bits, dtype)
+        highest = self.add("arith.shift_left", [word, above], dtype)
+        return self.add("arith.shift_right", [highest, self.constant(32 - bits, dtype)], dtype)
 
     def _transform(self, op: Op, position: Shape) -> Value:
         (x,), matrix = op.operands, op["matrix"]

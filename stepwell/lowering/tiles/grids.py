@@ -84,6 +84,7 @@ class Grid:
             with located(group.location):
                 self.write_stage(group, self.bounds.stages[group])
             dead = [value for value in dict.fromkeys(group.operands) if last_reader[value] is group]
+            # A pad's interior lies in the pad's own scratch, which lives on.
             self.spare += [
                 self.storage[value].buffer for value in dead if value.op and value not in self.pads
             ]
