@@ -26,14 +26,15 @@ from stepwell.target import Target, target_named
 def pack(module: Module) -> None:
     """Turn each contraction into a product over panels, or into a product and a sum."""
     target = target_named(module.target)
-    shared: dict[Hashable, _Panels] = {}
+    shared: dict[Value, dict[Hashable, _Panels]] = {}
 
     @rule("tensor.contract")
     def pack_contraction(op: Op) -> Replacement:
         product = _Contraction.of(op)
         if product.suits_microkernel():
-            # Only weights with several readers are remembered, so that the others are freed once packed.
-            known = shared if use_count(op.operands[1]) > 1 else {}
+            # Weights are remembered only until their last reader, so that they are freed once packed.
+            weights = op.operands[1]
+            known = shared.setdefault(weights, {}) if use_count(weights) > 1 else shared.pop(weights, {})
             result, labels = _as_matmul(product, target, known), product.kept + product.columns
         else:
             result, labels = _as_sum_of_products(product), product.out
@@ -122,8 +123,7 @@ def _as_matmul(product: _Contraction, target: Target, known: dict[Hashable, _Pan
     operands = dots.for_dot_instructions(a, b, len(product.summed), target)
     a, b = operands.rows, operands.weights
     width = registers.panel_width(target, columns, a.dtype)
-    source = product.op.operands[1]
-    key = (source, product.op["spec"], batch, b.type, operands.group, builder.current().region)
+    key = (product.op["spec"], batch, b.type, operands.group, builder.current().region)
     # How integers are centred depends on the rows too.
     if key not in known or not is_float(b.dtype):
         known[key] = _panels(b, len(batch), width, operands.group)
