@@ -27,6 +27,7 @@ def compile(
     signature: str | None = None,
     example: tuple[Any, ...] | Mapping[str, Any] | None = None,
     state: Mapping[str, str] | None = None,
+    weights: str | None = None,
     threads: int | None = None,
     target: str | None = None,
     pipeline: Pipeline | None = None,
@@ -37,11 +38,12 @@ def compile(
     `shapes` fixes or names the dims of inputs, and `constants` fixes their values. `outputs` picks the
     tensors to return, and `signature` a SavedModel's or TFLite file's entry point. `example` has the
     arguments to trace a `torch.nn.Module` with. `state` names inputs, each with the output that feeds it
-    at the next call. `dump` names a folder that gets the IR after every pass.
+    at the next call. `weights` stores large float weights as "float16", "int8" or "int4", which changes the
+    results. `dump` names a folder that gets the IR after every pass.
     """
     target_named(target)
     thread_count(threads)
-    options = checked_options(shapes, constants, outputs, signature, example, state)
+    options = checked_options(shapes, constants, outputs, signature, example, state, weights)
     observers = []
     if dump is not None:
         from stepwell.debug.dumps import Dumper

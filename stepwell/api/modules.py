@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stepwell.dialects.evaluator import Evaluator
-from stepwell.dialects.signature import first_arguments
+from stepwell.dialects.signature import first_arguments, weight_type_of
 from stepwell.driver.job import Job
 from stepwell.driver.request import Source
 from stepwell.errors import OptionError
@@ -15,7 +15,7 @@ from stepwell.frontends.options import ImportOptions, Size, checked_options
 from stepwell.ir import Array, Module
 from stepwell.ir.text.parser import parse_module
 from stepwell.ir.verifier import verify
-from stepwell.lowering.pipeline import with_meaning_settled
+from stepwell.lowering.pipeline import Pipeline, with_meaning_settled
 
 
 def import_model(
@@ -27,9 +27,11 @@ def import_model(
     signature: str | None = None,
     example: tuple[Any, ...] | Mapping[str, Any] | None = None,
     state: Mapping[str, str] | None = None,
+    weights: str | None = None,
 ) -> Module:
     """Read a model of any format as IR. The options are those of `compile`."""
-    return Job(path, checked_options(shapes, constants, outputs, signature, example, state)).imported()
+    options = checked_options(shapes, constants, outputs, signature, example, state, weights)
+    return Job(path, options).imported()
 
 
 def parse(text: str) -> Module:
@@ -46,5 +48,7 @@ def evaluate(module: Module, inputs: Mapping[str, Any]) -> list[Array]:
     if not isinstance(module, Module):
         raise OptionError(f"evaluate takes a Module, as import_model gives, not {type(module).__name__}")
     module = apply_options(module.copy(), ImportOptions())
+    if weight_type_of(module):
+        module = Pipeline.default().until("narrow-weights").run(module)
     results = Evaluator().run_module(with_meaning_settled(module), first_arguments(module, inputs))
     return [array.copy() for array in results[: len(module.main["outputs"])]]

@@ -19,6 +19,7 @@ from stepwell.cli.reports import print_json, print_table
 from stepwell.cli.samples import completed
 from stepwell.debug.cases import Case
 from stepwell.debug.check import Report, check_model, describe
+from stepwell.debug.narrowing import Narrowing
 from stepwell.dialects.signature import aliases_of, inputs_of
 from stepwell.errors import InputError, OptionError, quoted
 from stepwell.ir import Location
@@ -107,12 +108,24 @@ def _print(report: Report, command: str | None) -> None:
         rows = [(name, "" if error is None else f"{error:.2g}") for name, error in report.agreed]
         print_table(["agrees", "largest change>"], rows)
         typer.echo()
+    if report.narrowing is not None:
+        _print_narrowing(report.narrowing)
     for kind, location in report.not_finite.items():
         typer.echo(f"note: {kind} first appears at {location}")
     if report.fault is None:
         typer.echo("ok: every step agrees, to within rounding")
     else:
         typer.echo(f"fault: {describe(report.fault)}\nto reproduce it: {command}")
+
+
+def _print_narrowing(narrowing: Narrowing) -> None:
+    before, after = narrowing.bytes_before / 1e6, narrowing.bytes_after / 1e6
+    typer.echo(
+        f"--weights takes the constants from {before:.2f} MB to {after:.2f} MB. Against the unchanged model:"
+    )
+    rows = [(change.output, f"{change.largest:.2g}", f"{change.rms:.2g}") for change in narrowing.changes]
+    print_table(["output", "largest change>", "rms change>"], rows)
+    typer.echo()
 
 
 def _as_json(report: Report, command: str | None) -> dict[str, Any]:
@@ -123,9 +136,19 @@ def _as_json(report: Report, command: str | None) -> dict[str, Any]:
         return value if value is not None and math.isfinite(value) else None
 
     fault = report.fault
+    narrowing = report.narrowing
     return {
         "agreed": [{"step": name, "largest_change": number(error)} for name, error in report.agreed],
         "not_finite": {kind: nodes(location) for kind, location in report.not_finite.items()},
+        "weights": narrowing
+        and {
+            "bytes_before": narrowing.bytes_before,
+            "bytes_after": narrowing.bytes_after,
+            "outputs": [
+                {"name": name, "largest_change": number(largest), "rms_change": number(rms)}
+                for name, largest, rms in narrowing.changes
+            ],
+        },
         "fault": fault
         and {
             "stage": fault.stage,

@@ -49,8 +49,8 @@ def saved_program(job: Job) -> Program | None:
     has_own_passes = list(job.pipeline) != list(Pipeline.default())
     if job.options != ImportOptions() or has_own_passes or job.target or is_watched:
         raise OptionError(
-            f"a {SUFFIX} file is compiled already, so --shape, --outputs, --signature, --state, --target, "
-            "--without and --dump do not apply to it"
+            f"a {SUFFIX} file is compiled already, so --shape, --outputs, --signature, --state, --weights, "
+            "--target, --without and --dump do not apply to it"
         )
     return read_program(job.source)
 

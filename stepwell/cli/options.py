@@ -23,6 +23,7 @@ from stepwell.ir import Array
 from stepwell.ir.text.files import FAULTS_OF_AN_ARCHIVE, read_module
 from stepwell.lowering.pipeline import Pipeline
 from stepwell.runtime.saving import check_no_input, protect
+from stepwell.runtime.spec import WEIGHT_TYPES
 
 Words = list[str] | None
 Json = Annotated[bool, Option("--json", help="Print the report as JSON.")]
@@ -40,10 +41,17 @@ class Importing:
     state: Annotated[Words, Option(metavar="IN=OUT", help="Feed an input from the last call's output.")] = (
         None
     )
+    weights: Annotated[
+        str | None, Option(metavar="|".join(WEIGHT_TYPES), help="Store large float weights in this type.")
+    ] = None
 
     def job(self) -> Job:
         shapes, outputs = _parse_shapes(self.shape), listed(self.outputs) or None
-        options = ImportOptions(shapes, {}, outputs, self.signature, state=_parse_state(self.state))
+        if self.weights not in (None, *WEIGHT_TYPES):
+            message = f"{self.weights!r} is not one of {', '.join(WEIGHT_TYPES)}"
+            raise typer.BadParameter(message, param_hint="--weights")
+        state = _parse_state(self.state)
+        options = ImportOptions(shapes, {}, outputs, self.signature, state=state, weights=self.weights)
         is_piped = self.model == Path("-")
         source = (
             read_module(sys.stdin.buffer.read, "<stdin>", Path(), protect)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from stepwell.dialects.evaluator import Evaluator
-from stepwell.dialects.signature import first_arguments, state_of
+from stepwell.dialects.signature import first_arguments, state_of, weight_type_of
 from stepwell.ir import Array, Module, Op, Region, TensorType, Value, dims
 from stepwell.ir.core import clone_op
 from stepwell.ir.dims.polynomial import Kind, symbols_of
@@ -78,7 +78,8 @@ def with_body(module: Module, body: Region, outputs: Sequence[str] | None = None
         "inputs": tuple(f"x{k}" for k in range(len(body.arguments))),
         "outputs": tuple(outputs or (f"y{k}" for k in range(len(body.yielded)))),
     }
-    main = Op("flow.func", (), {"name": "main", **names}, module.main.location, (), [body])
+    narrowing = {"weights": kind} if (kind := weight_type_of(module)) else {}
+    main = Op("flow.func", (), {"name": "main", **names, **narrowing}, module.main.location, (), [body])
     kernels = [function for function in module.body.ops if function is not module.main]
     return replace(module, body=Region([], [*kernels, main]))
 

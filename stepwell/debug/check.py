@@ -15,9 +15,11 @@ from stepwell.debug.against import compare_tensors
 from stepwell.debug.cases import Case, Cutter
 from stepwell.debug.faults import Fault, Trial, disagreement, narrowed
 from stepwell.debug.levels import kernel_calls
+from stepwell.debug.narrowing import Narrowing
 from stepwell.debug.rewrites import Changes
 from stepwell.debug.rounding import Difference, largest_error
 from stepwell.dialects.evaluator import Evaluator
+from stepwell.dialects.signature import weight_type_of
 from stepwell.driver.job import CompileObserver, Job
 from stepwell.errors import CompilerError, quoted
 from stepwell.ir import Array, Location, Module, Op, rewriter
@@ -37,6 +39,8 @@ class Report:
     """Each step that was found sound, with the largest change that it made to a result."""
     not_finite: dict[str, Location] = field(default_factory=dict)
     """Where "NaN" and "infinity" first appear."""
+    narrowing: Narrowing | None = None
+    """What `weights=` does to the model."""
     fault: Fault | None = None
 
 
@@ -125,7 +129,12 @@ class _Checker(CompileObserver):
 
     def after(self, step: Pass, module: Module, seconds: float) -> None:
         rewriter.journal.set(None)
-        if not is_loops(module):
+        if step.name == "narrow-weights" and weight_type_of(module):
+            # It is meant to change the results, so it is measured, and later steps are held to its own.
+            following = Case(module.copy(), self.case.arrays)
+            self.report.narrowing = Narrowing.between(self.case, following)
+            self.case, self.steps = following, []
+        elif not is_loops(module):
             following = Case(module.copy(), self.case.arrays)
             trial = _Measured(lambda case: following.expected)
             if difference := disagreement(self.case, trial):

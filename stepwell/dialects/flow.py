@@ -12,6 +12,7 @@ from stepwell.ir.attributes import Blob
 from stepwell.ir.core import Op, OpDef, Region, Value
 from stepwell.ir.dims.polynomial import Dim, Expr
 from stepwell.ir.types import BOOL, UNTYPED, Array, TensorType, Type
+from stepwell.runtime.spec import WEIGHT_TYPES
 
 MAX_RESIZING_LOOPS = 6
 """How deep loops may nest if their values change size. Each builds those inside it at least twice."""
@@ -43,6 +44,7 @@ def func(name: str, region: Region, **attributes: Any) -> None:
     Its other attributes are optional: `state` (the first values of hidden trailing inputs and outputs),
     `defaults` (constants that a caller may replace), `aliases` (pairs of another name and an input's name),
     `state_names`, `state_shapes` (where a size is open), `metadata` (pairs of a key and a value),
+    `weights` (as the option of that name),
     and `input_quantization` and `output_quantization` (a scale and zero point, or none, for each).
     """
     builder.emit("flow.func", (), {"name": name, **attributes}, None, [region])
@@ -56,6 +58,8 @@ def _infer_func(op: Op) -> list[Type]:
         _check_interface(op, "inputs", region.arguments)
         _check_interface(op, "outputs", region.yielded)
         check(len(set(op["inputs"])) == len(op["inputs"]), "two inputs have one name")
+        kind = op.attributes.get("weights")
+        check(kind in (None, *WEIGHT_TYPES), f"weights must be one of {', '.join(WEIGHT_TYPES)}")
     return []
 
 

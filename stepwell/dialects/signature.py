@@ -53,6 +53,12 @@ def metadata_of(module: Module) -> dict[str, str]:
     return dict(module.main.attributes.get("metadata", ()))
 
 
+def weight_type_of(module: Module) -> str | None:
+    """The type in which the model's large weights are to be stored, if not as they are."""
+    kind: str | None = module.main.attributes.get("weights")
+    return kind
+
+
 def first_arguments(module: Module, inputs: Mapping[str, Any]) -> list[Array]:
     """What the evaluator needs for a module's first call: the inputs, checked, and then the state."""
     if is_loops(module):

@@ -102,7 +102,7 @@ class _Lookup:
             sorted(options.shapes.items()),
             sorted((name, _constant(value)) for name, value in options.constants.items()),
             (options.outputs, options.signature, sorted(options.overridden), sorted(options.unshared)),
-            (sorted(options.state.items()), sorted(options.outcomes.items())),
+            (sorted(options.state.items()), sorted(options.outcomes.items()), options.weights),
             target_named(request.target),
             None if pipeline is None or pipeline.passes == _standard_passes() else list(pipeline),
         )

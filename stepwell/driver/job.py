@@ -9,6 +9,7 @@ from pathlib import Path
 from stepwell.codegen.machine import build_program
 from stepwell.codegen.translate import translate
 from stepwell.codegen.translation import Translation
+from stepwell.dialects.signature import weight_type_of
 from stepwell.driver.request import Request
 from stepwell.errors import OptionError, quoted
 from stepwell.frontends.formats import import_source
@@ -16,7 +17,7 @@ from stepwell.frontends.ir import apply_options
 from stepwell.frontends.options import ImportOptions
 from stepwell.frontends.state import imported_with_state
 from stepwell.ir import Module
-from stepwell.ir.levels import is_loops
+from stepwell.ir.levels import has_kernels, is_loops
 from stepwell.ir.passes import Observer
 from stepwell.ir.text.files import load_module
 from stepwell.ir.verifier import verify
@@ -56,9 +57,13 @@ class Job(Request):
 
     def imported(self) -> Module:
         """A module that the caller may change. Raises `NeedsInputs` if the options say too little."""
-        return (
-            imported_with_state(self._read, self.options) if self.options.state else self._read(self.options)
-        )
+        options = self.options
+        module = imported_with_state(self._read, options) if options.state else self._read(options)
+        if options.weights not in (None, weight_type_of(module)):
+            if has_kernels(module) or "narrow-weights" in (module.last_pass, module.reached):
+                raise OptionError('weights cannot be changed once a module has had the pass "narrow-weights"')
+            module.main.attributes = {**module.main.attributes, "weights": options.weights}
+        return module
 
     def _read(self, options: ImportOptions) -> Module:
         if self.path is not None and self.path.suffix.lower() == SUFFIX:

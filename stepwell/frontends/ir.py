@@ -12,6 +12,7 @@ from stepwell.dialects.signature import (
     outputs_of,
     spelled,
     state_specs_of,
+    weight_type_of,
 )
 from stepwell.errors import OptionError, quoted
 from stepwell.frontends.graph import Graph, Input
@@ -82,6 +83,8 @@ def rebuilt(module: Module, options: ImportOptions, feedback: Mapping[str, Feedb
         for name, (output, _) in feedback.items():
             with located(Location.of(name, "input")):
                 graph.update(mapping[arguments[name]], results[names.index(output)])
+    if kind := weight_type_of(module):
+        graph.module.main.attributes["weights"] = kind
     rewrite(graph.module, [])
     return graph.module
 

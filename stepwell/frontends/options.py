@@ -12,7 +12,7 @@ import numpy as np
 
 from stepwell.errors import OptionError, quoted
 from stepwell.runtime.arrays import as_dtype
-from stepwell.runtime.spec import TensorSpec
+from stepwell.runtime.spec import WEIGHT_TYPES, TensorSpec
 
 Size = int | str | None
 """A size as users and files give it. Equal names are one dim; None, "", "?" and -1 are each their own."""
@@ -33,6 +33,8 @@ class ImportOptions:
     """The arguments or keywords to trace a model with, if it is Python code."""
     state: Mapping[str, str] = field(default_factory=dict)
     """Patterns for inputs, each with one for the outputs that feed them."""
+    weights: str | None = None
+    """The type in which to store large float weights."""
     unshared: frozenset[str] = frozenset()
     """Names that the file gives to dims which are not all equal."""
     is_resizable: bool = False
@@ -43,7 +45,7 @@ class ImportOptions:
 
 
 def checked_options(
-    shapes: Any, constants: Any, outputs: Any, signature: Any, example: Any, state: Any
+    shapes: Any, constants: Any, outputs: Any, signature: Any, example: Any, state: Any, weights: Any
 ) -> ImportOptions:
     for name, option in (("shapes", shapes), ("constants", constants)):
         if option is not None and not _are_names(option, Mapping):
@@ -58,6 +60,8 @@ def checked_options(
         raise OptionError(
             "state must be a dict from the names of inputs to those of the outputs that feed them"
         )
+    if weights is not None and not (isinstance(weights, str) and weights in WEIGHT_TYPES):
+        raise OptionError(f"weights must be one of {', '.join(map(quoted, WEIGHT_TYPES))}, or None")
     return ImportOptions(
         dict(shapes or {}),
         dict(constants or {}),
@@ -65,6 +69,7 @@ def checked_options(
         signature,
         example=example,
         state=dict(state or {}),
+        weights=weights,
     )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from stepwell.dialects.define import BUILDING_BLOCKS
+from stepwell.dialects.signature import weight_type_of
 from stepwell.errors import OptionError, quoted
 from stepwell.ir import Module
 from stepwell.ir.core import DEFINITIONS
@@ -25,6 +26,7 @@ from stepwell.lowering.tensor.attention import tighten_attention
 from stepwell.lowering.tensor.halves import has_halves, widen_halves
 from stepwell.lowering.tensor.integer_ops import use_integer_ops
 from stepwell.lowering.tensor.layout import choose_layouts
+from stepwell.lowering.tensor.narrowing import narrow_weights
 from stepwell.lowering.tensor.preconditions import check_preconditions
 from stepwell.lowering.tensor.reductions import split_reductions
 from stepwell.lowering.tensor.simplify import simplify
@@ -68,6 +70,7 @@ PASSES = (
     Pass("layout",           choose_layouts,      _OPTIONAL, _PRIMITIVES),
     Pass("fold-weights",     fold_weights,        _OPTIONAL, _PRIMITIVES),
     Pass("split-reductions", split_reductions,    _OPTIONAL, _PRIMITIVES),
+    Pass("narrow-weights",   narrow_weights,      _REQUIRED, _PRIMITIVES),
     Pass("attention",        tighten_attention,   _OPTIONAL, _KERNELS),
     Pass("winograd",         use_winograd,        _OPTIONAL, _KERNELS),
     Pass("pack",             pack,                _REQUIRED, _KERNELS),
@@ -249,4 +252,6 @@ def lower(
             raise OptionError(f"the module has already been lowered for {quoted(module.target)}")
         target = module.target
     module.target = target_named(target).name
+    if weight_type_of(module):  # Winograd's transformed weights are float32, and four times as many
+        passes = [step for step in passes if step.run is not use_winograd]
     run_passes(_planned(passes, module, is_trusted=is_trusted), module, observers)

@@ -16,6 +16,8 @@ from stepwell.errors import InputError, quoted
 
 CAPACITY = "capacity of "
 """How the name of a size starts if it counts a state's spare rows too."""
+WEIGHT_TYPES = ("float16", "int8", "int4")
+"""What the option `weights` may be."""
 
 
 @dataclass(frozen=True)

@@ -77,6 +77,12 @@ def test_the_key_is_the_contents_of_every_file(name, weights, tmp_path, compiles
     first.check(compiles.model.run)
 
 
+def test_the_key_covers_the_type_of_weights(compiles):
+    path = Case(SMALL).path
+    kinds = [None, "int8", "int4"]
+    assert [compiles(path, weights=kind) for kind in kinds * 2] == [True] * 3 + [False] * 3
+
+
 def test_the_key_covers_a_checkpoint(tmp_path, compiles):
     first, copy = Case("tensorflow/saved_model_v1"), Case("tensorflow/saved_model_v1", tmp_path / "copy")
     assert compiles(first.path) and not compiles(copy.path)
