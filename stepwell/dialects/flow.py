@@ -97,7 +97,8 @@ def yield_(*values: Value) -> None:
 def require(holds: dims.Truth, message: str, *values: Dim) -> None:
     """Stop with `message` unless a comparison of dims holds. Each `{}` shows one of `values`.
 
-    A comparison that is proven emits nothing, and one that is refuted raises now.
+    A comparison that is proven emits nothing, and one that is refuted raises now. In text, it is a dim that
+    must be `not_negative`.
     """
     if dims.refuted(holds):
         raise ModelError(fill_in(message, values))
