@@ -59,6 +59,12 @@ def test_the_example_fuses_an_exported_rms_norm_in_every_tool(cli, tmp_path):
     assert "nn.rms_norm" in page and "fuse-rms-norm" in page
 
 
+def test_every_pass_is_described(cli):
+    _, *rows = cli("opt", "--list-passes").out.splitlines()
+    assert [row.split()[0] for row in rows] == list(DEFAULT)
+    assert all(row.rstrip().endswith(".") for row in rows)
+
+
 def test_a_fault_is_reproduced_with_the_file_that_was_loaded(cli, model):
     Path("mine.py").write_text(
         "from stepwell import extend\n"

@@ -22,6 +22,7 @@ Order = list[int]
 
 
 def choose_layouts(module: Module) -> None:
+    """Sink the transposes after each contraction until they cancel those before the next."""
     # Only an order that a contraction or a window asked for is worth spreading; an input's is not.
     settled: set[Value] = set()
     is_sinking = False

@@ -13,6 +13,7 @@ _LEAST_TO_SPLIT = 256
 
 
 def split_reductions(module: Module) -> None:
+    """Split each large reduction in two, so that threads share the first part."""
     rewrite(module, [split_reduction])
 
 
