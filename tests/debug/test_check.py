@@ -127,7 +127,7 @@ def test_a_fault_in_the_memory_plan(cli, tmp_path, monkeypatch):
     x = g.input("x", [4, 4])
     a, b = (g.CumSum(x, np.int64(axis), name=f"sums{axis}") for axis in (0, 1))
     g.output(g.Sub(a, b))
-    monkeypatch.setattr(slots._Arena, "take", lambda arena, value, is_output: 1 + is_output)
+    monkeypatch.setattr(slots._Arena, "take", lambda arena, value: 1 + (value in arena.outputs))
     fault = found_fault(cli, g.save(tmp_path / "two.onnx"))
     assert fault["stage"] == "model" and {"sums0", "sums1"} <= set(fault["nodes"])
 
