@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from stepwell.dialects import arith, flow, tensor
 from stepwell.dialects.arith import maximum, minimum, where
@@ -12,12 +13,20 @@ from stepwell.dialects.define import check, composite
 from stepwell.dialects.nn.creation import positions
 from stepwell.dialects.nn.elementwise import widened
 from stepwell.dialects.nn.indexing import checked_indices, nonzero
-from stepwell.dialects.nn.movement import move_axis, slice_axis, squeeze, unstack
+from stepwell.dialects.nn.movement import move_axis, slice_axis, squeeze, unsqueeze, unstack
 from stepwell.dialects.nn.reduction import reduce
 from stepwell.ir import Dim, DType, Value, dims
 from stepwell.ir.types import F64, I64, is_float
 
 __all__ = ["box_overlap", "non_max_suppression", "roi_align"]
+
+_BLOCK = 64
+"""How many boxes are compared with each other, and decided together."""
+
+_RUN = 32
+"""A detector's threshold leaves few scores. Vectors drop the others in runs this long, ahead of the sort."""
+
+_Overlap = Callable[[Value, Value], Value]
 
 
 @composite
@@ -108,11 +117,103 @@ def non_max_suppression(
     check(is_float(boxes.dtype) and is_float(scores.dtype), "boxes and scores must be floats")
     boxes = tensor.conform(widened(boxes), (scores.size, width), "the boxes have size {} where {} is needed")
     wide = widened(scores)
-    least = -math.inf if score_threshold is None else _one(score_threshold, wide.dtype)
-    candidates = squeeze(nonzero(wide > least), axes=[1])
-    (size,) = candidates.shape
+    least = (
+        arith.scalar(-math.inf, wide.dtype) if score_threshold is None else _one(score_threshold, wide.dtype)
+    )
+    threshold = _one(overlap_threshold, boxes.dtype)
+    limit = reduce(arith.cast(wide > least, I64), combine="add")
+    limit = limit if max_count is None else minimum(_one(max_count, I64), limit)
+    if sigma is not None and sigma.constant is not None and _one(sigma, F64).constant == 0:
+        sigma = None
+    overlap_of = functools.partial(box_overlap, inclusive=inclusive) if width == 4 else polygon_overlap
+    if width == 4 and sigma is None and decay >= 1:
+        picks = _pick_in_blocks(boxes, wide, overlap_of, threshold, least, limit)
+        return picks, tensor.gather(scores, picks, axes=[None])
+    picks, final = _pick_singly(boxes, wide, overlap_of, threshold, least, limit, sigma, decay)
+    return picks, arith.cast(final, scores.dtype)
+
+
+def _pick_in_blocks(
+    boxes: Value, scores: Value, overlap_of: _Overlap, threshold: Value, least: Value, limit: Value
+) -> Value:
+    """Go through the boxes from the best, and compare each with the picks so far.
+
+    Often a few of the best fill the limit, so only those are sorted, and more whenever they run out.
+    """
+    runs, keys = _runs_that_pass(scores, least)
+    total = reduce(arith.cast(keys > -math.inf, I64), combine="add")
+
+    def boxes_at(places: Value) -> Value:
+        # Each coordinate gets a row, so that vectors run across boxes.
+        rows = tensor.gather(boxes, tensor.spread(places, [4, places.size], [1]), axes=[None, 0])
+        return move_axis(rows, 0, 1)
+
+    def suppresses(earlier: Value, later: Value) -> Value:
+        return ~(overlap_of(unsqueeze(earlier, axes=[1]), later) <= threshold)
+
+    def take_best(start: Value, count: Value, picks: Value) -> list[Value]:
+        end = minimum(maximum(start * 8, limit * 2 + _BLOCK), total)
+        order = tensor.argsort(keys, descending=True, count=tensor.to_dim(end))
+
+        def take_block(first: Value, count: Value, picks: Value) -> list[Value]:
+            ranks = first + tensor.iota(size=tensor.to_dim(minimum(end - first, _BLOCK)))
+            offsets = tensor.gather(order, ranks, axes=[None])
+            places = tensor.gather(runs, offsets / _RUN, axes=[None]) * _RUN + arith.rem(offsets, _RUN)
+            block = boxes_at(places)
+            picked = boxes_at(slice_axis(picks, 0, 0, tensor.to_dim(count)))
+            is_free = ~reduce(suppresses(picked, block), combine="max", axes=[0])
+            is_kept = _survivors(is_free, suppresses(block, block))
+            ones = arith.cast(is_kept, I64)
+            slots = where(is_kept, count + tensor.scan(ones, axis=0, combine="add") - 1, -1)
+            count = minimum(count + reduce(ones, combine="add"), limit)
+            picks = tensor.scatter(picks, places, slots, axes=[None])
+            return [(first + _BLOCK < end) & (count < limit), first + _BLOCK, count, picks]
+
+        _, count, picks = flow.while_(start < end, [start, count, picks], take_block)
+        return [(end < total) & (count < limit), end, count, picks]
+
+    zero = arith.scalar(0, I64)
+    room = tensor.broadcast_to(zero, [tensor.to_dim(limit)])
+    _, count, picks = flow.while_(limit > 0, [zero, zero, room], take_best)
+    return slice_axis(picks, 0, 0, tensor.to_dim(count))
+
+
+def _runs_that_pass(scores: Value, least: Value) -> tuple[Value, Value]:
+    """Which runs of scores hold one above `least`, and those runs joined, with -inf for each that is not."""
+    count = dims.ceildiv(scores.size, _RUN)
+    keys = where(scores > least, scores, -math.inf)
+    keys = tensor.pad(keys, low=[0], high=[count * _RUN - scores.size], fill=-math.inf)
+    keys = tensor.reshape(keys, shape=[count, _RUN])
+    runs = squeeze(nonzero(reduce(keys, combine="max", axes=[1]) > -math.inf), axes=[1])
+    kept = tensor.gather(keys, tensor.spread(runs, [runs.size, _RUN], [0]), axes=[None, 1])
+    return runs, tensor.reshape(kept, shape=[kept.size])
+
+
+def _survivors(is_free: Value, suppresses: Value) -> Value:
+    """The free boxes that no earlier survivor suppresses. Each round settles one more at least."""
+    suppresses = suppresses & (positions(suppresses.shape, 0) < positions(suppresses.shape, 1))
+
+    def revise(is_kept: Value) -> list[Value]:
+        revised = is_free & ~reduce(suppresses & unsqueeze(is_kept, axes=[1]), combine="max", axes=[0])
+        return [reduce(revised ^ is_kept, combine="max"), revised]
+
+    return flow.while_(reduce(is_free, combine="max"), [is_free], revise)[0]
+
+
+def _pick_singly(
+    boxes: Value,
+    scores: Value,
+    overlap_of: _Overlap,
+    threshold: Value,
+    least: Value,
+    limit: Value,
+    sigma: Value | None,
+    decay: float,
+) -> tuple[Value, Value]:
+    """Compare each pick with all the other boxes, which lets it change their scores and the threshold."""
+    candidates = squeeze(nonzero(scores > least), axes=[1])
+    size, width = candidates.size, boxes.shape[1]
     boxes = tensor.gather(boxes, tensor.spread(candidates, (size, width), [0]), axes=[None, 1])
-    limit = arith.scalar(size, I64) if max_count is None else minimum(_one(max_count, I64), size)
 
     def pick(*state: Value) -> list[Value]:
         count, picks, live, final, closest, threshold = state
@@ -120,11 +221,11 @@ def non_max_suppression(
         score = reduce(live, combine="max")
         best = reduce(where(arith.equal(live, score), places, dims.MAX_SIZE), combine="min")
         box = tensor.gather(boxes, tensor.broadcast_to(best, [width]), axes=[None, 0])
-        overlap = box_overlap(boxes, box, inclusive=inclusive) if width == 4 else polygon_overlap(boxes, box)
+        overlap = overlap_of(boxes, box)
         closest = maximum(closest, overlap)
         if sigma is not None:
-            spread = _one(sigma, wide.dtype)
-            exponent = arith.cast(overlap * overlap, wide.dtype) * where(spread > 0, -0.5 / spread, 0)
+            spread = _one(sigma, scores.dtype)
+            exponent = arith.cast(overlap * overlap, scores.dtype) * where(spread > 0, -0.5 / spread, 0)
             live = live * arith.exp(exponent)
         if decay < 1:
             threshold = where(threshold > 0.5, threshold * decay, threshold)
@@ -140,13 +241,13 @@ def non_max_suppression(
             threshold,
         ]
 
-    start = tensor.gather(wide, candidates, axes=[None])
+    start = tensor.gather(scores, candidates, axes=[None])
     apart = tensor.broadcast_to(arith.scalar(0, boxes.dtype), [size])
-    state = [arith.scalar(0, I64), candidates, start, start, apart, _one(overlap_threshold, boxes.dtype)]
+    state = [arith.scalar(0, I64), candidates, start, start, apart, threshold]
     count, picks, _, final, *_ = flow.while_(limit > 0, state, pick)
     picked = tensor.to_dim(count)
     chosen = tensor.gather(candidates, slice_axis(picks, 0, 0, picked), axes=[None])
-    return chosen, arith.cast(slice_axis(final, 0, 0, picked), scores.dtype)
+    return chosen, slice_axis(final, 0, 0, picked)
 
 
 def _one(x: Value, dtype: DType) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from stepwell.dialects import arith, flow, tensor
@@ -77,6 +78,14 @@ def top_k(x: Value, *, k: Dim, axis: int = -1, largest: bool = True) -> tuple[Va
     """The k largest or smallest elements along an axis, in order, and their int64 positions."""
     rows, k = move_axis(x, axis, -1), as_size(k, "k")
     flow.require(k <= rows.shape[-1], "k is {}, but the axis has only {} elements", k, rows.shape[-1])
-    order = tensor.argsort(rows, descending=largest, count=k)
+    order = _first_in_order(rows, largest) if k == 1 else tensor.argsort(rows, descending=largest, count=k)
     values = tensor.gather(rows, order, axes=[*range(x.rank - 1), None])
     return move_axis(values, -1, axis), move_axis(order, -1, axis)
+
+
+def _first_in_order(rows: Value, descending: bool) -> Value:
+    """The first position that `tensor.argsort` would give for each row, where NaN is the largest value."""
+    if descending or not is_float(rows.dtype):
+        return arg_reduce(rows, combine="max" if descending else "min", axis=-1, keep_dims=True)
+    least = reduce(arith.where(is_nan(rows), math.inf, rows), combine="min", axes=[-1], keep_dims=True)
+    return arg_reduce(arith.equal(rows, least), combine="max", axis=-1, keep_dims=True)

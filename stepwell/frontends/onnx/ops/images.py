@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from stepwell.dialects import arith, flow, nn, shapes, tensor
 from stepwell.dialects.define import check, normalize_axis
 from stepwell.frontends.onnx.node import Node, converts
-from stepwell.ir import Dim, Value
+from stepwell.ir import Dim, Value, dims
 from stepwell.ir.types import F32, I64
 
 _MODES = {
@@ -127,17 +127,23 @@ def non_max_suppression(node: Node) -> Value:
         boxes = nn.concat(centres - sides / 2, centres + sides / 2, axis=2)
     most, overlap, least = map(node.optional_scalar, (2, 3, 4))
     start = arith.scalar(0, I64)
+    most = start if most is None else most
 
-    def add_picks(pair: Value, found: Value) -> Sequence[Value]:
+    # The picks are listed by their offsets in the scores, and written in place.
+    def add_picks(pair: Value, total: Value, found: Value) -> Sequence[Value]:
         image, label = pair / classes, arith.rem(pair, classes)
         picks, _ = nn.non_max_suppression(
             nn.row_of(boxes, tensor.to_dim(image)),
             nn.row_of(nn.row_of(scores, tensor.to_dim(image)), tensor.to_dim(label)),
             arith.scalar(0, boxes.dtype) if overlap is None else overlap,
             least,
-            start if most is None else most,
+            most,
         )
-        triples = nn.stack(*(tensor.broadcast_to(v, picks.shape) for v in (image, label, picks)), axis=1)
-        return [pair + 1 < images * classes, pair + 1, nn.concat(found, triples, axis=0)]
+        found = tensor.scatter(found, pair * count + picks, total + tensor.iota(size=picks.size), axes=[None])
+        return [pair + 1 < images * classes, pair + 1, total + picks.size, found]
 
-    return flow.while_(start < images * classes, [start, nn.full(start, shape=[0, 3])], add_picks)[1]
+    room = nn.full(start, shape=[images * classes * dims.clamp(shapes.dim_of(most), 0, count)])
+    _, total, found = flow.while_(start < images * classes, [start, start, room], add_picks)
+    offsets = nn.slice_axis(found, 0, 0, tensor.to_dim(total))
+    pairs = offsets / count
+    return nn.stack(pairs / classes, arith.rem(pairs, classes), arith.rem(offsets, count), axis=1)
