@@ -99,6 +99,12 @@ docs: $(READY)
 clean:
 	rm -rf .venv* build dist .hypothesis .*_cache
 
+.PHONY: bench-ops
+
+bench-ops: $(READY)
+	$(BIN)/python -m pip install --quiet onnxruntime
+	$(BIN)/python benchmarks/ops.py $(OPS)
+
 .PHONY: fuzz check-ulps
 
 fuzz: $(READY)
