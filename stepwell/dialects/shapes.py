@@ -8,12 +8,15 @@ from collections.abc import Sequence
 from stepwell.dialects import arith, contents, flow, tensor
 from stepwell.dialects.define import check
 from stepwell.dialects.evaluator import Evaluator
+from stepwell.dialects.restated import restated_size
 from stepwell.ir import attributes, builder, dims
 from stepwell.ir.core import Op, Value
 from stepwell.ir.dims.polynomial import Dim, Expr, symbols_of
 from stepwell.ir.types import I64, Array, is_float
 
 _LONGEST_SPELLING = 240
+
+_TOO_SHORT = "an input is too short: the model works out a size of {} for an axis that has {}"
 
 
 def dims_of(x: Value) -> list[Dim]:
@@ -30,6 +33,9 @@ def dims_of(x: Value) -> list[Dim]:
             if known is None:
                 element = tensor.view(whole, shape=(), index=dims.delinearize(position, whole.shape))
                 known = tensor.to_dim(element, signed=True)
+                if (size := restated_size(whole, position)) is not None:
+                    flow.require(dims.equal(known, size), _TOO_SHORT, known, size)
+                    known = size
             found.append(known)
         memo[key] = found
     return list(memo[key])

@@ -227,3 +227,44 @@ def test_attention_shows_its_scores():
     g.output(g.MultiHeadAttention(x, x, x, num_heads=1, unidirectional=1, n=4, domain="com.microsoft")[3])
     (scores,) = stepwell.evaluate(stepwell.import_model(g.model()), {"x": np.ones((1, 2, 4), np.float32)})
     assert scores.tolist() == [[[[2, np.finfo(np.float32).min], [2, 2]]]]
+
+
+@pytest.mark.parametrize("is_worked_out", [False, True])
+def test_reshapes_keep_the_length_that_convolutions_leave(tmp_path, is_worked_out):
+    g = OnnxGraph()
+    x = g.input("x", ["batch", 8, "samples"])
+    length = g.Shape(x, start=2)
+    for width, stride in ((10, 5), (3, 2), (3, 2), (2, 2)):
+        x = g.Conv(x, g.rand(8, 8, width), strides=[stride])
+        length = g.Add(g.Div(g.Sub(length, i64(width)), i64(stride)), i64(1))
+    mixed = g.Slice(g.Conv(x, g.rand(8, 8, 2), pads=[1, 1]), i64(0), i64(-1), i64(2))
+    features = g.Transpose(x, perm=[0, 2, 1])
+    x = g.Transpose(g.Add(x, mixed), perm=[0, 2, 1])
+    batch = g.Shape(x, end=1)
+    frames = length if is_worked_out else g.Shape(x, start=1, end=2)
+    for _ in range(3):
+        heads = g.Reshape(x, g.Concat(batch, frames, i64(-1, 4), axis=0), allowzero=1)
+        stacked = g.Reshape(heads, g.Concat(i64(-1), frames, i64(4), axis=0))
+        heads = g.Reshape(stacked, g.Concat(batch, frames, i64(2, 4), axis=0))
+        x = g.Reshape(heads, g.Concat(batch, frames, i64(-1), axis=0), allowzero=1)
+    g.output(features, x, g.Range(scalar(0, np.int64), g.Squeeze(frames), scalar(1, np.int64)))
+    before, after, places = stepwell.import_model(g.save(tmp_path / "model.onnx")).main.regions[0].yielded
+    assert after.type == before.type
+    assert places.shape == before.shape[1:2]
+
+
+def test_a_worked_out_length_is_checked_and_other_divisions_round_towards_zero(compiled):
+    g = OnnxGraph()
+    x = g.input("x", [1, 1, "n"])
+    half = g.Div(g.Sub(g.Shape(x, start=2), i64(3)), i64(2))
+    unrelated = g.ConstantOfShape(g.Add(half, i64(5)))
+    features = g.Conv(x, g.rand(1, 1, 3), strides=[2])
+    g.output(g.Reshape(features, g.Concat(g.Add(half, i64(1)), i64(-1), axis=0)), unrelated)
+    model = compiled(g)
+    assert [y.shape for y in model.run({"x": g.rand(1, 1, 8)})] == [(3, 1), (7,)]
+    with pytest.raises(InputError, match="works out a size of 1 for an axis that has 0"):
+        model.run({"x": g.rand(1, 1, 2)})
+    g = OnnxGraph()
+    half = g.Div(g.Sub(g.Shape(g.input("x", ["n"])), i64(3)), i64(2))
+    g.output(g.ConstantOfShape(g.Add(half, i64(5))))
+    assert compiled(g).run({"x": g.rand(2)})[0].shape == (5,)

@@ -34,9 +34,10 @@ __all__ = [
 @building_block
 def reshape(x: Value, *, shape: Sequence[Dim]) -> Value:
     """The same elements in another shape. One size may be -1, and is then whatever is left over."""
-    is_open = [dims.equal(size, -1) for size in shape]
+    is_open = _open_sizes(x, shape)
     flow.require(dims.total(dims.select(t, 1, 0) for t in is_open) <= 1, "a shape may hold -1 only once")
-    given = [as_size(dims.select(truth, 1, size)) for truth, size in zip(is_open, shape, strict=True)]
+    given = [dims.select(truth, 1, size) for truth, size in zip(is_open, shape, strict=True)]
+    given = [size if size in x.shape else as_size(size) for size in given]
     # Sizes that appear on both sides cancel, which keeps the quotient simple and right when they are 0.
     source, divisors = list(x.shape), []
     for size in given:
@@ -57,6 +58,17 @@ def reshape(x: Value, *, shape: Sequence[Dim]) -> Value:
     message = f"{{}} elements do not fit the shape [{', '.join(['{}'] * len(shape))}]"
     flow.require(dims.equal(dims.product(sizes), x.size), message, x.size, *shape)
     return tensor.reshape(x, shape=sizes)
+
+
+def _open_sizes(x: Value, shape: Sequence[Dim]) -> list[dims.Truth]:
+    """Whether each size is -1.
+
+    A size's bounds often allow that, as with a convolution's of an input that is too short. Ruling it out
+    keeps the result's sizes spelled like those of x, so that equal layers have equal types.
+    """
+    if -1 in shape or (x.size != 0 and dims.product(shape) == x.size):
+        return [size == -1 for size in shape]
+    return [size not in x.shape and dims.equal(size, -1) for size in shape]
 
 
 @building_block

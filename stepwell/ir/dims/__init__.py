@@ -297,10 +297,12 @@ def broadcast(*dims: Dim) -> Dim:
 
 
 def is_one_only_with(dim: Dim, other: Dim) -> bool:
-    """Whether `dim` is `other` capped above 1, as a slice of a table of positions is."""
+    """Whether `dim` is `other` capped above 1 or kept from going below 0, as the sizes of slices are."""
     match dim.atom if isinstance(dim, Expr) else None:
         case Call(function="min", arguments=arguments):
             return other in arguments and all(a == other or lower_bound(a) > 1 for a in arguments)
+        case Call(function="max", arguments=arguments):
+            return set(arguments) == {0, other}
     return False
 
 

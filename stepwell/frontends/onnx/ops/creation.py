@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from stepwell.dialects import arith, nn, shapes, tensor
 from stepwell.dialects.define import check
+from stepwell.dialects.restated import is_earlier_size
 from stepwell.errors import UnsupportedError
 from stepwell.frontends.onnx.node import Node, converts
 from stepwell.frontends.onnx.reader import PACKED_RANGES
@@ -50,6 +51,13 @@ def size(node: Node) -> Value:
 
 @converts("Range")
 def range_(node: Node) -> Value:
+    start, stop, step = node.operands
+    is_counting = start.size == stop.size == step.size == 1 and start.constant == 0 and step.constant == 1
+    if stop.dtype == I64 and is_counting:
+        # The positions along a tensor's axis keep its size, so that masks made from them match it.
+        length = shapes.dim_of(stop)
+        if is_earlier_size(length):
+            return tensor.iota(size=length)
     # Where the stop is a whole number of steps away, float32 would often count one element fewer or more.
     bounds = [arith.cast(x, F64) if x.dtype == F32 else x for x in node.operands]
     return arith.cast(nn.arange(*bounds), node.x.dtype)
