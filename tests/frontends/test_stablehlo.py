@@ -244,3 +244,12 @@ def test_the_bits_of_the_default_generator_are_even_and_advance(jax):
     first, second = stepwell.compile(exported(jax, function, "4"))([1, 2, 3, 4])
     assert len({*first, *second}) > 7990
     assert abs(np.unpackbits(first.view(np.uint8)).mean() - 0.5) < 0.01
+
+
+def test_a_crash_of_the_bytecode_reader_is_an_error(tmp_path, monkeypatch):
+    crashing = tmp_path / "python"
+    crashing.write_text("#!/bin/sh\nkill -KILL $$\n")
+    crashing.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(crashing))
+    with pytest.raises(stepwell.ModelError, match="reader crashed"):
+        stepwell.import_model(b"ML\xefR\x0d")

@@ -52,12 +52,12 @@ def call_module(
 
 def _read(contents: bytes, source: object) -> Program:
     try:
-        from stepwell.frontends.stablehlo.reader import read_program
+        from stepwell.frontends.stablehlo.isolation import read_safely
     except ModuleNotFoundError:
         message = "reading StableHLO needs the extra stepwell[stablehlo]: pip install jaxlib"
         raise UnsupportedError(message) from None
     what = "its module" if source is None else provenance.named(source)
-    program = read_program(contents, what, CONVERTERS.converters)
+    program = read_safely(contents, what, CONVERTERS.converters)
     check_calls(program)
     return program
 
