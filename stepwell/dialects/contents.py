@@ -13,7 +13,7 @@ import numpy as np
 
 from stepwell.ir import attributes, dims
 from stepwell.ir.core import Op, Value
-from stepwell.ir.dims.polynomial import Dim, Expr, Symbol, symbols_of
+from stepwell.ir.dims.polynomial import Dim, Expr, Symbol, extent_of, symbols_of
 from stepwell.ir.types import BOOL, I32, I64, Array, DType, value_range
 
 MOST_ELEMENTS = 64
@@ -22,7 +22,7 @@ MOST_ELEMENTS = 64
 DIM_DTYPES = (BOOL, I32, I64)
 """The dtypes whose contents may be dims."""
 
-_LONGEST_SPELLING = 2000
+_MOST_INTRICATE = 300
 
 
 def is_small(value: Value) -> bool:
@@ -102,7 +102,7 @@ def _if_plausible(dim: Dim, dtype: DType) -> Dim | None:
     if not isinstance(dim, Expr):
         return dim
     least, most = value_range(dtype)
-    return dim if len(str(dim)) <= _LONGEST_SPELLING and least <= dims.estimate(dim, 2) <= most else None
+    return dim if extent_of(dim) <= _MOST_INTRICATE and least <= dims.estimate(dim, 2) <= most else None
 
 
 def moved(op: Op) -> Any:

@@ -11,10 +11,10 @@ from stepwell.dialects.evaluator import Evaluator
 from stepwell.dialects.restated import restated_size
 from stepwell.ir import attributes, builder, dims
 from stepwell.ir.core import Op, Value
-from stepwell.ir.dims.polynomial import Dim, Expr, symbols_of
+from stepwell.ir.dims.polynomial import Dim, Expr, extent_of, symbols_of
 from stepwell.ir.types import I64, Array, is_float
 
-_LONGEST_SPELLING = 240
+_MOST_INTRICATE = 32
 
 _TOO_SHORT = "an input is too short: the model works out a size of {} for an axis that has {}"
 
@@ -54,7 +54,7 @@ def as_size(dim: Dim, what: str = "a size") -> Dim:
     flow.require(dim >= 0, f"{what} is negative: {{}}", dim)
     if is_from_data or isinstance(dim, int):
         flow.require(dim <= dims.MAX_SIZE, f"{what} is too large: {{}}", dim)
-    if isinstance(dim, Expr) and (is_from_data or len(str(dim)) > _LONGEST_SPELLING):
+    if isinstance(dim, Expr) and (is_from_data or extent_of(dim) > _MOST_INTRICATE):
         memo, key = builder.current().memo, (as_size, dim)
         if key not in memo:
             memo[key] = builder.emit("tensor.to_dim", [arith.scalar(dim, I64)], {"signed": False})[0].shape[0]

@@ -9,6 +9,7 @@ from stepwell.dialects import flow, tensor
 from stepwell.dialects.define import building_block, check, normalize_axes, normalize_axis, replaced
 from stepwell.dialects.shapes import as_size
 from stepwell.ir import Dim, Value, dims
+from stepwell.ir.dims.polynomial import extent_of
 
 __all__ = [
     "broadcast_to",
@@ -187,7 +188,7 @@ def concat(*parts: Value, axis: int) -> Value:
 
 def _plainest_shape(parts: Sequence[Value]) -> list[Dim]:
     columns = zip(*(part.shape for part in parts), strict=True)
-    return [min(sizes, key=lambda size: 0 if isinstance(size, int) else len(str(size))) for sizes in columns]
+    return [min(sizes, key=extent_of) for sizes in columns]
 
 
 @building_block

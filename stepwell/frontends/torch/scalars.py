@@ -16,6 +16,7 @@ import numpy as np
 from stepwell.dialects import arith, flow, nn, shapes, tensor
 from stepwell.dialects.define import check
 from stepwell.ir import Dim, DType, Expr, Value, dims
+from stepwell.ir.dims.polynomial import extent_of
 from stepwell.ir.types import BOOL, F64, I64, is_float
 
 Scalar: TypeAlias = bool | int | float | Expr | dims.Condition | Value
@@ -103,7 +104,7 @@ def _power_of_numbers(base: float, exponent: float) -> Any:
 
 
 def _power_of_ints(base: Dim, exponent: Dim) -> Scalar:
-    if isinstance(exponent, int) and 0 <= exponent <= _HIGHEST_POWER and len(str(base)) < 100:
+    if isinstance(exponent, int) and 0 <= exponent <= _HIGHEST_POWER and extent_of(base) < 16:
         return dims.product([base] * exponent)
     dtype = F64 if dims.proven(exponent < 0) else I64
     return from_tensor(arith.pow_(arith.scalar(base, dtype), arith.scalar(exponent, dtype)))

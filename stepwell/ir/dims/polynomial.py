@@ -32,13 +32,15 @@ class Kind(enum.Enum):
 class Atom:
     """A factor that is not itself a polynomial. Atoms are interned, so `is` compares them."""
 
-    __slots__ = ("__weakref__", "depth", "high", "low", "mentions", "symbols", "text")
+    __slots__ = ("__weakref__", "depth", "extent", "high", "low", "mentions", "symbols", "text")
     low: float
     high: float
     depth: int
     """How many other atoms it is derived from in turn, through arguments and limits."""
     mentions: int
     """How many times its spelling names a position."""
+    extent: int
+    """How many symbols, calls and numbers its spelling has."""
     symbols: frozenset[Symbol]
     text: str
 
@@ -78,6 +80,7 @@ def intern_symbol(kind: Kind, name: str, limit: Dim | None, low: float, high: fl
         atom.kind, atom.name, atom.limit = kind, name, limit
         atom.low, atom.high = low, high
         atom.depth = 0 if limit is None else 1 + depth_of(limit)
+        atom.extent = 1
         atom.mentions = int(kind.is_position)
         is_word = name.isascii() and name.isidentifier() and name not in _RESERVED
         atom.text = kind.value + name if is_word or kind is not Kind.NAMED else "@" + quoted(name)
@@ -93,6 +96,7 @@ def intern_call(function: str, arguments: tuple[Dim, ...], low: float, high: flo
         atom.function, atom.arguments = function, arguments
         atom.low, atom.high = low, high
         atom.depth = 1 + max(map(depth_of, arguments))
+        atom.extent = 1 + sum(max(extent_of(argument), 1) for argument in arguments)
         atom.mentions = sum(map(mentions_in, arguments))
         atom.text = f"{function}({', '.join(map(str, arguments))})"
         atom.symbols = symbols_of(*arguments)
@@ -266,6 +270,11 @@ def depth_of(dim: Dim) -> int:
 
 def mentions_in(dim: Dim) -> int:
     return sum(atom.mentions for atom in atoms_in(dim))
+
+
+def extent_of(dim: Dim) -> int:
+    """How intricate a dim is, whatever its symbols are called. A number counts as nothing."""
+    return 0 if isinstance(dim, int) else sum(max(sum(atom.extent for atom in term), 1) for term in dim.terms)
 
 
 def content(dim: Dim) -> int:

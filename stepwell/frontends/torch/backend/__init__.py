@@ -12,7 +12,7 @@ from stepwell.errors import CompilerError, InputError, ModelError, OptionError, 
 from stepwell.frontends.torch.backend.capture import Capture
 from stepwell.frontends.torch.backend.variants import Variants
 
-_OPTIONS = ("target", "pipeline", "dump")
+_OPTIONS = ("target", "pipeline", "dump", "weights")
 
 
 def compile_graph(
