@@ -66,15 +66,20 @@ def _is_cast_to_half(op: Op) -> bool:
 
 def _casts_back(module: Module) -> set[Op]:
     """The casts with which a node that computes on 16-bit floats ends. They are not the model's own."""
-    reading: set[Location] = set()
-    working: set[Location] = set()
+    from_halves: set[Value] = set()
+    computed: set[Value] = set()
+    """What a node has computed from 16-bit floats, by more than casts."""
+    casts = set()
     for op in module.body.walk():
-        if any(is_half(value.dtype) for value in op.operands):
-            reading.add(op.location)
-        if op.operands and op.name != "arith.cast":
-            working.add(op.location)
-    nodes = reading & working
-    return {op for op in module.body.walk() if _is_cast_to_half(op) and op.location in nodes}
+        own = [value for value in op.operands if value.op is not None and value.op.location == op.location]
+        if not any(is_half(value.dtype) for value in op.operands) and from_halves.isdisjoint(own):
+            continue
+        from_halves.update(op.results)
+        if op.name != "arith.cast" or not computed.isdisjoint(own):
+            computed.update(op.results)
+            if _is_cast_to_half(op):
+                casts.add(op)
+    return casts
 
 
 def _widen_control_flow(region: Region, passing: set[Op]) -> None:
