@@ -12,7 +12,7 @@ import onnx
 from contest import compete
 from onnx import helper, numpy_helper
 
-PRODUCTS = [(128, 384, 1536), (1024, 1024, 1024), (2048, 2048, 2048), (1, 2048, 2048)]
+PRODUCTS = [(128, 384, 1536), (512, 768, 768), (2048, 2048, 2048), (512, 14336, 4096), (1, 2048, 2048)]
 # channels in, channels out, image side, kernel side, stride, groups
 CONVOLUTIONS = [
     (256, 64, 56, 1, 1, 1),

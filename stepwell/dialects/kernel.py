@@ -26,6 +26,7 @@ def chain(operands: Sequence[Value], body: Region, *, tile: Sequence[int | None]
     """Groups that run tile by tile, so that only the last one's result is stored whole.
 
     `tile` has a tile's greatest size along each axis that the last group loops over, or none for all of it.
+    A size is rounded up if an earlier group works in larger steps.
     """
     return builder.emit("kernel.chain", operands, {"tile": tuple(tile)}, None, [body])[0]
 

@@ -75,7 +75,10 @@ def compare(sample, inputs, actual, expected):
         assert not (errors[k].any() and sample.is_exact[k]), (
             f"y{k} is off by {errors[k].max()}, and should be exact"
         )
-        allowed[k] = 2 * float(ml_dtypes.finfo(a.dtype).eps) * np.nan_to_num(abs(b.astype(F64)), posinf=0)
+        # Below the least normal number, the last place stops shrinking.
+        limits = ml_dtypes.finfo(a.dtype)
+        magnitude = np.maximum(np.nan_to_num(abs(b.astype(F64)), posinf=0), float(limits.smallest_normal))
+        allowed[k] = 2 * float(limits.eps) * magnitude
     module = with_meaning_settled(sample.module)
     for seed in range(_JITTERED_RUNS):
         if all((errors[k] <= allowed[k]).all() for k in errors):

@@ -52,7 +52,9 @@ class Grid:
     def cut(self, size: Dim, most: int | None, unit: int) -> _Cut | None:
         if most is None:
             return None
-        check(most > 0 and most % unit == 0, f"this chain's tiles must be a multiple of {unit}, not {most}")
+        check(most > 0, f"a chain's tiles cannot have size {most}")
+        # Which axes are whole decides what the others' tiles must be multiples of, so only now is that known.
+        most = dims.round_up(most, unit)
         count = dims.ceildiv(size, most)
         self.axes.append(Axis(dims.index(next(self.stages.numbers)), count))
         return _Cut(self.axes[-1].variable * most, most)

@@ -1,0 +1,25 @@
+"""Chains give the same result however they are cut into tiles."""
+
+import numpy as np
+import pytest
+
+import stepwell
+from stepwell.dialects import nn, tensor
+from stepwell.ir import dims
+from stepwell.ir.types import F32
+from stepwell.lowering.kernels.chain_costs import Tilings
+
+
+@pytest.mark.parametrize("rows", [2, 3, 7])
+def test_a_tile_may_end_between_rows_that_share_one_earlier_row(rows, monkeypatch):
+    monkeypatch.setattr(
+        Tilings, "best", lambda tilings, units: ((rows, None), len(tilings.costs[0].stages) - 1)
+    )
+    with stepwell.Graph() as graph:
+        x = graph.input("x", F32, [10, 16])
+        product = nn.matmul(x, tensor.constant(2 * np.eye(16, dtype=F32)))
+        tripled = tensor.view(product, shape=[30, 16], index=[dims.index(0) // 3, dims.index(1)])
+        graph.output("y", -tripled)
+    assert "kernel.chain" in str(stepwell.Pipeline.default().until("chain").run(graph.module))
+    x = np.arange(160, dtype=F32).reshape(10, 16)
+    np.testing.assert_array_equal(stepwell.compile(graph.module)(x), -2 * np.repeat(x, 3, axis=0))
