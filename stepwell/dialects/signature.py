@@ -45,7 +45,7 @@ def appended_states(module: Module) -> dict[Value, int]:
     """The arguments that a call may write, each with the place of its next value among the results."""
     main = module.main
     pairs = zip(main.regions[0].arguments[len(main["inputs"]) :], state_specs_of(module), strict=True)
-    return {value: k for k, (value, spec) in enumerate(pairs, len(main["outputs"])) if spec.has_spare_rows}
+    return {value: k for k, (value, spec) in enumerate(pairs, len(main["outputs"])) if spec.capacity}
 
 
 def metadata_of(module: Module) -> dict[str, str]:

@@ -190,11 +190,12 @@ class Variants:
 
 
 def _check_state_is_alike(variants: Sequence[_Variant]) -> None:
-    forms: dict[str, bool] = {}
+    """The name of a capacity also says which other state keeps the length."""
+    capacities: dict[str, str | None] = {}
     for spec in (spec for variant in variants for spec in variant.program.state):
-        if forms.setdefault(spec.name, spec.has_spare_rows) != spec.has_spare_rows:
+        if capacities.setdefault(spec.name, spec.capacity) != spec.capacity:
             raise UnsupportedError(
-                f"some calls append to the state {quoted(spec.name)} and others replace it; "
+                f"the model's variants do not all append to the state {quoted(spec.name)} alike; "
                 'compile the model without the pass "append-state"'
             )
 

@@ -65,7 +65,7 @@ class Executable:
             all(size in input_dims or _FROM_DATA.isdisjoint(str(size)) for size in spec.shape or ())
             for spec in program.outputs
         ]
-        self._has_spare_rows = [spec.has_spare_rows for spec in program.state]
+        self._has_spare_rows = [spec.capacity is not None for spec in program.state]
         self._idle: list[Context] = []
         _executables.add(self)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -43,10 +42,10 @@ class StateSpec:
     shape: tuple[int | str, ...]
     """A size that is named as an input's is that size. Any other name starts as 0, and may change."""
 
-    @functools.cached_property
-    def has_spare_rows(self) -> bool:
-        """Whether calls append to it where it lies. Another state then keeps its length."""
-        return any(str(size).startswith(CAPACITY) for size in self.shape)
+    @property
+    def capacity(self) -> str | None:
+        """If calls append to it where it lies, the name of that axis. Another state then keeps its length."""
+        return next((size for size in map(str, self.shape) if size.startswith(CAPACITY)), None)
 
     def first_value(self, sizes: Mapping[str, int]) -> NDArray[Any]:
         if self.shape == self.initial.shape:
