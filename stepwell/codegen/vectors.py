@@ -78,6 +78,14 @@ def write_from_half(writer: Writer, op: Op) -> str:
     return writer.let(f"fpext {half_type} {halves} to {writer.type(op.result)}")
 
 
+@writes("loop.to_half")
+def write_to_half(writer: Writer, op: Op) -> str:
+    (x,) = op.operands
+    half_type = vector_type("half", lanes_of(x))
+    halves = writer.let(f"fptrunc {writer.typed(x)} to {half_type}")
+    return writer.let(f"bitcast {half_type} {halves} to {writer.type(op.result)}")
+
+
 @writes("loop.rounded_mul")
 def write_rounded_mul(writer: Writer, op: Op) -> str:
     a, b = op.operands

@@ -158,6 +158,13 @@ def from_half(bits: Value) -> Type:
     return register_type(F32, lanes_of(bits))
 
 
+@primitive("loop.to_half")
+def to_half(x: Value) -> Type:
+    """The bits of the float16 that is nearest to a float32. The target must convert halves."""
+    check(x.dtype == F32, "only a float32 can be rounded to a half")
+    return register_type(U16, lanes_of(x))
+
+
 @primitive("loop.rounded_mul")
 def rounded_mul(a: Value, b: Value) -> Type:
     """a * b on floats. Unlike `arith.mul`, it never becomes part of a fused multiply-add."""

@@ -17,19 +17,6 @@ def as_scalar(x: Value) -> Value:
     return nn.reshape(x, shape=()) if x.rank else x
 
 
-def with_heads(x: Value, heads: Dim) -> Value:
-    """[..., groups, steps, depth] with each group repeated, by a view, for the heads that share it."""
-    axis = x.rank - 3
-    groups = x.shape[axis]
-    if groups == heads:
-        return x
-    repeats = dims.floordiv(heads, groups)
-    flow.require(dims.equal(groups * repeats, heads), "{} heads cannot share {} groups", heads, groups)
-    position = dims.indices(x.rank)
-    index = replaced(position, axis, dims.floordiv(position[axis], repeats))
-    return tensor.view(x, shape=replaced(x.shape, axis, heads), index=index)
-
-
 def flattened(x: Value) -> Value:
     return x if x.rank == 1 else nn.reshape(x, shape=[x.size])
 

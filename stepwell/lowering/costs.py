@@ -10,7 +10,17 @@ STORE_CYCLES = 1.0
 
 # Two or three simple instructions issue in a cycle.
 _SIMPLE_CYCLES = 0.4
-_FUNCTION_CYCLES = {"div": 4, "sqrt": 6, "exp": 7, "tanh": 8, "erf": 9, "log": 12, "erfc": 18}
+_FUNCTION_CYCLES = {
+    "div": 4,
+    "sqrt": 6,
+    "exp": 7,
+    "tanh": 8,
+    "erf": 9,
+    "log": 12,
+    "sin": 14,
+    "cos": 14,
+    "erfc": 18,
+}
 
 
 def cycles_of(op: Op) -> float:

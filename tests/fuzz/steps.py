@@ -5,7 +5,6 @@ import math
 
 from stepwell.dialects import arith, flow, nn, shapes, tensor
 from stepwell.dialects.define import replaced
-from stepwell.frontends import idioms
 from stepwell.ir import dims
 from stepwell.ir.types import (
     BOOL,
@@ -384,7 +383,7 @@ def attend_causally(s, x):
         shape = replaced(shape, v.rank - 3, s.pick([n for n in range(1, heads + 1) if heads % n == 0]))
     keys, values = (arith.tanh(s.new(v.dtype, shape).value) for _ in "kv")
     if heads:
-        keys, values = (idioms.with_heads(operand, heads) for operand in (keys, values))
+        keys, values = (nn.with_heads(operand, heads) for operand in (keys, values))
     scores = nn.matmul(arith.tanh(v), nn.move_axis(keys, -1, -2))
     queries, columns = (nn.positions(scores.shape[-2:], axis) for axis in (0, 1))
     is_seen = columns <= queries + arith.scalar(earlier + s.pick((0, 0, 2)), I64)

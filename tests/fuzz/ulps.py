@@ -10,7 +10,17 @@ from stepwell.dialects import arith
 from stepwell.frontends.graph import Graph
 from tests.fuzz.differential import RUNNABLE
 
-MOST_ULPS = {"exp": 1.5, "expm1": 2, "log": 1.5, "log1p": 2, "tanh": 7, "erf": 7, "erfc": 8}
+MOST_ULPS = {
+    "exp": 1.5,
+    "expm1": 2,
+    "log": 1.5,
+    "log1p": 2,
+    "sin": 0.6,
+    "cos": 0.6,
+    "tanh": 7,
+    "erf": 7,
+    "erfc": 8,
+}
 """The figures of docs/numerics.md, rounded up."""
 
 SPECIAL = np.array(

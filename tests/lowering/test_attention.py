@@ -36,7 +36,7 @@ MASKS = {
 def attention(mask):
     with stepwell.Graph() as graph:
         q = graph.input("q", F32, [HEADS, "queries", DEPTH])
-        k, v = (idioms.with_heads(graph.input(name, F32, [GROUPS, "keys", DEPTH]), HEADS) for name in "kv")
+        k, v = (nn.with_heads(graph.input(name, F32, [GROUPS, "keys", DEPTH]), HEADS) for name in "kv")
         weights = nn.softmax(mask(nn.matmul(q, nn.move_axis(k, -1, -2)) * 0.25))
         graph.output("y", nn.matmul(weights, v))
     return graph.module
@@ -84,3 +84,19 @@ def test_a_mask_that_is_an_input_hides_nothing_in_advance():
 def test_neither_scores_nor_repeated_keys_are_stored(mask):
     blocks = [op.result for op in ops_after("place", attention(mask)) if op.name == "memory.allocate"]
     assert [block.shape for block in blocks if block.rank > 1] == [(HEADS, dims.symbol("queries"), DEPTH)]
+
+
+def test_the_named_op_is_the_same_one_kernel():
+    with stepwell.Graph() as graph:
+        q = graph.input("q", F32, [HEADS, "queries", DEPTH])
+        k, v = (graph.input(name, F32, [GROUPS, "keys", DEPTH]) for name in "kv")
+        graph.output("y", nn.attention(q, k, v, causal_past=k.shape[1] - q.shape[1]))
+    assert (
+        sum(op.name == "memory.allocate" and op.result.rank > 1 for op in ops_after("place", graph.module))
+        == 1
+    )
+    assert sum(op.name == "kernel.band" for op in ops_after("attention", graph.module)) == 3
+    q, k, v = (np.random.default_rng(0).standard_normal((n, 70, DEPTH), F32) for n in (HEADS, GROUPS, GROUPS))
+    np.testing.assert_allclose(
+        stepwell.compile(graph.module)(q[:, :9], k, v), causal_formula(q[:, :9], k, v), atol=2e-6
+    )

@@ -3,6 +3,7 @@
 from stepwell.dialects.nn.activation import *
 from stepwell.dialects.nn.adaptive_pooling import *
 from stepwell.dialects.nn.anchors import *
+from stepwell.dialects.nn.attention import *
 from stepwell.dialects.nn.combined_suppression import *
 from stepwell.dialects.nn.convolution import *
 from stepwell.dialects.nn.coordinates import *

@@ -10,13 +10,13 @@ from collections.abc import Mapping, Sequence
 
 from stepwell.dialects import arith, flow, loop, tile
 from stepwell.dialects.schedules import Strategy
-from stepwell.ir import Dim, DType, Expr, Op, Value, builder, dims
+from stepwell.ir import Dim, DType, Op, Value, builder, dims
 from stepwell.ir.core import Trait
 from stepwell.ir.dims.bounds import upper_bound
-from stepwell.ir.types import F16, F32, I64, is_float, is_half, is_integer
+from stepwell.ir.types import F32, I64, is_float, is_integer
 from stepwell.lowering.loops import halves
 from stepwell.lowering.loops.functions import FLOAT32_FUNCTIONS, exp_of_nonpositive
-from stepwell.lowering.loops.points import Point, at_all, lane_in
+from stepwell.lowering.loops.points import Point, at_all, lane_in, runs_straight
 from stepwell.lowering.loops.reductions import Reduction, neutral
 from stepwell.lowering.loops.scope import Carried, Scope, widened_to
 from stepwell.lowering.tensor.ranges import is_step
@@ -93,7 +93,7 @@ class Elements:
                 reduction = Reduction(op, self.scope, self.schedule, self.values)
                 with self.scope.outside_loops(positions):
                     totals = reduction.totals(points, lane_in(*positions)[1])
-                    return [halves.rounded(total, dtype) for total in totals]
+                    return [halves.rounded(total, dtype, self.target) for total in totals]
         operands = [self.values(operand, points) for operand in op.operands]
         return [self._apply(op, values) for values in zip(*operands, strict=True)]
 
@@ -103,7 +103,9 @@ class Elements:
         scope, memory = self.scope, self.buffers[buffer]
         lane, width = lane_in(address)
         if lane is None:
-            return self._from_memory(scope.load(memory, address, invariant=invariant), buffer.dtype)
+            return halves.from_memory(
+                scope.load(memory, address, invariant=invariant), buffer.dtype, self.target
+            )
 
         def whole() -> Carried:
             return [scope.load(memory, dims.substitute(address, {lane: 0}), width, invariant=invariant)]
@@ -115,22 +117,19 @@ class Elements:
         step = dims.coefficient(address, lane.dim)
         if step is None:  # a quotient and a remainder of the lane may add up to it
             step = dims.coefficient(dims.linearize([address], [1]), lane.dim)
-        if isinstance(step, Expr) and upper_bound(step) == 1:  # a broadcast that run time decides
-            (stored,) = flow.if_(arith.equal(scope.index(step), 1), whole, by_lane)
-        else:
-            (stored,) = whole() if step == 1 else by_lane()
-        return self._from_memory(stored, buffer.dtype)
-
-    def _from_memory(self, stored: Value, dtype: DType) -> Value:
-        return (
-            loop.from_half(stored)
-            if dtype == F16 and self.target.converts_halves
-            else halves.from_memory(stored, dtype)
-        )
+        is_dense = dims.equal(step, 1) if step is not None else runs_straight(address, lane)
+        if dims.proven(is_dense):
+            (stored,) = whole()
+        elif dims.refuted(is_dense) or (step is not None and upper_bound(step) > 1):
+            (stored,) = by_lane()
+        else:  # a broadcast that run time decides, or a reflected or wrapped border
+            (stored,) = flow.if_(scope.holds(is_dense), whole, by_lane)
+        return halves.from_memory(stored, buffer.dtype, self.target)
 
     def write(self, buffer: Value, address: Dim, value: Value) -> None:
         lane, width = lane_in(address)
-        memory, stored = self.buffers[buffer], halves.to_memory(value, buffer.dtype)
+        memory = self.buffers[buffer]
+        stored = halves.to_memory(value, buffer.dtype, self.target)
         if lane is None:
             self.scope.store(memory, address, stored)
         elif dims.coefficient(address, lane.dim) == 1:
@@ -203,8 +202,10 @@ class Elements:
         width = max(map(loop.lanes_of, operands))
         operands = [x if x.op and x.op.name == "loop.constant" else widened_to(x, width) for x in operands]
         if op.name == "arith.bitcast":
-            bits = arith.bitcast(halves.to_memory(operands[0], source), halves.memory_dtype(wanted))
-            return halves.from_memory(bits, wanted)
+            bits = arith.bitcast(
+                halves.to_memory(operands[0], source, self.target), halves.memory_dtype(wanted)
+            )
+            return halves.from_memory(bits, wanted, self.target)
         if op.name == "arith.cast":
             result = arith.cast(operands[0], dtype)
         elif op.name == "arith.exp" and dtype == F32 and _is_nonpositive(op.operands[0]):
@@ -217,7 +218,7 @@ class Elements:
             result = self._integer_power(*operands)
         else:
             (result,) = builder.emit(op.name, operands, {})
-        return halves.rounded(result, wanted) if is_half(wanted) and not op.has(Trait.EXACT) else result
+        return result if op.has(Trait.EXACT) else halves.rounded(result, wanted, self.target)
 
     def _integer_power(self, base: Value, exponent: Value) -> Value:
         def square(_: Dim, carried: Carried) -> Carried:

@@ -1,6 +1,6 @@
 """Element functions that LLVM would turn into one library call per lane, written as vector arithmetic.
 
-The coefficients are minimax fits of the relative error. Other functions, and float64, call the C library.
+Listed coefficients are minimax fits of the relative error. Other functions, and float64, call the C library.
 """
 
 from __future__ import annotations
@@ -8,10 +8,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from stepwell.dialects import arith
+from stepwell.dialects import arith, flow
 from stepwell.dialects.arith import bitcast, maximum, minimum, where
 from stepwell.ir import Value
-from stepwell.ir.types import F32, I32
+from stepwell.ir.types import F32, F64, I32
+from stepwell.lowering.loops.shuffles import across_lanes
 
 # ln 2 in two parts. The first has few enough bits that its product with an exponent is exact.
 _LN2_HIGH = 355 / 512
@@ -19,6 +20,12 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 # Adding this leaves a float's nearest integer in the low bits.
 _ROUNDER = 1.5 * 2**23
 
+# Likewise pi, in float64, for up to this many half turns.
+_PI_HIGH = round(math.pi * 2**27) / 2**27
+_PI_LOW = math.pi - _PI_HIGH + math.sin(math.pi)
+_MOST_HALF_TURNS = 2**22
+
+_SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(7))
 _EXP = (1.0, 1.0, 0.49999997, 0.16666543, 0.0416672, 0.008366538, 0.0013882518)
 _LOG = (
     -0.5,
@@ -134,12 +141,35 @@ def _expm1(x: Value) -> Value:
     return where(abs(x) < 2.0**-25, x, (half * fraction + (half - 0.5)) * 2)
 
 
+def _wave(x: Value, phase: float, library: Callable[[Value], Value]) -> Value:
+    """The sine of x plus `phase` half turns."""
+    wide = arith.cast(x, F64)
+    half_turns = arith.round_(wide * (1 / math.pi) + phase)
+    rest = (half_turns - phase) * -_PI_LOW + ((half_turns - phase) * -_PI_HIGH + wide)
+    unsigned = arith.cast(rest * _polynomial(rest * rest, _SINE), F32)
+    near = bitcast(bitcast(unsigned, I32) ^ arith.cast(half_turns, I32) << 31, F32)
+
+    is_far = abs(x) > math.pi * _MOST_HALF_TURNS
+    has_far = across_lanes(arith.cast(is_far, I32), arith.or_) > 0
+    return flow.if_(has_far, lambda: [where(is_far, library(x), near)], lambda: [near])[0]
+
+
+def _sin(x: Value) -> Value:
+    return where(arith.equal(x, 0), x, _wave(x, 0, arith.sin))
+
+
+def _cos(x: Value) -> Value:
+    return _wave(x, 0.5, arith.cos)
+
+
 FLOAT32_FUNCTIONS: dict[str, Callable[[Value], Value]] = {
     "arith.exp": _exp,
     "arith.expm1": _expm1,
     "arith.log": _log,
     "arith.log1p": _log1p,
     "arith.tanh": _tanh,
+    "arith.sin": _sin,
+    "arith.cos": _cos,
     "arith.erf": _erf,
     "arith.erfc": _erfc,
 }

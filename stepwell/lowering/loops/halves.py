@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from stepwell.dialects import loop
 from stepwell.dialects.arith import bitcast, cast, where
 from stepwell.ir import DType, Value
 from stepwell.ir.types import F32, U16, U32, is_bfloat, is_half
+from stepwell.target import Target
 
 _INFINITY = 0x7F800000
 
@@ -17,9 +19,11 @@ def register_dtype(dtype: DType) -> DType:
     return F32 if is_half(dtype) else dtype
 
 
-def from_memory(stored: Value, dtype: DType) -> Value:
+def from_memory(stored: Value, dtype: DType, target: Target) -> Value:
     if not is_half(dtype):
         return stored
+    if target.converts_halves and not is_bfloat(dtype):
+        return loop.from_half(stored)
     bits = cast(stored, U32)
     if is_bfloat(dtype):
         return bitcast(bits << 16, F32)
@@ -29,10 +33,12 @@ def from_memory(stored: Value, dtype: DType) -> Value:
     return bitcast(unsigned | (bits & 0x8000) << 16, F32)
 
 
-def to_memory(value: Value, dtype: DType) -> Value:
+def to_memory(value: Value, dtype: DType, target: Target) -> Value:
     """The bits of the nearest value, with ties to even."""
     if not is_half(dtype):
         return value
+    if target.converts_halves and not is_bfloat(dtype):
+        return loop.to_half(value)
     bits = bitcast(value, U32)
     magnitude = bits & 0x7FFFFFFF
     if is_bfloat(dtype):
@@ -44,5 +50,5 @@ def to_memory(value: Value, dtype: DType) -> Value:
     return cast(result | (bits >> 16 & 0x8000), U16)
 
 
-def rounded(value: Value, dtype: DType) -> Value:
-    return from_memory(to_memory(value, dtype), dtype)
+def rounded(value: Value, dtype: DType, target: Target) -> Value:
+    return from_memory(to_memory(value, dtype, target), dtype, target)

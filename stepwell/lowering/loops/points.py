@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from stepwell.dialects.tile import Axis
 from stepwell.ir import Dim, dims
-from stepwell.ir.dims.polynomial import Kind, Symbol, symbols_of
+from stepwell.ir.dims.polynomial import Call, Kind, Symbol, symbols_of, terms_of
 
 Point = Mapping[Symbol, Dim]
 
@@ -27,3 +27,37 @@ def lane_in(*positions: Dim) -> tuple[Symbol | None, int]:
             assert isinstance(symbol.limit, int)
             return symbol, symbol.limit
     return None, 1
+
+
+def runs_straight(address: Dim, lane: Symbol) -> dims.Truth:
+    """Whether a vector's lanes have neighbouring addresses, where those are straight only piece by piece."""
+    assert isinstance(lane.limit, int)
+    last_lane = lane.limit - 1
+
+    def ends(dim: Dim) -> tuple[Dim, Dim]:
+        return dims.substitute(dim, {lane: 0}), dims.substitute(dim, {lane: last_lane})
+
+    def is_one_piece(dim: Dim) -> dims.Truth:
+        truths = []
+        for term in terms_of(dim):
+            moving = [atom for atom in term if lane in atom.symbols]
+            if moving and len(term) > 1:
+                return False
+            truths += [stays_on_one_piece(atom) for atom in moving if isinstance(atom, Call)]
+        return dims.all_of(*truths)
+
+    def stays_on_one_piece(call: Call) -> dims.Truth:
+        if len(call.arguments) != 2:
+            return False
+        a, b = call.arguments
+        if call.function == "mod" and lane not in symbols_of(b):
+            is_unbroken = dims.equal(*ends(dims.floordiv(a, b)))
+        elif call.function in ("min", "max"):
+            first, last = ends(a - b)
+            is_unbroken = dims.any_of(dims.minimum(first, last) >= 0, dims.maximum(first, last) <= 0)
+        else:
+            return False
+        return dims.all_of(is_one_piece(a), is_one_piece(b), is_unbroken)
+
+    first, last = ends(address)
+    return dims.all_of(is_one_piece(address), dims.equal(last - first, last_lane))

@@ -14,6 +14,7 @@ from stepwell.ir.types import is_float
 from stepwell.lowering.loops import halves
 from stepwell.lowering.loops.points import Point, at
 from stepwell.lowering.loops.scope import Carried, Scope, widened_to
+from stepwell.lowering.loops.shuffles import across_lanes
 
 
 def neutral(scope: Scope, combine: str, dtype: DType, width: int) -> Value:
@@ -113,13 +114,5 @@ class Reduction:
             return self.fold(count, (), add, [total])[0]
 
         totals = add_rows(self.axes, point, [self.empty(width) for width in widths])
-        scalars = [self.across_lanes(total) for total in totals]
+        scalars = [across_lanes(total, self.combine) for total in totals]
         return functools.reduce(self.combine, scalars) if scalars else self.empty(1)
-
-    def across_lanes(self, vector: Value) -> Value:
-        width = loop.lanes_of(vector)
-        if width == 1:
-            return vector
-        low, high = (loop.extract(vector, start=k * (width // 2), lanes=width // 2) for k in (0, 1))
-        total = self.across_lanes(self.combine(low, high))
-        return self.combine(total, loop.extract(vector, start=width - 1)) if width % 2 else total

@@ -1,6 +1,6 @@
 """A builder for loop nests, in which positions are dims.
 
-Each pure op is placed in the outermost loop that has its operands, and is emitted only once. Emitters can
+Each pure op leaves all the loops that its operands allow, and is emitted only once. Emitters can
 therefore ask for an address or a value wherever they need it.
 """
 
@@ -34,6 +34,10 @@ class _Frame:
     guard_depth: int
     """How far out a load may move: not past a branch, which may be what makes it safe."""
 
+    @property
+    def is_branch(self) -> bool:
+        return not self.region.arguments
+
 
 class Scope(Builder):
     """Builds one function."""
@@ -64,12 +68,18 @@ class Scope(Builder):
             depth = frame.guard_depth if is_fixed_load else 0
             for value in op.operands:
                 depth = max(depth, self._homes[value].depth)
-            frame = self._frames[depth]
+            frame = self._frames[self._before_next_loop(depth) if op.operands else depth]
             self._emitted[key] = op.results[0]
         frame.region.ops.append(op)
         for result in op.results:
             self._homes[result] = frame
         return op.results
+
+    def _before_next_loop(self, depth: int) -> int:
+        """Nothing is gained by leaving a branch that is in no further loop, and it may not be taken."""
+        while depth + 1 < len(self._frames) and self._frames[depth + 1].is_branch:
+            depth += 1
+        return depth
 
     def recall(self, key: Hashable) -> Value | None:
         """What was remembered under a key, if it is still in scope."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from stepwell.dialects import loop
 from stepwell.ir import Value
@@ -28,3 +28,13 @@ def transposed(values: Sequence[Value]) -> list[Value]:
                 rows[first + block] = loop.shuffle(a, b, lanes=[k + block for k in upper])
         block *= 2
     return rows
+
+
+def across_lanes(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    """A vector's lanes, combined into one scalar."""
+    width = loop.lanes_of(vector)
+    if width == 1:
+        return vector
+    low, high = (loop.extract(vector, start=k * (width // 2), lanes=width // 2) for k in (0, 1))
+    total = across_lanes(combine(low, high), combine)
+    return combine(total, loop.extract(vector, start=width - 1)) if width % 2 else total

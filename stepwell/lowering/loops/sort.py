@@ -1,10 +1,17 @@
-"""Emits `tensor.argsort` as a heapsort of positions, which needs no scratch memory."""
+"""Emits `tile.sort` as a merge sort of candidates.
+
+Each key is computed once, as an integer. A key becomes a candidate unless enough earlier ones sort before it.
+Whenever the candidates fill their buffer they are sorted, and all but the first `count` are dropped. So a
+whole sort has one round, and the first few of many cost little more than reading them.
+"""
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from stepwell.dialects import arith, flow, tile
-from stepwell.ir import Dim, Op, Value, dims
-from stepwell.ir.types import is_float
+from stepwell.ir import Dim, DType, Op, Value, dims
+from stepwell.ir.types import I32, I64, is_float, value_range
 from stepwell.lowering.loops.elements import Elements
 from stepwell.lowering.loops.maps import visit_points
 from stepwell.lowering.loops.points import Point, at
@@ -15,74 +22,118 @@ def emit_sort(stage: Op, elements: Elements) -> None:
     visit_points(stage, elements, lambda points, width: _Row(stage, elements, points[0]).sort())
 
 
-class _Row:
-    """A heap of the positions that sort first so far. Its root is the last of them."""
+def _key_dtype(dtype: DType) -> DType:
+    if dtype.itemsize < 4:
+        return I32
+    return dtype if not is_float(dtype) else I32 if dtype.itemsize == 4 else I64
 
+
+def _in_order(x: Value) -> Value:
+    """An integer that sorts as x does. NaN comes last, and the two zeros are equal."""
+    dtype = _key_dtype(x.dtype)
+    if not is_float(x.dtype):
+        return arith.cast(x, dtype)
+    _, largest = value_range(dtype)
+    bits = arith.bitcast(x, dtype)
+    sign = bits >> 8 * dtype.itemsize - 1
+    return arith.where(arith.equal(x, x), ((bits & largest) ^ sign) - sign, largest)
+
+
+class _Candidates(NamedTuple):
+    """Where they lie in the buffers, which have two halves for merging from one into the other."""
+
+    start: Value
+    length: Value
+
+
+class _Row:
     def __init__(self, stage: Op, elements: Elements, point: Point) -> None:
         self.stage = stage
         self.elements = elements
-        self.scope = elements.scope
+        self.scope = scope = elements.scope
         self.point = point
-        self.result = elements.buffers[stage.operands[0]]
         (self.along,) = tile.axes_of(stage, "along")
-
-    def point_at(self, position: Value) -> Point:
-        return at(self.point, self.along, self.scope.bind(position))
-
-    def key(self, position: Value) -> Value:
-        return self.elements.value(self.stage.regions[0].yielded[0], self.point_at(position))
-
-    def address(self, slot: Value) -> Dim:
-        return dims.substitute(self.stage["address"], self.point_at(slot))
-
-    def get(self, slot: Value) -> Value:
-        return self.scope.load(self.result, self.address(slot))
-
-    def put(self, slot: Value, position: Value) -> None:
-        self.scope.store(self.result, self.address(slot), position)
-
-    def is_before(self, first: Value, second: Value) -> Value:
-        a, b = self.key(first), self.key(second)
-        if self.stage["descending"]:
-            a, b = b, a
-        return self.is_less(a, b) | (~self.is_less(b, a) & (first < second))
-
-    def is_less(self, a: Value, b: Value) -> Value:
-        return (a < b) | (arith.equal(a, a) & arith.not_equal(b, b)) if is_float(a.dtype) else a < b
-
-    def sink(self, position: Value, slot: Value, size: Value) -> None:
-        """Put a position in its place in the heap under an empty slot."""
-
-        def step(slot: Value) -> Carried:
-            left = slot * 2 + 1
-            right = arith.minimum(left + 1, size - 1)
-            child = arith.where(self.is_before(self.get(left), self.get(right)), right, left)
-            later = self.get(child)
-            sinks = self.is_before(position, later)
-            self.put(slot, later)
-            return [sinks & (child * 2 + 1 < size), arith.where(sinks, child, slot)]
-
-        self.put(flow.while_(slot * 2 + 1 < size, [slot], step)[0], position)
+        self.formula = stage.regions[0].yielded[0]
+        self.size = scope.index(self.along.size)
+        self.count = dims.minimum(stage["count"], self.along.size)
+        room = dims.minimum(2 * stage["count"], self.along.size)
+        self.room = scope.index(room)
+        # A merge looks at the element after each run.
+        self.keys = scope.scratch(2 * room + 1, _key_dtype(self.formula.dtype))
+        self.positions = scope.scratch(2 * room + 1, I64)
 
     def sort(self) -> None:
-        scope, size = self.scope, self.along.size
-        count, root = scope.simplified(dims.minimum(self.stage["count"], size)), scope.index(0)
+        scope, zero = self.scope, self.scope.index(0)
 
-        def build(i: Dim) -> None:
-            slot = scope.index(count - 1 - i)
-            self.sink(slot, slot, scope.index(count))
+        def one_round(position: Value, *kept: Value) -> Carried:
+            position, candidates = self.gathered(position, _Candidates(*kept))
+            return [position < self.size, position, self.sorted(candidates), scope.index(self.count)]
 
-        def offer(i: Dim) -> None:
-            position = scope.index(count + i)
-            belongs = self.is_before(position, self.get(root))
-            scope.when(belongs, lambda: self.sink(position, root, scope.index(count)))
+        _, start, _ = flow.while_(zero < self.size, [zero, zero, zero], one_round)
 
-        def extract(i: Dim) -> None:
-            last = scope.index(count - 1 - i)
-            displaced = self.get(last)
-            self.put(last, self.get(root))
-            self.sink(displaced, root, last)
+        def write(k: Dim) -> None:
+            address = dims.substitute(self.stage["address"], at(self.point, self.along, k))
+            self.elements.write(
+                self.stage.operands[0], address, self.load(self.positions, start + scope.index(k))
+            )
 
-        scope.repeat(count, build)
-        scope.repeat(size - count, offer)
-        scope.repeat(count - 1, extract)
+        scope.repeat(self.count, write)
+
+    def gathered(self, first: Value, kept: _Candidates) -> tuple[Value, _Candidates]:
+        """Add candidates from a position on, until there is no room. Also gives the next position."""
+        takes_all = arith.equal(kept.length, 0)
+        last_kept = self.load(self.keys, kept.start + arith.maximum(kept.length - 1, 0))
+
+        def offer(position: Value, length: Value) -> Carried:
+            key = self.key(position)
+            self.put(kept.start + length, key, position)
+            length += arith.cast(takes_all | (key < last_kept), I64)
+            position += 1
+            return [(position < self.size) & (length < self.room), position, length]
+
+        position, length = flow.while_(first < self.size, [first, kept.length], offer)
+        return position, _Candidates(kept.start, length)
+
+    def sorted(self, candidates: _Candidates) -> Value:
+        """Merge ever longer runs. Gives the start of the half in which they end up."""
+        scope, length = self.scope, candidates.length
+
+        def merge_runs(run: Value, source: Value) -> Carried:
+            target = self.room - source
+
+            def merge_pair(first: Value) -> Carried:
+                middle, end = arith.minimum(first + run, length), arith.minimum(first + 2 * run, length)
+                self.merge(source + first, source + middle, source + end, target + first)
+                return [end < length, end]
+
+            flow.while_(run < length, [scope.index(0)], merge_pair)
+            return [2 * run < length, 2 * run, target]
+
+        return flow.while_(length > 1, [scope.index(1), candidates.start], merge_runs)[1]
+
+    def merge(self, first: Value, middle: Value, end: Value, target: Value) -> None:
+        """It has no branch on the keys, which would be guessed wrong half the time."""
+
+        def take_one(k: Dim, heads: Carried) -> Carried:
+            left, right = heads
+            is_in_order = self.load(self.keys, left) <= self.load(self.keys, right)
+            from_left = arith.cast((right >= end) | ((left < middle) & is_in_order), I64)
+            taken = right + (left - right) * from_left
+            place = target + self.scope.index(k)
+            self.put(place, self.load(self.keys, taken), self.load(self.positions, taken))
+            return [left + from_left, right + 1 - from_left]
+
+        self.scope.fold(self.scope.bind(end - first), take_one, [first, middle])
+
+    def key(self, position: Value) -> Value:
+        point = at(self.point, self.along, self.scope.bind(position))
+        key = _in_order(self.elements.value(self.formula, point))
+        return ~key if self.stage["descending"] else key
+
+    def load(self, buffer: Value, place: Value) -> Value:
+        return self.scope.load(buffer, self.scope.bind(place))
+
+    def put(self, place: Value, key: Value, position: Value) -> None:
+        address = self.scope.bind(place)
+        self.scope.store(self.keys, address, key)
+        self.scope.store(self.positions, address, position)

@@ -11,9 +11,8 @@ from collections.abc import Sequence
 
 from stepwell.dialects import arith, nn, tensor
 from stepwell.dialects.define import check
-from stepwell.frontends import idioms
 from stepwell.frontends.onnx.node import Node, converts
-from stepwell.ir import Dim, Shape, Value, dims
+from stepwell.ir import Dim, Value, dims
 from stepwell.ir.types import BOOL, F64, I64
 
 
@@ -31,20 +30,9 @@ def joined_heads(x: Value) -> Value:
     return nn.reshape(nn.move_axis(x, 1, 2), shape=[batch, steps, heads * depth])
 
 
-def grouped_product(a: Value, b: Value) -> Value:
-    """A product for each head of a, where runs of its heads share one of b's."""
-    return nn.matmul(nn.widened(a), idioms.with_heads(nn.widened(b), a.shape[1]))
-
-
-def scaled_scores(query: Value, key: Value, scale: float | None) -> Value:
-    products = grouped_product(query, nn.move_axis(key, 3, 2))
-    return products * (
-        1 / arith.sqrt(arith.scalar(query.shape[3], products.dtype)) if scale is None else scale
-    )
-
-
-def capped(scores: Value, cap: float | None) -> Value:
-    return arith.tanh(scores / cap) * cap if cap and cap > 0 else scores
+def softcap_of(node: Node) -> float | None:
+    cap: float = node.get("softcap", 0)
+    return cap if cap > 0 else None
 
 
 def _covering_mask(node: Node, keys: Dim) -> Value | None:
@@ -59,9 +47,9 @@ def _covering_mask(node: Node, keys: Dim) -> Value | None:
     return tensor.conform(padded, (*mask.shape[:3], keys), "the mask covers {} keys, but there are {}")
 
 
-def _within_reach(node: Node, shape: Shape, past: Dim) -> list[Value]:
-    """The conditions on positions that a key must meet to count for a query."""
-    batch, _, steps, keys = shape
+def _within_reach(node: Node, query: Value, keys: Dim, past: Dim) -> list[Value]:
+    """The conditions on positions that a key must meet to count for a query, but for a plain causal one."""
+    batch, _, steps, _ = query.shape
     grid = (1, 1, steps, keys)
     columns, places = nn.positions(grid, 3), nn.positions(grid, 2)
     conditions = []
@@ -71,8 +59,8 @@ def _within_reach(node: Node, shape: Shape, past: Dim) -> list[Value]:
         lengths = nn.reshape(arith.cast(given, I64), shape=[batch, 1, 1, 1])
         places = places + lengths - steps
         conditions.append(columns < lengths)
-    if node.flag("is_causal"):
-        conditions.append(columns <= places)
+        if node.flag("is_causal"):
+            conditions.append(columns <= places)
     if (left := node.get("left_window_size", -1)) >= 0:
         conditions.append(columns >= places - left)
     if (right := node.get("right_window_size", -1)) >= 0:
@@ -92,31 +80,30 @@ def attention(node: Node) -> Sequence[Value]:
         key, value = nn.concat(past_key, key, axis=2), nn.concat(node.input(5), value, axis=2)
         past = past_key.shape[2]
 
-    products = scaled_scores(query, key, node.get("scale"))
-    limited = scores = capped(products, node.get("softcap"))
-    mask = _covering_mask(node, key.shape[2])
-    conditions = _within_reach(node, scores.shape, past)
-    if mask is not None and mask.dtype == BOOL:
-        conditions.append(mask)
-    elif mask is not None:
-        scores = scores + tensor.broadcast_to(arith.cast(mask, scores.dtype), scores.shape)
-    if conditions:
-        is_seen = tensor.broadcast_to(functools.reduce(arith.and_, conditions), scores.shape)
-        scores = arith.where(is_seen, scores, -math.inf)
-    precision = F64 if node.dtype("softmax_precision", scores.dtype) == F64 else scores.dtype
-    weights = arith.cast(nn.softmax(arith.cast(scores, precision)), scores.dtype)
-    result = grouped_product(weights, value)
+    bias = _covering_mask(node, key.shape[2])
+    conditions = _within_reach(node, query, key.shape[2], past)
+    if bias is not None and bias.dtype == BOOL:
+        conditions.append(bias)
+        bias = None
+    is_seen = functools.reduce(arith.and_, conditions) if conditions else None
+    scale, cap = node.get("scale"), softcap_of(node)
+    causal_past = past if node.flag("is_causal") and node.optional(6) is None else None
+    precision = F64 if node.dtype("softmax_precision", query.dtype) == F64 else None
+    result = nn.attention(
+        query, key, value, bias, is_seen, scale=scale, cap=cap, causal_past=causal_past, precision=precision
+    )
+    results = [joined_heads(result) if node.x.rank == 3 else result, key, value]
 
-    # A query that sees no key gives zeros. The causal condition alone always leaves it one.
-    if mask is not None and mask.dtype != BOOL:
-        conditions.append(arith.not_equal(mask, -math.inf))
-    if len(conditions) > node.flag("is_causal"):
-        sees_any = nn.reduce(
-            functools.reduce(arith.and_, conditions), combine="max", axes=[3], keep_dims=True
+    # The last output shows the scores after the products, the cap, the masks or the softmax.
+    stage = node.choice("qk_matmul_output_mode", dict(enumerate(["products", "cap", "masks", "softmax"])), 0)
+    if not node.is_wanted(3):
+        return results
+    if stage in ("products", "cap"):
+        shown = nn.attention_scores(query, key, scale=scale, cap=cap if stage == "cap" else None)
+    else:
+        shown = nn.attention_scores(query, key, bias, is_seen, scale=scale, cap=cap, causal_past=causal_past)
+    if stage == "softmax":
+        shown = arith.where(
+            arith.equal(shown, -math.inf), 0, nn.attention_weights(shown, precision=precision)
         )
-        result, weights = (
-            arith.where(tensor.broadcast_to(sees_any, x.shape), x, 0) for x in (result, weights)
-        )
-    result = arith.cast(result, query.dtype)
-    shown = node.choice("qk_matmul_output_mode", dict(enumerate([products, limited, scores, weights])), 0)
-    return [joined_heads(result) if node.x.rank == 3 else result, key, value, arith.cast(shown, query.dtype)]
+    return [*results, arith.cast(shown, query.dtype)]

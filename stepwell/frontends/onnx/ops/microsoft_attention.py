@@ -10,13 +10,7 @@ from stepwell.dialects import arith, flow, nn, shapes, tensor
 from stepwell.dialects.define import check, replaced
 from stepwell.frontends import idioms
 from stepwell.frontends.onnx.node import Node, converts
-from stepwell.frontends.onnx.ops.attention import (
-    capped,
-    grouped_product,
-    joined_heads,
-    scaled_scores,
-    split_heads,
-)
+from stepwell.frontends.onnx.ops.attention import joined_heads, softcap_of, split_heads
 from stepwell.frontends.onnx.ops.microsoft import plus
 from stepwell.ir import Dim, Shape, Value, dims
 from stepwell.ir.types import F32, I64, float_info
@@ -25,26 +19,14 @@ _MASKED = -10000.0
 """What a mask adds to the scores that it hides, unless the node says otherwise."""
 
 
-def _scores(node: Node, query: Value, key: Value) -> Value:
-    return scaled_scores(query, key, node.get("scale") or None)
-
-
-def _biased(scores: Value, bias: Value | None) -> Value:
-    return scores if bias is None else scores + tensor.broadcast_to(nn.widened(bias), scores.shape)
-
-
-def _mixed(weights: Value, value: Value) -> Value:
-    return arith.cast(joined_heads(grouped_product(weights, value)), value.dtype)
-
-
-def _between_bounds(mask: Value, scores: Value) -> Value:
+def _between_bounds(mask: Value, batch: Dim, keys: Dim) -> Value:
     """Which keys count, given where each sample ends and then, for left padding, where each starts."""
-    batch, count, columns = scores.shape[0], mask.size, nn.positions(scores.shape, 3)
+    count, columns = mask.size, nn.positions((batch, 1, 1, keys), 3)
     is_known = dims.any_of(*(dims.equal(count, size) for size in (batch, 2 * batch, 3 * batch + 2)))
     flow.require(is_known, "a mask of {} positions does not fit a batch of {}", count, batch)
 
     def bounds(first: Dim) -> Value:
-        return nn.along_axis(nn.slice_axis(arith.cast(mask, I64), 0, first, batch), scores, 0)
+        return nn.along_axis(nn.slice_axis(arith.cast(mask, I64), 0, first, batch), columns, 0)
 
     if dims.proven(dims.equal(count, batch)):
         return columns < bounds(0)
@@ -52,33 +34,43 @@ def _between_bounds(mask: Value, scores: Value) -> Value:
     return (columns < bounds(0)) & (columns >= bounds(count - batch) * has_starts)
 
 
-def _unmasked(mask: Value, scores: Value, past: Dim) -> Value:
+def _unmasked(mask: Value, query: Value, keys: Dim, past: Dim) -> Value:
     """Which keys count, given bounds, or flags for each sample's keys and perhaps for each query."""
     check(1 <= mask.rank <= 4, f"the mask must have rank 1 to 4, but is {mask.type}")
+    batch, _, steps, _ = query.shape
     if mask.rank == 1:
-        return _between_bounds(mask, scores)
+        return _between_bounds(mask, batch, keys)
     if mask.rank == 4:
         # It covers the longest sequence, of which these queries are a part.
-        mask = idioms.box(mask, [0, 0, past, 0], [*mask.shape[:2], *scores.shape[2:]])
-    return tensor.broadcast_to(nn.unsqueeze(mask > 0, axes=range(1, 5 - mask.rank)), scores.shape)
+        mask = idioms.box(mask, [0, 0, past, 0], [*mask.shape[:2], steps, keys])
+    return nn.unsqueeze(mask > 0, axes=range(1, 5 - mask.rank))
 
 
-def _masked_scores(
-    node: Node, query: Value, key: Value, mask: Value | None, bias: Value | None, past: Dim
-) -> Value:
+class _Attended(NamedTuple):
+    result: Value
+    scores: Value
+
+
+def _attended(
+    node: Node, query: Value, key: Value, value: Value, mask: Value | None, bias: Value | None, past: Dim
+) -> _Attended:
     """The first `past` keys come before the first query."""
-    scores = _biased(_scores(node, query, key), bias)
+    steps, keys = query.shape[2], key.shape[2]
     if mask is not None:
-        is_kept = _unmasked(mask, scores, past)
-        scores = arith.where(is_kept, scores, scores + node.get("mask_filter_value", _MASKED))
-    if node.flag("unidirectional"):
-        steps, rows = query.shape[2], nn.positions(scores.shape, 2)
-        is_seen = nn.positions(scores.shape, 3) <= rows + past
-        if not dims.proven(key.shape[2] <= past + steps):
-            # The last query sees every key, even where there are more keys than queries.
-            is_seen |= rows >= steps - 1
-        scores = arith.where(is_seen, scores, -math.inf)
-    return scores
+        filler = arith.scalar(node.get("mask_filter_value", _MASKED), F32)
+        penalty = arith.where(_unmasked(mask, query, keys, past), 0, filler)
+        bias = plus(penalty, None if bias is None else nn.widened(bias))
+    causal_past = past if node.flag("unidirectional") else None
+    is_seen = None
+    if causal_past is not None and not dims.proven(keys <= past + steps):
+        # The last query sees every key, even where there are more keys than queries.
+        rows = nn.positions((steps, keys), 0)
+        is_seen = (nn.positions((steps, keys), 1) <= rows + past) | (rows >= steps - 1)
+        causal_past = None
+    scale = node.get("scale") or None
+    result = nn.attention(query, key, value, bias, is_seen, scale=scale, causal_past=causal_past)
+    scores = nn.attention_scores(query, key, bias, is_seen, scale=scale, causal_past=causal_past)
+    return _Attended(joined_heads(result), scores)
 
 
 class _Cached(NamedTuple):
@@ -123,7 +115,7 @@ def self_attention(
     if node.flag("do_rotary"):
         query, key = (_turned_by_step(node, x, past) for x in (query, key))
     keys = _appended(past_key, key, filled)
-    result = _mixed(nn.softmax(_masked_scores(node, query, keys.used, mask, bias, past)), values.used)
+    result = _attended(node, query, keys.used, values.used, mask, bias, past).result
     return [result, nn.stack(keys.kept, values.kept, axis=0) if node.is_wanted(1) else None]
 
 
@@ -168,8 +160,8 @@ def multi_head_attention(node: Node) -> Sequence[Value]:
     past = key.shape[2] - new_key.shape[2]
     if (beams := node.optional(9)) is not None:
         key, value = (_from_beams(x, beams, past) for x in (key, value))
-    scores = _masked_scores(node, query, key, node.optional(4), node.optional(5), past)
-    results = [_mixed(nn.softmax(scores), value), kept_key, kept_value]
+    result, scores = _attended(node, query, key, value, node.optional(4), node.optional(5), past)
+    results = [result, kept_key, kept_value]
     if not node.is_wanted(3):
         return results
     # ONNX Runtime shows a hidden key's score as the least finite float.
@@ -230,16 +222,10 @@ def _seen_keys(node: Node, shape: Shape, places: Value, ends: Value) -> Value:
     return is_seen
 
 
-def _softmax_with_sinks(node: Node, scores: Value) -> Value:
-    """A sink is one more score for each head, whose share of the weight goes nowhere."""
+def _sinks(node: Node, query: Value) -> Value | None:
     if (given := node.optional(11)) is not None:
-        sinks = nn.along_axis(nn.widened(given), scores, 1)
-    elif node.get("smooth_softmax") == 1:
-        sinks = arith.scalar(0, scores.dtype)
-    else:
-        return nn.softmax(scores)
-    column = tensor.broadcast_to(sinks, replaced(scores.shape, 3, 1))
-    return nn.slice_axis(nn.softmax(nn.concat(scores, column, axis=3)), 3, 0, scores.shape[3])
+        return nn.along_axis(given, query, 1)
+    return arith.scalar(0, F32) if node.get("smooth_softmax") == 1 else None
 
 
 def _rotary_places(given: Value | None, places: Value, total: Dim) -> Value:
@@ -270,16 +256,15 @@ def group_query_attention(node: Node) -> Sequence[Value]:
         query, key = (_rotated(x, *angles, node.flag("rotary_interleaved")) for x in (query, key))
     key = _cached(node.optional(3), key, starts, total)
     value = _cached(node.optional(4), value, starts, total)
-    scores = capped(_scores(node, query, key), node.get("softcap"))
     if (bias := node.optional(10)) is not None:
-        scores = _biased(scores, nn.pad(bias, low=[0] * 4, high=[0, 0, 0, key.shape[2] - bias.shape[3]]))
-    is_seen = _seen_keys(node, scores.shape, places, ends)
-    weights = _softmax_with_sinks(node, arith.where(is_seen, scores, -math.inf))
-    # A padded query may see no key at all, which makes its softmax NaN.
-    mixed = grouped_product(weights, value)
-    sees_any = tensor.spread(nn.reduce(is_seen, axes=[3], combine="max"), mixed.shape, range(3))
-    results = [arith.cast(joined_heads(arith.where(sees_any, mixed, 0)), value.dtype), key, value]
+        bias = nn.pad(bias, low=[0] * 4, high=[0, 0, 0, key.shape[2] - bias.shape[3]])
+    is_seen = _seen_keys(node, (batch, 1, steps, key.shape[2]), places, ends)
+    scale, cap, sinks = node.get("scale") or None, softcap_of(node), _sinks(node, query)
+    result = nn.attention(query, key, value, bias, is_seen, sinks, scale=scale, cap=cap)
+    results = [joined_heads(result), key, value]
     if not node.is_wanted(3):
         return results
+    scores = nn.attention_scores(query, key, bias, is_seen, scale=scale, cap=cap)
+    weights = nn.attention_weights(scores, sinks)
     shown = arith.where(is_seen, node.choice("qk_output", {1: scores, 2: weights}), 0)
     return [*results, arith.cast(idioms.box(shown, [0] * 4, [*shown.shape[:3], total]), query.dtype)]

@@ -183,8 +183,7 @@ def embed_layer_norm(op: PaddleOp) -> Value:
 def _attended(op: PaddleOp, parts: Value, bias: Value | None = None) -> Value:
     """From queries, keys and values [batch, steps, 3, heads, depth] to [batch, steps, heads, depth]."""
     query, key, value = nn.unstack(nn.transpose(parts, order=[2, 0, 3, 1, 4]), axis=0, count=3)
-    scores = scaled(nn.matmul(query, transposed(key, True)), op.number("alpha", default=1))
-    return nn.move_axis(nn.matmul(nn.softmax(_plus(scores, bias)), value), 1, 2)
+    return nn.move_axis(nn.attention(query, key, value, bias, scale=op.number("alpha", default=1)), 1, 2)
 
 
 converts("self_dp_attention")(lambda op: _attended(op, op.x))
