@@ -17,6 +17,12 @@ from stepwell.ir import Array, Module
 from stepwell.runtime.program import Program, aligned_bytes
 from stepwell.target import Target
 
+# Each is the opposite of its default.
+_OPTIONS = {
+    "disable-lsr": True,  # the emitters' addresses are simple already, and it took half of LLVM's time
+    "x86-machine-combiner": False,  # it regroups integer sums, which then no longer fit the registers
+}
+
 
 @functools.cache
 def _machine(target: Target) -> llvm.TargetMachine:
@@ -29,17 +35,16 @@ def _machine(target: Target) -> llvm.TargetMachine:
 
 
 @contextlib.contextmanager
-def _without_strength_reduction() -> Iterator[None]:
-    """The emitters' addresses are simple already, and that pass took half of LLVM's time.
-
-    The option holds for the whole process, so llvmlite's lock keeps its other users out until it is set back.
-    """
+def _with_fewer_passes() -> Iterator[None]:
+    """Options hold for the whole process, so llvmlite's lock keeps others out until they are set back."""
     with llvm.ffi.lib._lock:
-        llvm.set_option("stepwell", "-disable-lsr=true")
+        for name, value in _OPTIONS.items():
+            llvm.set_option("stepwell", f"-{name}={value}")
         try:
             yield
         finally:
-            llvm.set_option("stepwell", "-disable-lsr=false")
+            for name, value in _OPTIONS.items():
+                llvm.set_option("stepwell", f"-{name}={not value}")
 
 
 def _parsed(translation: Translation) -> llvm.ModuleRef:
@@ -53,13 +58,13 @@ def _parsed(translation: Translation) -> llvm.ModuleRef:
 
 
 def object_code(translation: Translation) -> bytes:
-    with _without_strength_reduction():
+    with _with_fewer_passes():
         code: bytes = _machine(translation.target).emit_object(_parsed(translation))
     return code
 
 
 def assembly(translation: Translation) -> str:
-    with _without_strength_reduction():
+    with _with_fewer_passes():
         text: str = _machine(translation.target).emit_assembly(_parsed(translation))
     return text
 

@@ -12,7 +12,7 @@ from stepwell.dialects import tensor, tensor_numpy
 from stepwell.dialects.define import check, primitive, register, replaced
 from stepwell.ir import Array, Dim, Op, Region, TensorType, Trait, Value, builder, dims
 from stepwell.ir.core import OpDef
-from stepwell.ir.types import BOOL, I32, Type, sum_dtype
+from stepwell.ir.types import BOOL, F32, I16, I32, Type, sum_dtype
 
 Matrix = Sequence[Sequence[float]]
 
@@ -48,7 +48,9 @@ register(OpDef("kernel.group", group, _infer_kernel))
 register(OpDef("kernel.chain", chain, _infer_kernel))
 
 
-def _matmul(a: Array, b: Array, *, batch: Sequence[int], depth: int, **tiling: Any) -> Array:
+def _matmul(a: Array, b: Array, *scales: Array, batch: Sequence[int], depth: int, **tiling: Any) -> Array:
+    if scales:
+        a, b = a * scales[0][..., None], b * scales[1][..., None, :]
     left = string.ascii_letters[: a.ndim]
     kept, summed = left[: a.ndim - depth], left[a.ndim - depth :]
     shared = "".join(left[axis] for axis in batch)
@@ -57,18 +59,31 @@ def _matmul(a: Array, b: Array, *, batch: Sequence[int], depth: int, **tiling: A
 
 @primitive("kernel.matmul", evaluate=_matmul)
 def matmul(
-    a: Value, b: Value, *, batch: Sequence[int], depth: int, width: int, group: int = 1, padded: bool = False
+    a: Value,
+    b: Value,
+    a_scales: Value | None = None,
+    b_scales: Value | None = None,
+    *,
+    batch: Sequence[int],
+    depth: int,
+    width: int,
+    group: int = 1,
+    padded: bool = False,
 ) -> Type:
     """Sum the last `depth` axes of a against b, which has a's `batch` axes, the summed ones and columns.
 
     The microkernel takes a panel of `width` columns at a time, and `group` neighbours on the last summed
-    axis. If `padded`, b can be read on to the end of its last panel.
+    axis. If `padded`, b can be read on to the end of its last panel. Integers may have float32 scales, which
+    lack the last summed axis, and multiply the sums along it.
     """
     check(0 < depth <= a.rank, f"{a.type} cannot be summed over {depth} axes")
     kept, summed = a.shape[: a.rank - depth], a.shape[a.rank - depth :]
     check(b.shape[:-1] == (*(kept[axis] for axis in batch), *summed), f"{b.type} does not fit {a.type}")
     check(width > 0 and group > 0 and summed[-1] % group == 0, "the last summed axis must be whole groups")
-    return TensorType(sum_dtype(a.dtype), (*kept, b.shape[-1]))
+    given = [scales.type for scales in (a_scales, b_scales) if scales is not None]
+    wanted = [TensorType(F32, a.shape[:-1]), TensorType(F32, replaced(b.shape, b.rank - 2))]
+    check(not given or (given == wanted and sum_dtype(a.dtype) == I32), "the scales do not fit")
+    return TensorType(F32 if given else sum_dtype(a.dtype), (*kept, b.shape[-1]))
 
 
 @primitive("kernel.panels", evaluate=tensor_numpy.view, traits=[Trait.MOVES], binds=tensor.view_positions)
@@ -78,19 +93,30 @@ def panels(packed: Value, *, shape: Sequence[Dim], index: Sequence[Dim]) -> Type
     return TensorType(packed.dtype, tuple(shape))
 
 
-def _unpack(words: Array, *, axis: int, bits: int) -> Array:
-    shifts = np.arange(32 - bits, -1, -bits, dtype=I32).reshape(-1, *[1] * (words.ndim - 1 - axis))
-    fields = np.expand_dims(words, axis + 1) << shifts >> 32 - bits
-    return np.reshape(
-        fields, (*words.shape[:axis], words.shape[axis] * len(shifts), *words.shape[axis + 1 :])
-    )
+def _unpack(words: Array, *, axis: int, bits: int, group: int = 1) -> Array:
+    before, after = words.shape[:axis], words.shape[axis + 1 :]
+    spare = 8 * words.itemsize - bits
+    shifts = np.arange(spare, -1, -bits, dtype=words.dtype).reshape(-1, 1, *[1] * len(after))
+    fields = words.reshape(*before, words.shape[axis] // group, 1, group, *after) << shifts >> spare
+    return np.reshape(fields, (*before, words.shape[axis] * len(shifts), *after))
 
 
 @primitive("kernel.unpack", evaluate=_unpack)
-def unpack(words: Value, *, axis: int, bits: int) -> Type:
-    """The signed fields of `bits` bits in each int32, lowest first, as neighbours along an axis."""
-    check(words.dtype == I32 and bits in (1, 2, 4, 8, 16), "the fields must fill int32 words")
-    return TensorType(I32, replaced(words.shape, axis, words.shape[axis] * (32 // bits)))
+def unpack(words: Value, *, axis: int, bits: int, group: int = 1) -> Type:
+    """The signed fields of `bits` bits in each word, lowest first, as neighbours along an axis.
+
+    A `group` of neighbouring words take turns, so that one shift of them gives neighbouring fields.
+    """
+    check(words.dtype in (I16, I32) and bits in (1, 2, 4, 8, 16), "the fields must fill int16 or int32 words")
+    check(group > 0 and words.shape[axis] % group == 0, "the words must be whole groups")
+    count = 8 * words.dtype.itemsize // bits
+    return TensorType(words.dtype, replaced(words.shape, axis, words.shape[axis] * count))
+
+
+def word_and_field(unpack: Op, index: Dim) -> tuple[Dim, Dim]:
+    """Where on its axis an unpacked element comes from."""
+    count, group = 8 * unpack.result.dtype.itemsize // unpack["bits"], unpack["group"]
+    return index // (count * group) * group + index % group, index // group % count
 
 
 def mixed(matrix: Matrix, parts: Sequence[Any]) -> list[Any]:

@@ -14,7 +14,6 @@ from stepwell.dialects import tile
 from stepwell.dialects.define import check
 from stepwell.ir import Dim, Expr, Op, dims
 from stepwell.ir.records import Record
-from stepwell.ir.types import is_float
 
 _MOST_LANES = 1024
 _MOST_UNROLLED = 256
@@ -30,7 +29,8 @@ def _check_counts(record: Record, *names: str, most: int = dims.MAX_SIZE) -> Non
 def covering(widths: Sequence[int], size: Dim, piece: int | None = None) -> tuple[int, ...]:
     """The widths that cover an axis, or each `piece` of it: those of use, and one for what is left."""
     if not isinstance(size, int) or (piece is not None and size > piece and piece % widths[0]):
-        return tuple(dict.fromkeys([*widths, 1]))
+        is_covered = piece is None and all(each % widths[-1] == 0 for each in (*widths, size))
+        return tuple(widths if is_covered else dict.fromkeys([*widths, 1]))
     used = []
     for width in widths:
         if size >= width:
@@ -184,6 +184,8 @@ class Panels(Strategy):
     """The tiles of rows in a task, or none for all of them."""
     unroll: int = 1
     """The steps of the sum in one turn of the tallest tile's loop."""
+    period: int = 1
+    """The least steps in one turn of any loop that reads the panels' formula, which make its shifts fixed."""
     flattened: int = 1
     """How many of the last row axes are tiled as one."""
     blocks_outermost: bool = False
@@ -200,6 +202,9 @@ class Panels(Strategy):
     """Whether a scale that a group's members share multiplies their sum, and not each of them."""
     prefetches_panels: bool = False
     """Whether the next piece or block is fetched while rows pass over this one."""
+    lookahead: int | None = None
+    """For panels that are not packed: a copy, or a tile of less than full height, fetches what lies this
+    many steps ahead of what it reads. A transposing copy fetches this many columns ahead."""
     prefetches_result: bool = False
     """Whether what the epilogue reads and writes is fetched while its sums are computed."""
     cycles: int | None = None
@@ -213,8 +218,8 @@ class Panels(Strategy):
         check(stage.name == "tile.product", f"only a product can be scheduled as {self.kind()}")
         product, width = tile.Product.of(stage), stage["width"]
         self.check_widths()
-        _check_counts(self, "heights", "spans", "sum_lanes", "unroll", most=_MOST_UNROLLED)
-        _check_counts(self, "panels", "chunk", "depth_steps")
+        _check_counts(self, "heights", "spans", "sum_lanes", "unroll", "period", most=_MOST_UNROLLED)
+        _check_counts(self, "panels", "chunk", "depth_steps", "lookahead")
         _check_counts(self, "flattened", most=len(product.rows))
         fills_panel = _is_power_of_two(self.sum_lanes) and self.sum_lanes > 1 and width % self.sum_lanes == 0
         check(fills_panel, f"sum_lanes must be a power of two that divides the panel's {width} columns")
@@ -226,10 +231,7 @@ class Panels(Strategy):
         check(0 <= self.depth_axis < len(product.depth), "depth_axis must be a summed axis")
         has_whole_panels = stage["padded"] or dims.proven(dims.equal(product.columns.size % width, 0))
         check(self.copies or has_whole_panels, "a last panel that is not whole must be copied")
-        check(
-            not self.copies or is_float(product.panel.dtype) or product.group_size == 1,
-            "groups are not copied",
-        )
+        check(not self.copies or stage["padded"] or not product.has_dots, "dots copy only padded panels")
         can_scale = product.scaled_panel() is not None and not self.copies
         check(can_scale or not self.scales_sums, "scales_sums needs panels with scales, read in place")
         check(self.copies or not self.copies_along_depth, "copies_along_depth needs copies")

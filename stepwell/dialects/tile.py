@@ -18,7 +18,7 @@ from stepwell.dialects.tensor import COMBINERS
 from stepwell.ir import Dim, DType, Expr, Op, Region, Value, attributes, builder, dims
 from stepwell.ir.core import DEFINITIONS, OpDef
 from stepwell.ir.dims.polynomial import Kind, Symbol, symbols_of
-from stepwell.ir.types import BOOL, I64, BufferType, RegisterType, Type, is_float, sum_dtype
+from stepwell.ir.types import BOOL, F32, I32, I64, BufferType, RegisterType, Type, is_float, sum_dtype
 
 STAGES = frozenset(["tile.map", "tile.scan", "tile.sort", "tile.scatter", "tile.product"])
 """The ops that write a buffer. Each needs a `schedule` before it can become loops."""
@@ -210,7 +210,8 @@ def product(
     """Sum `row` times `panel` over `depth` and `group`, and store what `epilogue` makes of each `tile.sum`.
 
     `axes` are the rows. `row` does not depend on the columns, nor `panel` on the rows. `width` and `padded`
-    are as for `kernel.matmul`.
+    are as for `kernel.matmul`. If they are integers, both may also give a float32 scale, which multiplies the
+    sums along the last of `depth`.
     """
     _element_of(epilogue, buffer)
     left, right = _element_of(row), _element_of(panel)
@@ -219,10 +220,18 @@ def product(
         axes and depth and len(columns) == len(group) == 1, "a product has rows, depth, columns and a group"
     )
     variables = Variables()
-    check(not variables.depends(left, Axis(*columns[0])), "a row cannot depend on the columns")
-    check(
-        not any(variables.depends(right, Axis(*axis)) for axis in axes), "a panel cannot depend on the rows"
-    )
+
+    def reaches(values: Sequence[Value], axes: Sequence[Axis]) -> bool:
+        return any(variables.depends(value, Axis(*axis)) for value in values for axis in axes)
+
+    check(not reaches(row.yielded, columns), "a row cannot depend on the columns")
+    check(not reaches(panel.yielded, axes), "a panel cannot depend on the rows")
+    if scales := [*row.yielded[1:], *panel.yielded[1:]]:
+        are_floats = [scale.type for scale in scales] == [RegisterType(F32)] * 2 and len(row.yielded) == 2
+        check(
+            are_floats and sum_dtype(left.dtype) == I32, "rows and panels of integers take one f32 scale each"
+        )
+        check(not reaches(scales, [depth[-1], *group]), "a scale cannot depend on the last summed axis")
     return []
 
 
@@ -295,6 +304,12 @@ def formula_ops(*roots: Value) -> Iterator[Op]:
             pending += parts_of(value)
 
 
+def loads_in(value: Value) -> list[Op]:
+    """The loads that a value is made from. Those in a lookup or a reduction have no address yet."""
+    inner = {inner for op in formula_ops(value) for region in op.regions for inner in region.walk()}
+    return [op for op in formula_ops(value) if op.name == "tile.load" and op not in inner]
+
+
 def dims_in(op: Op) -> Sequence[Dim]:
     """The addresses and other dims that an op of a formula computes."""
     match op.name:
@@ -342,14 +357,25 @@ class Product(NamedTuple):
     columns: Axis
     depth: list[Axis]
     group: Axis
+    row_scale: Value | None = None
+    panel_scale: Value | None = None
 
     @staticmethod
     def of(op: Op) -> Product:
         row, panel, epilogue = (region.yielded[0] for region in op.regions)
         (columns,), (group,) = axes_of(op, "columns"), axes_of(op, "group")
-        return Product(
-            row, panel, epilogue, axes_of(op, "batch"), axes_of(op), columns, axes_of(op, "depth"), group
-        )
+        axes = axes_of(op, "batch"), axes_of(op), columns, axes_of(op, "depth"), group
+        scales = [scale for region in op.regions[:2] for scale in region.yielded[1:]]
+        return Product(row, panel, epilogue, *axes, *scales)
+
+    @property
+    def sum_dtype(self) -> DType:
+        return sum_dtype(self.row.dtype) if self.row_scale is None else F32
+
+    @property
+    def has_dots(self) -> bool:
+        """Whether one instruction takes all the members of a group."""
+        return self.group_size > 1 and not is_float(self.row.dtype)
 
     def scaled_panel(self) -> tuple[Value, Value] | None:
         """The panel's two factors, if the second is the same for all the members of a group."""

@@ -185,6 +185,9 @@ def _run_product(op: Op, outer: _Points) -> None:
 
     rows = matrices(product.row, product.batch, product.rows, summed)
     panels = matrices(product.panel, product.batch, summed, [product.columns])
+    if product.row_scale is not None and product.panel_scale is not None:
+        rows = rows * matrices(product.row_scale, product.batch, product.rows, summed)
+        panels = panels * matrices(product.panel_scale, product.batch, summed, [product.columns])
     points = outer.over([*product.batch, *product.rows, product.columns])
     sums = tensor_numpy.contract(rows, panels, spec="bmk,bkn->bmn").reshape(points.shape)
     points.values = {part.result: sums for part in op.regions[2].walk() if part.name == "tile.sum"}

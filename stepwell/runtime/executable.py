@@ -112,11 +112,14 @@ class Executable:
 
     def _before_call(self, state: State, arrays: Sequence[Array]) -> list[Kept]:
         sizes = sizes_by_name(self.program.inputs, arrays)
-        tensors = []
-        for spec in self.program.state:
-            kept = state.tensors.get(spec.name) or Kept.of(spec.first_value(sizes))
-            spec.check(kept.shape, sizes)
-            tensors.append(kept)
+        specs = self.program.state
+        tensors = [state.tensors.get(spec.name) or Kept.of(spec.first_value(sizes)) for spec in specs]
+        # The layers of a model have states of the same shapes, and checking one of them is enough.
+        alike = {
+            (spec.shape, kept.shape): spec for spec, kept in zip(specs[::-1], tensors[::-1], strict=True)
+        }
+        for (_, shape), spec in alike.items():
+            spec.check(shape, sizes)
         return tensors
 
     def _call(

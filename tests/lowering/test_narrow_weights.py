@@ -81,3 +81,44 @@ def test_a_table_is_widened_only_where_it_is_looked_up():
     assert not any(op.name == "memory.allocate" and op.result.size == exact.size for op in blocks)
     ids = np.array([299, 0, 7, 7])
     np.testing.assert_allclose(stepwell.compile(graph.module)(ids), exact[ids], rtol=1e-6)
+
+
+def rounded_by_block(x):
+    blocks = x.reshape(len(x), BLOCKS, BLOCK)
+    steps = np.abs(blocks).max(axis=2, keepdims=True, initial=1e-30) / np.float32(32767)
+    return (np.rint(blocks / steps) * steps.astype(float)).reshape(x.shape)
+
+
+@pytest.mark.parametrize("has_zero_points", [False, True])
+@pytest.mark.parametrize("bits", [2, 4, 8])
+def test_rows_in_blocks_meet_the_weights_in_dot_instructions(bits, has_zero_points):
+    rng = np.random.default_rng(0)
+    stored = rng.integers(0, 2**bits, (COLUMNS, BLOCKS, BLOCK), U8)
+    zeros = rng.integers(0, 2**bits, (COLUMNS, BLOCKS, 1), U8) if has_zero_points else np.uint8(2**bits // 2)
+    scales = rng.random((COLUMNS, BLOCKS, 1), F32) / 2**bits
+    with stepwell.Graph() as graph:
+        centred = arith.cast(tensor.constant(stored), F32) - arith.cast(tensor.constant(zeros), F32)
+        weights = nn.reshape(centred * tensor.constant(scales), shape=[COLUMNS, DEPTH])
+        x = nn.round_blocks(graph.input("x", F32, ["rows", DEPTH]), block=BLOCK)
+        graph.output("y", nn.matmul(x, nn.transpose(weights, order=[1, 0])))
+    assert any(op.name == "loop.dot" for op in stepwell.Pipeline.default().run(graph.module).body.walk())
+    assert stored_bytes(graph.module) < 1.1 * stored.size * (bits + (32 + 32 * has_zero_points) / BLOCK) / 8
+    model, exact = (
+        stepwell.compile(graph.module),
+        ((stored - zeros.astype(float)) * scales).reshape(COLUMNS, -1),
+    )
+    for rows in 0, 1, 3, 4, 200:
+        x = rng.standard_normal((rows, DEPTH), F32)
+        x[:, :BLOCK] = 0
+        np.testing.assert_allclose(model(x), rounded_by_block(x) @ exact.T, atol=2e-5)
+    x[5, 70], x[6, 70] = np.nan, np.inf
+    assert (~np.isfinite(model(x))).sum(axis=1).tolist() == [COLUMNS * (k in (5, 6)) for k in range(200)]
+
+
+def test_a_block_whose_sum_would_overflow_is_not_summed_at_once():
+    with stepwell.Graph() as graph:
+        weights = arith.cast(tensor.constant(np.full((1024, 80), 255, U8)), F32) * 0.5
+        graph.output("y", nn.matmul(nn.round_blocks(graph.input("x", F32, [1, 1024]), block=1024), weights))
+    np.testing.assert_allclose(
+        stepwell.compile(graph.module)(np.ones((1, 1024), F32)), 1024 * 127.5, rtol=1e-6
+    )

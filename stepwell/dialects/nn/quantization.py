@@ -6,13 +6,13 @@ A quantised layer is `conv` or `matmul` on `centered` operands, which sums exact
 
 from __future__ import annotations
 
-from stepwell.dialects import arith
+from stepwell.dialects import arith, tensor
 from stepwell.dialects.define import building_block, check, composite
 from stepwell.dialects.nn.elementwise import clip
 from stepwell.ir import DType, Value
-from stepwell.ir.types import F32, F64, I16, I32, I64, is_integer, value_range
+from stepwell.ir.types import F32, F64, I16, I32, I64, float_info, is_integer, value_range
 
-__all__ = ["centered", "dequantize", "fake_quantize", "quantize", "requantize"]
+__all__ = ["centered", "dequantize", "fake_quantize", "quantize", "requantize", "round_blocks"]
 
 
 @building_block
@@ -83,3 +83,18 @@ def fake_quantize(x: Value, low: Value, high: Value, *, bits: int = 8, narrow_ra
     least, most = (first - zero_point) * scale, (last - zero_point) * scale
     steps = arith.floor((clip(x, least, most) - least) * inverse - (zero_point - first) + 0.5)
     return arith.where(arith.equal(low, high), 0, steps * scale)
+
+
+@composite
+def round_blocks(x: Value, *, block: int) -> Value:
+    """x in float32, rounded to 16-bit integers times a scale for each `block` of its last axis.
+
+    A block that holds an infinity or a NaN is no longer finite anywhere.
+    """
+    check(x.rank > 0 and block > 0 and x.shape[-1] % block == 0, f"{x.type} has no blocks of {block}")
+    blocks = tensor.reshape(arith.cast(x, F32), shape=(*x.shape[:-1], x.shape[-1] // block, block))
+    peaks = tensor.reduce(abs(blocks), axes=[x.rank], combine="max")
+    steps = arith.maximum(peaks / value_range(I16)[1], float(float_info(F32).smallest_normal))
+    scales = tensor.spread(steps, blocks.shape, range(x.rank))
+    numbers = arith.cast(arith.round_(blocks / scales), I16)
+    return tensor.reshape(arith.cast(numbers, F32) * scales, shape=x.shape)

@@ -26,7 +26,6 @@ waive("Cast CastLike QuantizeLinear", "saturate", "round_mode")
 waive(
     "LayerNormalization RMSNormalization SimplifiedLayerNormalization GroupNormalization Range", "stash_type"
 )
-waive("MatMulNBits", "accuracy_level")
 
 # A sorted result is one of those allowed.
 waive("TopK", "sorted")

@@ -136,13 +136,13 @@ def _box_of(position: Shape, reaches: Mapping[Atom, Reach]) -> Box:
 
 
 def _reach_of(index: Dim, reaches: Mapping[Atom, Reach]) -> Reach | None:
-    """How an index moves with the tile, if one of its terms does so, steadily, and the others stay near."""
+    """How an index moves with the tile, if its largest term does so, steadily, and the others stay near."""
     moving = {term: factor for term, factor in terms_of(index).items() if _moves(term, reaches)}
-    if len(moving) != 1:
+    if not moving:
         return None
-    ((term, factor),) = moving.items()
+    term, factor = max(moving.items(), key=lambda item: item[1])
     inner = _reach_of_atom(term[0], reaches) if len(term) == 1 and factor > 0 else None
-    rest = _range_of(index - from_terms(moving))
+    rest = _range_of(index - from_terms({term: factor}))
     if inner is None or rest is None:
         return None
     if inner.is_prefix:

@@ -52,8 +52,8 @@ _THREADS = ((2, 0.95), (8, 0.05))
 _LEAST_GAIN = 0.03
 # What a chain may lose on the smallest inputs.
 _MOST_LOSS, _NEGLIGIBLE_CYCLES = 0.1, 30_000
-# How much its speed on those counts in the choice of a tile.
-_SMALL_WEIGHT = 0.1
+# How much its speed on those, for each of their elements, counts in the choice of a tile.
+_SMALL_WEIGHT = 0.05
 # Memory counts beside time for a tensor that grows with the square of a length, or is both larger than this
 # and far larger than the chain's result; and so it does for scratch beyond this.
 _MOST_SPARE_BYTES, _MEMORY_WEIGHT = 8 << 20, 8
@@ -96,13 +96,18 @@ class Scenarios(NamedTuple):
             has_few_channels = any(isinstance(size, int) and size <= 4 for size in places_of_channels)
             is_image = value.rank >= 4 and (has_few_channels or len(set(symbols.values()) - {0}) > 1)
             for symbol, axis in symbols.items():
-                is_batch = axis == 0 and value.rank > 1
+                is_batch = axis == 0 and value.rank > 1 and value.size != 0  # else it only keeps a length
                 sizes.setdefault(symbol, (1, 1, 1) if is_batch else _SIDES if is_image else lengths)
+        # Where a state grows, the sizes that are found at run time tend to be its capacities.
+        others = _STATE_LENGTHS if _STATE_LENGTHS in sizes.values() else _LENGTHS
         small, usual, large = (
-            Scenario({s: each[k] for s, each in sizes.items()}, _LENGTHS[k]) for k in range(3)
+            Scenario({s: each[k] for s, each in sizes.items()}, others[k]) for k in range(3)
         )
-        scale = max((large(value.size) / usual(value.size) for value in inputs), default=1)
-        return Scenarios(small, usual, dataclasses.replace(large, scale=scale))
+        least = min((small(value.size) / usual(value.size) for value in inputs), default=1)
+        most = max((large(value.size) / usual(value.size) for value in inputs), default=1)
+        return Scenarios(
+            dataclasses.replace(small, scale=least), usual, dataclasses.replace(large, scale=most)
+        )
 
 
 class Tilings:
@@ -147,7 +152,7 @@ class Tilings:
         for grid, unit, size in zip(self.grids, units, self.shape, strict=True):
             is_allowed = is_allowed & ((grid % unit == 0) | (grid == _whole(size)))
         chained = np.where(is_allowed, chained, np.inf)
-        on_small_inputs = small.chained() / small.apart * apart * _SMALL_WEIGHT if others else 0
+        on_small_inputs = small.chained() / small.size_of.scale * _SMALL_WEIGHT if others else 0
         choice = np.unravel_index((chained + on_small_inputs).argmin(), chained.shape)
         sizes = [options[k] for options, k in zip(self.options, choice, strict=True)]
         tile = tuple(None if n == _whole(size) else n for n, size in zip(sizes, self.shape, strict=True))
@@ -261,10 +266,11 @@ class _Costs:
         for k in footprint.panel_reads:
             value, box = bounds.reads[k]
             read = self.bytes_in(box, value)
-            reread = np.maximum(read - self.bytes_of(value) / self.tile_count, 0)
             if value.constant is None:
-                self.work = self.work + reread / _COPY_RATE
+                self.apart += self.bytes_of(value) / _COPY_RATE
+                self.work = self.work + read / _COPY_RATE
             else:
+                reread = np.maximum(read - self.bytes_of(value) / self.tile_count, 0)
                 self.panel_bytes = self.panel_bytes + read
                 waiting = np.maximum(reread / _PREFETCH_RATE - in_tile * 0.8, reread / _NEAR_RATE / 2)
                 self.work = self.work + waiting * self.overflow(self.panel_bytes)

@@ -74,11 +74,11 @@ def footprint_of(body: Region) -> Footprint:
             stops.update([limit])
         elif op.dialect == "arith":
             spend(cycles_of(op), at)
-        for operand, source in zip(op.operands, sources, strict=True):
+        for k, (operand, source) in enumerate(zip(op.operands, sources, strict=True)):
             earlier = len(reads)
             visit(operand, source, is_streamed=is_streamed or op is product)
-        if op is product:
-            panel_reads.extend(range(earlier, len(reads)))
+            if op is product and k % 2:  # the second operand, or its scales
+                panel_reads.extend(range(earlier, len(reads)))
 
     product, domain, (root,) = product_in(body), domain_of(body), body.yielded
     position = tuple(map(over, domain.shape))

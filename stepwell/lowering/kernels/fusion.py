@@ -262,6 +262,8 @@ class _Fuser:
             group.has_product = True
             self.read_from_memory(group, operands[0], op["depth"])
             self.read_from_memory(group, operands[1], op["depth"] + 1)
+            for scales in operands[2:]:
+                self.read_from_memory(group, scales, 0)
         elif op.name == "kernel.only_where":
             self.reads[operands[0]].append(read)
             self.read_from_memory(group, operands[1], 0)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from stepwell.dialects.define import replaced
+from stepwell.dialects.kernel import word_and_field
 from stepwell.ir import Dim, Op, Region, Shape, Trait, Value, dims
 from stepwell.ir.dims.polynomial import Symbol, symbols_of
 from stepwell.lowering.tensor import views
@@ -28,9 +29,13 @@ def operand_positions(op: Op, position: Shape, over: Callable[[Dim], Dim]) -> li
         case "kernel.matmul":
             *kept_position, column = position
             summed = tuple(map(over, op.operands[0].shape[len(kept_position) :]))
-            return [(*kept_position, *summed), (*(position[axis] for axis in op["batch"]), *summed, column)]
+            shared = [position[axis] for axis in op["batch"]]
+            operands = [(*kept_position, *summed), (*shared, *summed, column)]
+            scales = [(*kept_position, *summed[:-1]), (*shared, *summed[:-1], column)]
+            return [*operands, *scales][: len(op.operands)]
         case "kernel.unpack":
-            return [replaced(position, op["axis"], position[op["axis"]] // (32 // op["bits"]))]
+            word, _ = word_and_field(op, position[op["axis"]])
+            return [replaced(position, op["axis"], word)]
         case "kernel.transform":
             shape = op.operands[0].shape
             return [tuple(over(shape[axis]) if axis in op["axes"] else i for axis, i in enumerate(position))]

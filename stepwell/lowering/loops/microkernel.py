@@ -10,10 +10,10 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from stepwell.dialects import loop
+from stepwell.dialects import arith, loop
 from stepwell.dialects.schedules import covering
 from stepwell.ir import Dim, Value, dims
-from stepwell.ir.types import is_float
+from stepwell.ir.types import F32, I32, is_float
 from stepwell.lowering.loops.scope import Carried, Scope, widened_to
 
 Sums = Sequence[Sequence[Value]]
@@ -41,14 +41,24 @@ class Microkernel:
     """How many steps one such turn takes."""
     read_scales: ReadColumns | None = None
     """Gives a factor that `read_columns` leaves out, and that the members of a group share."""
+    read_block_scales: tuple[ReadRow, ReadColumns] | None = None
+    """Give the two factors that turn the integer sums along the last summed axis into floats."""
 
     def added_to(self, sums: Sums) -> Sums:
         vectors = len(sums[0])
 
         def run(outer: list[Dim], totals: Carried) -> Carried:
-            count = self.steps[len(outer)]
             if len(outer) < len(self.steps) - 1:
+                count = self.steps[len(outer)]
                 return self.scope.fold(count, lambda i, sums: run([*outer, i], sums), totals)
+            if self.read_block_scales is None:
+                return run_last(outer, totals)
+            zeros = widened_to(self.scope.literal(0, I32), loop.lanes_of(totals[0]))
+            block = run_last(outer, [zeros] * len(totals))
+            return _added(totals, self._scaled_block(*self.read_block_scales, [*outer, 0], block, vectors))
+
+        def run_last(outer: list[Dim], totals: Carried) -> Carried:
+            count = self.steps[-1]
             for first, turns, length in self.scope.strips(0, count, covering((self.unroll,), count)):
                 totals = self.scope.fold(turns, functools.partial(turn, outer, first, length), totals)
             return totals
@@ -88,6 +98,19 @@ class Microkernel:
             sums = _added(sums, self._products(position, member, totals, vectors))
         scales = [widened_to(read(k, dims.lane(lanes), position, 0), lanes) for k in range(vectors)]
         return _added(totals, (part * scales[k % vectors] for k, part in enumerate(sums)))
+
+    def _scaled_block(
+        self,
+        read_row: ReadRow,
+        read_columns: ReadColumns,
+        position: Sequence[Dim],
+        sums: Carried,
+        vectors: int,
+    ) -> Iterator[Value]:
+        lanes = loop.lanes_of(sums[0])
+        for k, part in enumerate(sums):
+            row_scale = widened_to(read_row(k // vectors, position, 0), lanes)
+            yield arith.cast(part, F32) * row_scale * read_columns(k % vectors, dims.lane(lanes), position, 0)
 
     def _dot(self, position: Sequence[Dim], totals: Carried, vectors: int) -> Carried:
         width = loop.lanes_of(totals[0]) * self.group

@@ -10,9 +10,10 @@ from stepwell.dialects import loop, tile
 from stepwell.dialects.schedules import Panels, covering
 from stepwell.ir import Dim, Op, Value, dims
 from stepwell.lowering.loops.elements import Elements
-from stepwell.lowering.loops.points import Point, at, at_all
+from stepwell.lowering.loops.points import Point, at, at_all, lane_in
 from stepwell.lowering.loops.scope import widened_to
 from stepwell.lowering.loops.shuffles import transposed
+from stepwell.target import CACHE_LINE
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,27 @@ class InPlace:
         self.product = tile.Product.of(stage)
         self.width: int = stage["width"]
         self.piece = piece
+        assert isinstance(elements.schedule, Panels)
+        self.schedule = elements.schedule
+        self.line = CACHE_LINE // self.product.panel.dtype.itemsize
+        """The elements in a cache line."""
+
+    @property
+    def source(self) -> InPlace:
+        return self
+
+    def fetch_ahead(self, panel: Dim, column: Dim, steps: Sequence[Dim]) -> None:
+        """Fetch what a read at this place will want after the schedule's `lookahead`."""
+        if (distance := self.schedule.lookahead) is None:
+            return
+        if self.schedule.copies_along_depth:
+            column += distance
+        else:
+            steps = [*steps[:-1], steps[-1] + distance]
+        point = self.point(panel * self.width + column, steps, 0)
+        for load in tile.loads_in(self.product.panel):
+            buffer = self.elements.buffers[load.operands[0]]
+            self.elements.scope.prefetch(buffer, dims.substitute(load["address"], point))
 
     def point(self, column: Dim, steps: Sequence[Dim], member: Dim) -> Point:
         point = at(self.piece.point, self.product.columns, self.piece.first_column + column)
@@ -55,7 +77,10 @@ class InPlace:
 
 
 class Copied:
-    """Copies the piece into scratch memory, as [panels, *steps, group, width], and reads that."""
+    """Copies the piece into scratch memory, as [panels, *steps, group, width], and reads that.
+
+    For dot instructions, the group comes last.
+    """
 
     def __init__(self, stage: Op, elements: Elements, piece: Piece, most_steps: Dim) -> None:
         assert isinstance(elements.schedule, Panels)
@@ -77,25 +102,32 @@ class Copied:
 
     def address(self, panel: Dim, column: Dim, steps: Sequence[Dim], member: Dim) -> Dim:
         step = dims.linearize(steps, dims.row_major_strides(self.piece.steps))
+        if self.source.product.has_dots:
+            return panel * self.panel_size + (step * self.width + column) * self.group + member
         return panel * self.panel_size + (step * self.group + member) * self.width + column
 
     def read(self, panel: Dim, column: Dim, steps: Sequence[Dim], member: Dim) -> Value:
         """`column` holds the lane of a whole vector."""
-        lanes = self.schedule.sum_lanes
-        return self.scope.load(
-            self.buffer, self.address(panel, column - dims.lane(lanes), steps, member), lanes
-        )
+        lane, lanes = lane_in(column)
+        assert lane is not None
+        first = dims.substitute(self.address(panel, column, steps, member), {lane: 0})
+        return self.scope.load(self.buffer, first, lanes)
 
     def copy(self) -> None:
         scope, width, columns = self.scope, self.width, self.piece.columns
         whole = scope.simplified(dims.ceildiv(columns, width) if self.is_padded else columns // width)
 
         def copy_strip(panel: Dim, steps: Sequence[Dim], first: Dim, lanes: int) -> None:
-            for member in range(self.group):
-                values = widened_to(self.source.read(panel, first + dims.lane(lanes), steps, member), lanes)
+            together = self.group if self.source.product.has_dots else 1
+            lane = dims.lane(lanes * together)
+            for member in range(0, self.group, together):
+                values = self.source.read(panel, first + lane // together, steps, member + lane % together)
+                values = widened_to(values, lanes * together)
                 scope.store(self.buffer, self.address(panel, first, steps, member), values)
 
         def copy_whole(panel: Dim, steps: Sequence[Dim]) -> None:
+            for first in range(0, width, self.source.line):
+                self.source.fetch_ahead(panel, first, steps)
             for first in range(0, width, self.schedule.sum_lanes):
                 copy_strip(panel, steps, first, self.schedule.sum_lanes)
 
@@ -108,9 +140,18 @@ class Copied:
             scope.cover(0, columns - whole * width, widths, functools.partial(copy_strip, whole, steps))
 
         if self.is_padded:  # each panel lies in one run of memory
-            scope.repeat(
-                whole, lambda panel: scope.nest(self.piece.steps, functools.partial(copy_whole, panel))
-            )
+            *outer_counts, count = self.piece.steps
+
+            def copy_run(position: list[Dim]) -> None:
+                panel, *outer = position
+
+                def copy_period(first: Dim, length: int) -> None:
+                    for step in range(length):
+                        copy_whole(panel, [*outer, first + step])
+
+                scope.cover(0, count, covering((self.schedule.period,), count), copy_period)
+
+            scope.nest([whole, *outer_counts], copy_run)
             return
         scope.nest(
             self.piece.steps, lambda steps: scope.repeat(whole, lambda panel: copy_whole(panel, steps))
@@ -138,6 +179,13 @@ class Copied:
                         self.buffer, self.address(panel, vector * lanes, [*outer, step + k], 0), across
                     )
 
+            def fetch_line(place: list[Dim]) -> None:
+                column, line = place
+                self.source.fetch_ahead(
+                    0, panel * self.width + vector * lanes + column, [*outer, line * self.source.line]
+                )
+
+            scope.nest([lanes, dims.ceildiv(count, self.source.line)], fetch_line)
             scope.cover(0, count, (lanes, 1), copy_square)
 
         scope.nest(

@@ -23,10 +23,11 @@ class Ahead:
         """What the tile whose turn it is does at each of these steps, while it passes over some panels."""
         panels, scope = self.panels, self.panels.elements.scope
         streams = []
-        for load in tile.formula_ops(panels.product.panel):
-            stride = load.name == "tile.load" and dims.coefficient(
-                load["address"], panels.product.depth[-1].variable
-            )
+        formulas = [
+            value for value in (panels.product.panel, panels.product.panel_scale) if value is not None
+        ]
+        for load in (load for formula in formulas for load in tile.loads_in(formula)):
+            stride = _mean_step(load, panels.product.depth)
             for number in numbers if stride else ():
                 start = dims.substitute(
                     load["address"], panels.point(number * panels.width, [0] * len(steps), 0)
@@ -42,12 +43,19 @@ class Ahead:
         return prefetch
 
 
+def _mean_step(load: Op, depth: Sequence[tile.Axis]) -> Dim | None:
+    """How far a load moves with each step of the sum. Steps may share a word or a scale."""
+    if (step := dims.coefficient(load["address"], depth[-1].variable)) or len(depth) == 1:
+        return step
+    outer_step = dims.coefficient(load["address"], depth[-2].variable)
+    return outer_step and dims.ceildiv(outer_step, depth[-1].size)
+
+
 def prefetch_result(stage: Op, elements: Elements, rows: Sequence[Point], first_column: Dim) -> None:
     """Fetch what the epilogue will read and write for one panel of these rows."""
     product = tile.Product.of(stage)
     depends = elements.variables.depends
-    # A load inside a lookup has no address yet.
-    loads = [op for op in stage.regions[2].ops if op.name == "tile.load"]
+    loads = tile.loads_in(product.epilogue)
     streams = [
         op for op in loads if depends(op.result, product.columns) and depends(op.result, product.rows[-1])
     ]

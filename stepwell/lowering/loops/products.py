@@ -7,14 +7,15 @@ therefore written once, whatever the shape of the tile and however many rows and
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Sequence
 
 from stepwell.dialects import arith, tile
 from stepwell.dialects.schedules import Panels, covering
 from stepwell.ir import Dim, Op, Value, dims
-from stepwell.ir.types import is_float, sum_dtype
+from stepwell.ir.types import is_float
 from stepwell.lowering.loops.elements import Elements
-from stepwell.lowering.loops.microkernel import Microkernel, ReadColumns
+from stepwell.lowering.loops.microkernel import Microkernel, ReadColumns, ReadRow
 from stepwell.lowering.loops.panels import Copied, InPlace, Piece
 from stepwell.lowering.loops.points import Point, at, at_all
 from stepwell.lowering.loops.prefetches import Ahead, prefetch_result
@@ -35,7 +36,7 @@ class _Division:
         self.scope = scope = elements.scope
         self.schedule = schedule = elements.schedule
         self.product = product = tile.Product.of(stage)
-        self.dtype = sum_dtype(product.row.dtype)
+        self.dtype = product.sum_dtype
 
         self.outer_rows = product.rows[: -schedule.flattened]
         self.tiled_rows = product.rows[-schedule.flattened :]
@@ -251,38 +252,43 @@ class _Task:
         prefetch: Callable[[Dim], None] | None,
     ) -> Microkernel:
         """`vectors` has the panel and the first column of each vector of a row."""
-        product, piece = self.product, panels.piece
+        product, schedule, piece = self.product, self.schedule, panels.piece
         # In a copy, the members of a group lie like any other steps, so they need not be written out.
-        is_rolled = isinstance(panels, Copied) and product.group_size > 1
+        is_rolled = isinstance(panels, Copied) and product.group_size > 1 and not product.has_dots
+        is_short = len(rows) < self.division.height
 
         def unrolled(steps: Sequence[Dim], member: Dim) -> tuple[Sequence[Dim], Dim]:
             return (steps[:-1], steps[-1]) if is_rolled else (steps, member)
 
-        def read_row(row: int, steps: Sequence[Dim], member: Dim) -> Value:
-            return self.division.elements.value(
-                product.row, piece.at_steps(rows[row], product, *unrolled(steps, member))
-            )
+        def row_reader(formula: Value) -> ReadRow:
+            def read(row: int, steps: Sequence[Dim], member: Dim) -> Value:
+                point = piece.at_steps(rows[row], product, *unrolled(steps, member))
+                return self.division.elements.value(formula, point)
 
-        def read_columns(vector: int, column: Dim, steps: Sequence[Dim], member: Dim) -> Value:
-            panel, first = vectors[vector]
-            return panels.read(panel, first + column, *unrolled(steps, member))
+            return read
 
-        def reader_of(factor: Value) -> ReadColumns:
+        def column_reader(formula: Value) -> ReadColumns:
             def read(vector: int, column: Dim, steps: Sequence[Dim], member: Dim) -> Value:
                 panel, first = vectors[vector]
-                assert isinstance(panels, InPlace)
-                return panels.read(panel, first + column, steps, member, factor)
+                if formula is not product.panel:
+                    return panels.source.read(panel, first + column, steps, member, formula)
+                if panels is panels.source and is_short and first % panels.source.line == 0:
+                    panels.source.fetch_ahead(panel, first, steps)
+                return panels.read(panel, first + column, *unrolled(steps, member))
 
             return read
 
         steps, group = (self.rolled_steps(piece), 1) if is_rolled else (piece.steps, product.group_size)
-        unroll = self.schedule.unroll if len(rows) == self.division.height else 1
-        if self.schedule.scales_sums and (factors := product.scaled_panel()):
-            read_unscaled, read_scales = map(reader_of, factors)
-            return Microkernel(
-                self.scope, steps, group, read_row, read_unscaled, prefetch, unroll, read_scales
-            )
-        return Microkernel(self.scope, steps, group, read_row, read_columns, prefetch, unroll)
+        unroll = max(1 if is_short else schedule.unroll, 1 if schedule.copies else schedule.period)
+        read_row, read_columns = row_reader(product.row), column_reader(product.panel)
+        kernel = Microkernel(self.scope, steps, group, read_row, read_columns, prefetch, unroll)
+        if schedule.scales_sums and (factors := product.scaled_panel()):
+            unscaled, scales = map(column_reader, factors)
+            return dataclasses.replace(kernel, read_columns=unscaled, read_scales=scales)
+        if product.row_scale is not None and product.panel_scale is not None:
+            readers = row_reader(product.row_scale), column_reader(product.panel_scale)
+            return dataclasses.replace(kernel, read_block_scales=readers)
+        return kernel
 
     def rolled_steps(self, piece: Piece) -> list[Dim]:
         """The loops over the steps and the members, as one loop where the rows run on from group to group."""

@@ -26,13 +26,15 @@ _BLOCKS = (512, 256, 128, 64, 32, 16, 8)
 class NarrowWeights:
     """A matrix [*batch, *summed, columns] of fixed sizes, for which `folding.is_fixed` holds."""
 
-    def __init__(self, matrix: Value, batch_rank: int, width: int) -> None:
+    def __init__(self, matrix: Value, batch_rank: int, width: int, dot_group: int = 1) -> None:
+        """`dot_group` is how many neighbours a dot instruction takes, which must lie side by side."""
+        self.dot_group = dot_group
         self.shape: list[int] = [dims.estimate(size) for size in matrix.shape]
         self.batch_rank = batch_rank
         self.width = width
         self.depth_axis = matrix.rank - 2
-        self.group = 1
-        """How many neighbours on the last summed axis lie in one word."""
+        self.group = dot_group
+        """How many neighbours on the last summed axis one step takes: a dot's, or else those in one word."""
         position = tuple(dims.index(axis, size) for axis, size in enumerate(self.shape))
         self.position = position
         self.packed = self.rebuilt(matrix, position)
@@ -49,11 +51,16 @@ class NarrowWeights:
         first, *others = operands
         unpacked = _before_cast(first)
         if unpacked is not None and op.name == "arith.cast" and op.operands[0].constant is not None:
-            # Fields leave their words as int32, and need not become narrow again on their way to floats.
+            # Fields leave their words wide, and need not become narrow again on their way.
             return arith.cast(unpacked, op["dtype"])
-        if unpacked is not None and op.name == "arith.sub" and first.dtype.itemsize >= 4:
-            centring = views.producer(unpacked, "arith.add")
-            if centring and scalar_of(centring.operands[1]) == scalar_of(others[0]) is not None:
+        if op.name == "arith.sub" and first.dtype.itemsize > 1:
+            centring = views.producer(first if unpacked is None else unpacked, "arith.add")
+            is_of_fields = centring and views.producer(centring.operands[0], "kernel.unpack")
+            if (
+                centring
+                and is_of_fields
+                and scalar_of(centring.operands[1]) == scalar_of(others[0]) is not None
+            ):
                 return arith.cast(centring.operands[0], first.dtype)
         return builder.emit_like(op, operands)
 
@@ -75,6 +82,10 @@ class NarrowWeights:
             return self.in_words(array) if is_integer(array.dtype) else self.in_panels(array)
         index = [0 if size == 1 else i for size, i in zip(shape, plain, strict=True)]
         index[self.depth_axis] //= block
+        if self.dot_group > 1:  # each member of a group has its own copy, so that they load as one vector
+            array = array.repeat(self.dot_group, self.depth_axis)
+            member = plain[self.depth_axis] % self.dot_group
+            index[self.depth_axis] = index[self.depth_axis] * self.dot_group + member
         return self.in_panels(array, index=[*index[:-1], plain[-1]])
 
     def block_of(self, position: Shape) -> int:
@@ -87,7 +98,7 @@ class NarrowWeights:
         return 1
 
     def in_panels(self, array: Array, index: list[Dim] | None = None) -> Value:
-        panels = in_panels(tensor.constant(array), self.batch_rank, self.width)
+        panels = in_panels(tensor.constant(array), self.batch_rank, self.width, self.dot_group)
         if index is None:
             return panels
         assert panels.op is not None
@@ -102,12 +113,12 @@ class NarrowWeights:
         if not fitting:
             return self.in_panels(array)
         bits = fitting[0]
-        count = _WORD_BITS // bits
-        self.group = max(self.group, count)
+        if self.dot_group == 1:
+            self.group = max(self.group, _WORD_BITS // bits)
         # The middle of the unsigned fields is the usual zero point, which then cancels.
         centre = (0 if 0 <= least <= most < 2**bits else least) + 2 ** (bits - 1)
-        words = self.in_panels(_words(array, centre, bits))
-        fields = kernel.unpack(words, axis=self.depth_axis, bits=bits)
+        words = self.in_panels(_words(array, centre, bits, self.dot_group))
+        fields = kernel.unpack(words, axis=self.depth_axis, bits=bits, group=self.dot_group)
         return arith.cast(fields + centre if centre else fields, array.dtype)
 
 
@@ -121,12 +132,16 @@ def _before_cast(value: Value) -> Value | None:
     return cast.operands[0] if views.producer(fields, "kernel.unpack") else None
 
 
-def _words(array: Array, centre: int, bits: int) -> Array:
-    """[..., depth, columns] less `centre`, with neighbours in depth as the signed fields of int32 words."""
+def _words(array: Array, centre: int, bits: int, group: int) -> Array:
+    """[..., depth, columns] less `centre`, as `kernel.unpack` reads it. A group of words has 32 bits."""
+    *outer, depth, columns = array.shape
+    in_byte, word_bytes = 8 // bits, _WORD_BITS // 8 // group
     along = np.swapaxes(array, -1, -2).astype(np.uint8, order="C")
     along -= centre % 256
     along &= 2**bits - 1
-    packed = along[..., :: 8 // bits].copy()
-    for k in range(1, 8 // bits):
-        packed |= along[..., k :: 8 // bits] << k * bits
-    return np.swapaxes(packed.view("<i4"), -1, -2)
+    fields = along.reshape(-1, word_bytes, in_byte, group)
+    packed = np.zeros((len(fields), group, word_bytes), np.uint8)
+    for member, byte, k in np.ndindex(group, word_bytes, in_byte):
+        packed[:, member, byte] |= fields[:, byte, k, member] << k * bits
+    words = packed.view(f"<i{word_bytes}").reshape(*outer, columns, depth // in_byte // word_bytes)
+    return np.swapaxes(words, -1, -2)

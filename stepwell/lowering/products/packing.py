@@ -14,8 +14,8 @@ from typing import NamedTuple
 from stepwell.dialects import arith, kernel, tensor
 from stepwell.ir import Dim, Module, Op, Value, builder, dims
 from stepwell.ir.rewriter import Replacement, rewrite, rule, use_count
-from stepwell.ir.types import is_float
-from stepwell.lowering.products import dots, registers
+from stepwell.ir.types import I16, is_float
+from stepwell.lowering.products import blocks, dots, registers
 from stepwell.lowering.products.narrow import NarrowWeights
 from stepwell.lowering.products.panels import in_panels
 from stepwell.lowering.tensor.folding import is_fixed, stored_constant, widened_now
@@ -118,6 +118,9 @@ def _as_matmul(product: _Contraction, target: Target, known: dict[Hashable, _Pan
     b = product.arranged(product.op.operands[1], 1, batch + product.summed + product.columns)
     columns = dims.product(product.shape(product.columns))
     b = tensor.reshape(b, shape=[*product.shape(batch + product.summed), columns])
+    if not batch and (scaled := blocks.in_blocks(a, b)):
+        result = _by_blocks(*scaled, target, known, product.op["spec"])
+        return tensor.reshape(result, shape=product.shape(product.kept + product.columns))
     if is_fixed(b) and not is_float(b.dtype):  # dot instructions take integers as they are stored
         b = widened_now(b, b.dtype)
     operands = dots.for_dot_instructions(a, b, len(product.summed), target)
@@ -139,3 +142,29 @@ def _as_matmul(product: _Contraction, target: Target, known: dict[Hashable, _Pan
     )
     result = result if operands.correction is None else result + operands.correction
     return tensor.reshape(result, shape=product.shape(product.kept + product.columns))
+
+
+def _by_blocks(
+    rows: blocks.Scaled, weights: blocks.Scaled, target: Target, known: dict[Hashable, _Panels], spec: str
+) -> Value:
+    width, group = registers.panel_width(target, weights.numbers.shape[-1], I16), target.dots[-1].group
+    numbers, scales = (
+        (role, spec, weights.numbers.type, builder.current().region) for role in weights._fields
+    )
+    if numbers not in known:
+        known[numbers] = _Panels(
+            NarrowWeights(weights.numbers, 0, width, group).packed, group, is_packed=True
+        )
+        known[scales] = _panels(weights.scales, 0, width, 1)
+    column_scales = tensor.broadcast_to(known[scales].matrix, weights.scales.shape)
+    return kernel.matmul(
+        rows.numbers,
+        known[numbers].matrix,
+        rows.scales,
+        column_scales,
+        batch=[],
+        depth=2,
+        width=width,
+        group=group,
+        padded=True,
+    )

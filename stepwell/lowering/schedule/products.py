@@ -11,6 +11,7 @@ import dataclasses
 from stepwell.dialects import tile
 from stepwell.dialects.schedules import Panels, covering
 from stepwell.ir import Dim, Op, dims
+from stepwell.ir.dims.polynomial import symbols_of
 from stepwell.ir.types import is_float
 from stepwell.lowering.products import registers
 from stepwell.lowering.schedule.estimates import (
@@ -33,15 +34,18 @@ _FIXED_DIVISION_CYCLES, _DIVISION_CYCLES = 20, 40
 _ROWS_FOR_A_PIECE = 144
 # With so few rows, each element of a panel is used too seldom to be worth a copy.
 _FEW_ROWS = 3
+_PERIODS = (1, 2, 4, 8)
 # Lines that lie further apart than this compete for a few sets of the cache.
 _MOST_STRIDE_BYTES = 1024
+# The hardware does not foresee reads that take turns between lines. This took a third off reading cold keys.
+_LOOKAHEAD = 16
 
 
 def schedule_product(stage: Op, setting: Setting) -> list[Panels]:
     product = _Scheduler(stage, setting)
     if not product.can_read_in_place():
         return [product.schedule(copies=True)]
-    if product.has_dots() or not product.gains_from_copying():
+    if not product.gains_from_copying():
         return [product.schedule(copies=False)]
     has_few_rows = dims.not_negative(_FEW_ROWS - product.row_count)
     few = [] if dims.refuted(has_few_rows) else [product.for_few_rows()]
@@ -78,16 +82,15 @@ class _Scheduler:
         is_whole = dims.proven(dims.equal(self.parts.columns.size % self.width, 0))
         return is_whole and is_contiguous(self.parts.panel, self.parts.columns, self.setting)
 
-    def has_dots(self) -> bool:
-        return self.parts.group_size > 1 and not is_float(self.dtype)
-
     def is_computed(self) -> bool:
         return self.parts.panel.op is None or self.parts.panel.op.name != "tile.load"
 
     def gains_from_copying(self) -> bool:
         """Whether the panels are computed, or lie too far apart to stay in the cache."""
         if self.is_computed():
-            return True
+            return not self.parts.has_dots or self.stage["padded"]
+        if self.parts.has_dots:
+            return False
         assert self.parts.panel.op is not None
         stride = step_of(self.parts.panel.op, self.parts.depth[-1])
         return stride is None or self.setting.estimate(stride) * self.dtype.itemsize > _MOST_STRIDE_BYTES
@@ -126,6 +129,7 @@ class _Scheduler:
             panels=panels,
             chunk=self.chunk(tile_cycles, shares_pieces=shares_pieces),
             unroll=self.unroll(piece_steps, copies=copies),
+            period=self.period(),
             flattened=flattened,
             blocks_outermost=is_large,
             depth_axis=depth_axis,
@@ -133,6 +137,7 @@ class _Scheduler:
             copies=copies,
             copies_along_depth=copies and self.is_transposed(),
             prefetches_panels=is_large and self.stage["padded"] and not copies,
+            lookahead=None if self.stage["padded"] else _LOOKAHEAD,
             prefetches_result=depth_steps is None and self.has_cold_result(),
             cycles=None if setting.is_in_tile else max(tile_cycles, 1),
         )
@@ -157,7 +162,11 @@ class _Scheduler:
         return None if self.setting.is_in_tile else max(TASK_CYCLES // max(tile_cycles, 1), 1)
 
     def spans(self, heights: tuple[int, ...], panels: int, least_sums: int) -> tuple[int, ...]:
-        return tuple(max(min(least_sums // (height * self.vectors), panels), 1) for height in heights)
+        most_sums = self.height * self.vectors
+        wanted = [
+            min(dims.ceildiv(least_sums, h * self.vectors), most_sums // (h * self.vectors)) for h in heights
+        ]
+        return tuple(max(min(span, panels), 1) for span in wanted)
 
     def piece(self, *, is_for_few_rows: bool, copies: bool) -> tuple[int, int | None, int]:
         """The summed axis to cut, its steps in a piece or None not to cut, and a piece's steps in all."""
@@ -169,7 +178,7 @@ class _Scheduler:
         if is_for_few_rows or (not copies and dims.proven(self.row_count <= self.height)):
             # Only accuracy asks for pieces then.
             fitting = most = (
-                Panels.sum_terms // self.parts.group_size if is_float(self.dtype) else dims.MAX_SIZE
+                Panels.sum_terms // self.parts.group_size if is_float(self.parts.sum_dtype) else dims.MAX_SIZE
             )
         if isinstance(total, int) and total <= most:
             return 0, None, max(total, 1)
@@ -206,15 +215,27 @@ class _Scheduler:
         return len(axes) if wasted_cycles > division_cycles else 1
 
     def unroll(self, piece_steps: int, *, copies: bool) -> int:
-        """Four steps to a turn were 10 to 19% faster on large products. Short sums are not worth the code."""
+        """Four steps to a turn were 10 to 19% faster on large products. Dots and short sums gain nothing."""
         is_written_out = self.parts.group_size > 1 and is_float(self.dtype) and not copies
         steps = min(piece_steps, self.setting.estimate(self.parts.depth[-1].size))
-        return 1 if is_written_out or steps < 16 else 2 if steps < 64 else 4
+        return 1 if is_written_out or self.parts.has_dots or steps < 16 else 2 if steps < 64 else 4
+
+    def period(self) -> int:
+        """After how many steps the numbers that the panels' formula takes from its position repeat."""
+        step = self.parts.depth[-1].variable
+        numbers = [op["value"] for op in tile.formula_ops(self.parts.panel) if op.name == "tile.index"]
+        for period in _PERIODS:
+            strided = dims.bind([step], [step * period])
+            if step.atom not in symbols_of(*(dims.substitute(number, strided) for number in numbers)):
+                return period
+        return 1
 
     def heights(self, row_count: Dim) -> tuple[int, ...]:
         if isinstance(row_count, int):
             return covering((self.height,), row_count)
-        return covering((self.height, max(self.height // 3, 1)), row_count)
+        # Heads that share their keys come in a fixed number for each token, and one tile serves them all.
+        shares = [rows for rows in range(2, self.height) if row_count % rows == 0]
+        return covering((self.height, max(shares, default=max(self.height // 3, 1))), row_count)
 
     def epilogue_lanes(self, panels: int) -> tuple[int, ...]:
         widths = lanes_along(self.parts.columns, self.stage["address"], self.parts.epilogue, self.lanes)

@@ -11,7 +11,6 @@ import string
 from stepwell.dialects import tensor
 from stepwell.dialects.define import replaced
 from stepwell.ir import Dim, Module, Op, Shape, Trait, Value, builder, dims
-from stepwell.ir.dims.polynomial import symbols_of
 from stepwell.ir.rewriter import Replacement, rewrite, rule
 from stepwell.lowering.tensor import views
 from stepwell.lowering.tensor.simplify import STRUCTURAL
@@ -49,7 +48,7 @@ def _sharing(value: Value, axis: int) -> int | None:
     """How many neighbours along an axis are the same elements, if several are."""
     heads = value.shape[axis]
     for members in range(heads, 1, -1) if isinstance(heads, int) and heads <= _MOST_HEADS else ():
-        if heads % members == 0 and _Split(heads, members).is_shared(value, axis):
+        if heads % members == 0 and views.repeats(value, axis, members):
             return members
     return None
 
@@ -68,13 +67,6 @@ class _Split:
     def joined(self, position: Shape, axis: int) -> Shape:
         """A position in a split value, as one in the whole."""
         return (*position[:axis], position[axis] * self.members + position[axis + 1], *position[axis + 2 :])
-
-    def is_shared(self, value: Value, axis: int) -> bool:
-        position = tuple(dims.index(k, size) for k, size in enumerate(self.shape(value, axis)))
-        found = self.joined(position, axis)
-        while (move := value.op) is not None and move.has(Trait.MOVES):
-            value, found = move.operands[0], views.source_position(move, found)
-        return dims.as_symbol(position[axis + 1]) not in symbols_of(*found)
 
     def of(self, value: Value, axis: int, steps: int) -> Value:
         if (value, axis) not in self.done:
@@ -117,7 +109,7 @@ class _Split:
             if group not in labels[k]:
                 continue
             own = labels[k].index(group)
-            if k == 1 and group in labels[0] and self.is_shared(operand, own):
+            if k == 1 and group in labels[0] and views.repeats(operand, own, self.members):
                 index = replaced(dims.indices(operand.rank), own, dims.index(own) * self.members)
                 shape = replaced(operand.shape, own, self.heads // self.members)
                 operands[k] = tensor.view(operand, shape=shape, index=index)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from stepwell.dialects import tensor
-from stepwell.ir import Dim, Op, Shape, Value, dims
+from stepwell.ir import Dim, Op, Shape, Trait, Value, dims
 from stepwell.ir.dims.polynomial import mentions_in, symbols_of
 
 # Each irregular view or reshape may double the length of an index, so a chain of them has to be cut.
@@ -25,6 +25,21 @@ def source_position(op: Op, position: Sequence[Dim]) -> Shape:
         bindings = dims.bind(dims.indices(len(position)), position)
         return tuple(dims.substitute(index, bindings) for index in op["index"])
     return reshaped_position(position, op.result.shape, op.operands[0].shape)
+
+
+def behind_moves(value: Value, position: Shape) -> tuple[Value, Shape]:
+    """The value that an element is moved from, and where it lies in that."""
+    while (move := value.op) is not None and move.has(Trait.MOVES):
+        value, position = move.operands[0], source_position(move, position)
+    return value, position
+
+
+def repeats(value: Value, axis: int, run: int) -> bool:
+    """Whether each run of so many neighbours along an axis is moved from one element."""
+    position: list[Dim] = [dims.index(k, size) for k, size in enumerate(value.shape)]
+    within = dims.index("within", run)
+    position[axis] = dims.index(axis, dims.ceildiv(value.shape[axis], run)) * run + within
+    return within.atom not in symbols_of(*behind_moves(value, tuple(position))[1])
 
 
 def position_along(axes: Sequence[int], rank: int) -> list[Dim]:

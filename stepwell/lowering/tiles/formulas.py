@@ -9,6 +9,7 @@ from typing import Any
 
 from stepwell.dialects import tile
 from stepwell.dialects.define import replaced
+from stepwell.dialects.kernel import word_and_field
 from stepwell.dialects.tile import Axis
 from stepwell.ir import Dim, DType, Expr, Location, Op, Region, Shape, Trait, Value, attributes, dims
 from stepwell.ir.dims.polynomial import Symbol, symbols_of
@@ -174,9 +175,10 @@ class Formulas:
     def _unpack(self, op: Op, position: Shape) -> Value:
         dtype, bits = op.result.dtype, op["bits"]
         word = self.element(op.operands[0], *operand_positions(op, position, self._variable))
-        above = self.index(32 - bits - position[op["axis"]] % (32 // bits) * bits, dtype)
-        highest = self.add("arith.shift_left", [word, above], dtype)
-        return self.add("arith.shift_right", [highest, self.constant(32 - bits, dtype)], dtype)
+        _, field = word_and_field(op, position[op["axis"]])
+        spare = 8 * dtype.itemsize - bits
+        highest = self.add("arith.shift_left", [word, self.index(spare - field * bits, dtype)], dtype)
+        return self.add("arith.shift_right", [highest, self.constant(spare, dtype)], dtype)
 
     def _transform(self, op: Op, position: Shape) -> Value:
         (x,), matrix = op.operands, op["matrix"]

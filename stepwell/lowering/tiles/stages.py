@@ -122,7 +122,7 @@ class Stages:
     def _product(
         self, formulas: Formulas, body: Region, op: Op, result: Storage, box: Sequence[Span]
     ) -> None:
-        a, b = op.operands
+        a = op.operands[0]
         kept_axes, kept = _axes_over(formulas, box[:-1])
         shared = tuple(kept[axis] for axis in op["batch"])
         batch = [axis for axis in kept_axes if axis.variable.atom in symbols_of(*shared)]
@@ -139,9 +139,11 @@ class Stages:
             formulas.start_from_sum(op.result, [*batch, *rows, columns])
             return [formulas.element(body.yielded[0], destination)]
 
+        row = (*kept, *summed), (*kept, *outer_steps)
+        panel = (*shared, *summed, column), (*shared, *outer_steps, column)
         regions = [
-            formulas.region(lambda: [formulas.element(a, (*kept, *summed))]),
-            formulas.region(lambda: [formulas.element(b, (*shared, *summed, column))]),
+            formulas.region(lambda: list(map(formulas.element, op.operands[0::2], row))),
+            formulas.region(lambda: list(map(formulas.element, op.operands[1::2], panel))),
             formulas.region(epilogue),
         ]
         self._emit(

@@ -11,6 +11,10 @@ from stepwell.frontends.onnx.ops.quantization import fitted
 from stepwell.ir import Dim, Value
 from stepwell.ir.types import U8
 
+_INT8_ACCURACY = 4
+# Longer sums of 16 bits times 8 could overflow 32.
+_LONGEST_ROUNDED_BLOCK = 256
+
 
 def _unpacked(packed: Value, bits: int, count: Dim) -> Value:
     """The first `count` numbers in each row of bytes. The lowest bits of a byte come first."""
@@ -59,7 +63,11 @@ def matmul_n_bits(node: Node) -> Value:
     weights = _from_blocks(
         packed, scales, zeros, node.get("bits", 4), node["block_size"], node["K"], node.optional(4)
     )
-    product = nn.matmul(nn.widened(node.x), nn.transpose(weights, order=[1, 0]))
+    rows, block = nn.widened(node.x), min(node["block_size"], _LONGEST_ROUNDED_BLOCK)
+    # The file may allow rows of 8 bits. Those of 16 are nearly as quick, and far more accurate.
+    if node.get("accuracy_level") == _INT8_ACCURACY and rows.shape[-1] % block == 0:
+        rows = nn.round_blocks(rows, block=block)
+    product = nn.matmul(rows, nn.transpose(weights, order=[1, 0]))
     return plus(arith.cast(product, node.x.dtype), node.optional(5))
 
 
