@@ -29,7 +29,7 @@ def export(
     library.check_folder(out, name)
     with showing_progress(job):
         job, module = settled(job, options.arrays())
-        program = job.program(module, prefix=prefix)
+        program = job.whole_program(module, prefix=prefix)
     library.export(program, name, out)
     folder = quoted(str(out))
     typer.echo(f"wrote {folder} for {program.target}; make there builds lib{name}.so and an example")

@@ -32,7 +32,7 @@ def inspect(
     """Show a model's inputs, outputs, ops, parameters and arithmetic, and every op that is not supported."""
     job = options.job()
     if (program := saved_program(job)) is not None:
-        sizes = {"code_bytes": len(program.code), "weight_bytes": program.weights.nbytes}
+        sizes = {"code_bytes": program.code_bytes, "weight_bytes": program.weights.nbytes}
         _show(program.inputs, program.outputs, {"target": program.target, **sizes}, as_json)
         return
     given = options.arrays()

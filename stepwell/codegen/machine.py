@@ -1,15 +1,13 @@
-"""LLVM text to machine code, and a module of loops to a `Program`."""
+"""A translation to machine code, and with its module to a `Program`."""
 
 from __future__ import annotations
 
-import contextlib
-import functools
-from collections.abc import Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-import llvmlite.binding as llvm
 import numpy as np
 
+from stepwell.codegen import llvm
 from stepwell.codegen.translation import Translation
 from stepwell.dialects.signature import aliases_of, inputs_of, metadata_of, outputs_of, state_specs_of
 from stepwell.errors import CompilerError
@@ -17,72 +15,43 @@ from stepwell.ir import Array, Module
 from stepwell.runtime.program import Program, aligned_bytes
 from stepwell.target import Target
 
-# Each is the opposite of its default.
-_OPTIONS = {
-    "disable-lsr": True,  # the emitters' addresses are simple already, and it took half of LLVM's time
-    "x86-machine-combiner": False,  # it regroups integer sums, which then no longer fit the registers
-}
+
+def machine_of(target: Target) -> llvm.Machine:
+    return target.triple, target.cpu, ",".join("+" + feature for feature in target.features)
 
 
-@functools.cache
-def _machine(target: Target) -> llvm.TargetMachine:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    features = ",".join("+" + feature for feature in target.features)
-    return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=features, opt=2, reloc="pic", codemodel="small"
-    )
-
-
-@contextlib.contextmanager
-def _with_fewer_passes() -> Iterator[None]:
-    """Options hold for the whole process, so llvmlite's lock keeps others out until they are set back."""
-    with llvm.ffi.lib._lock:
-        for name, value in _OPTIONS.items():
-            llvm.set_option("stepwell", f"-{name}={value}")
-        try:
-            yield
-        finally:
-            for name, value in _OPTIONS.items():
-                llvm.set_option("stepwell", f"-{name}={not value}")
-
-
-def _parsed(translation: Translation) -> llvm.ModuleRef:
-    # No middle-end pass runs: the emitters have already vectorised, hoisted and shared what they wrote.
+def object_code(text: str, target: Target) -> bytes:
     try:
-        module = llvm.parse_assembly(translation.text, context=llvm.create_context())
-        module.verify()
+        return llvm.object_file(text, machine_of(target))
     except RuntimeError as error:
         raise CompilerError(f"LLVM refused the generated code: {error}") from error
-    return module
-
-
-def object_code(translation: Translation) -> bytes:
-    with _with_fewer_passes():
-        code: bytes = _machine(translation.target).emit_object(_parsed(translation))
-    return code
 
 
 def assembly(translation: Translation) -> str:
-    with _with_fewer_passes():
-        text: str = _machine(translation.target).emit_assembly(_parsed(translation))
-    return text
+    return llvm.assembly(translation.text, machine_of(translation.target))
 
 
-def packed_weights(translation: Translation) -> Array:
-    block = aligned_bytes(translation.weight_bytes)
-    for blob, offset in translation.weights.items():
+def _take_weights(translation: Translation) -> Array:
+    """Each is let go of once it is in the block, so that a model's weights are never all there twice."""
+    block, end = aligned_bytes(translation.weight_bytes), translation.weight_bytes
+    while translation.weights:
+        blob, offset = translation.weights.popitem()
         array = blob.array
         np.copyto(block[offset : offset + array.nbytes].view(array.dtype).reshape(array.shape), array)
+        block[offset + array.nbytes : end] = 0
+        end = offset
     return block
 
 
-def build_program(module: Module, translation: Translation) -> Program:
+def build_program(
+    module: Module, translation: Translation, object_files: Callable[[], tuple[bytes, ...]] | None = None
+) -> Program:
+    """`object_files` gives the code, if pieces have been split off the translation."""
     with ThreadPoolExecutor(1) as pool:  # both LLVM and NumPy's copies release the GIL
-        weights = pool.submit(packed_weights, translation)
-        code = object_code(translation)
+        weights = pool.submit(_take_weights, translation)
+        objects = object_files() if object_files else (object_code(translation.text, translation.target),)
     return Program(
-        code=code,
+        objects=objects,
         weights=weights.result(),
         target=translation.target.name,
         prefix=translation.prefix,

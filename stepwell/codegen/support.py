@@ -14,6 +14,8 @@ from stepwell.ir.types import MAX_BYTES
 from stepwell.runtime.program import MOST_ERROR_VALUES
 from stepwell.target import Target
 
+DECLARED_FOR_KERNELS = "declare hidden void @parallel(ptr, ptr, ptr, i64, i64)"
+
 # The first three fields are the owner's to use, and part of the .swell format.
 _CONTEXT = {
     "error_values": f"[{MOST_ERROR_VALUES} x i64]",  # those that the last error's message shows
@@ -43,10 +45,11 @@ def context_field(name: str) -> str:
     return f"getelementptr %context, ptr %c, i64 0, i32 {list(_CONTEXT).index(name)}"
 
 
-def support_code(target: Target, prefix: str, slots: int) -> str:
+def support_code(target: Target, prefix: str, slots: int, linkage: str) -> str:
     values = {
         "$CONTEXT": ", ".join(_CONTEXT.values()),
         "$PREFIX": prefix,
+        "$LINKAGE": linkage,
         "$SLOTS": str(max(slots, 1)),
         "$MAX_BYTES": str(MAX_BYTES),
         "$PAUSE": instructions_for(target).pause,

@@ -143,7 +143,7 @@ done:
 
 ; Runs tasks 0 to count - 1, of about `cost` cycles each. The caller works too, and never waits for a worker
 ; that has not joined, so a sleeping or descheduled one costs nothing.
-define internal void @parallel(ptr %c, ptr %body, ptr %closure, i64 %count, i64 %cost) nounwind noinline {
+define $LINKAGE void @parallel(ptr %c, ptr %body, ptr %closure, i64 %count, i64 %cost) nounwind noinline {
 entry:
   %threads = load i64, ptr $c.threads
   %each = call i64 @llvm.smax.i64(i64 %cost, i64 1)

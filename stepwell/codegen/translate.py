@@ -14,11 +14,11 @@ def translate(
 ) -> Translation:
     translation = Translation(target, prefix, profile)
     for function in module.body.ops:
-        _write_function(translation, function)
+        write_function(translation, function)
     return translation
 
 
-def _write_function(translation: Translation, function: Op) -> None:
+def write_function(translation: Translation, function: Op) -> None:
     (body,) = function.regions
     writer = Writer(translation, function["name"])
     writer.names.update({argument: writer.fresh() for argument in body.arguments})
@@ -30,4 +30,6 @@ def _write_function(translation: Translation, function: Op) -> None:
         writer.finish(f"i32 @{translation.prefix}_run(ptr %c, ptr %weights{parameters}) #0 noinline optnone")
     else:
         writer.do("ret void")
-        writer.finish(f"internal void @{writer.symbol}(ptr %c{parameters}) #0 noinline")
+        signature = f"{translation.linkage} void @{writer.symbol}(ptr %c{parameters})"
+        writer.finish(f"{signature} #0 noinline")
+        translation.signatures[writer.symbol] = signature

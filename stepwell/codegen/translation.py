@@ -17,6 +17,10 @@ class Translation:
     prefix: str
     """The exported functions are PREFIX_create, PREFIX_run and PREFIX_destroy."""
     is_profiled: bool
+    linkage: str = "internal"
+    """That of the kernels and the thread pool. It must be "hidden" if pieces are to be split off."""
+    signatures: dict[str, str] = field(default_factory=dict)
+    """Those of the kernels, by their symbols."""
     functions: dict[str, str] = field(default_factory=dict)
     """The text of each, by its symbol."""
     declarations: dict[str, str] = field(default_factory=dict)
@@ -29,12 +33,24 @@ class Translation:
 
     @property
     def text(self) -> str:
+        runtime = support.support_code(self.target, self.prefix, self.slots, self.linkage)
+        elsewhere = [
+            f"declare {text}" for symbol, text in self.signatures.items() if symbol not in self.functions
+        ]
+        return self._module(runtime, *elsewhere)
+
+    def split_off(self) -> str:
+        """Take the kernels so far out, as a module of their own."""
+        text = self._module(support.DECLARED_FOR_KERNELS)
+        self.functions.clear()
+        return text
+
+    def _module(self, *opening: str) -> str:
         features = ",".join("+" + feature for feature in self.target.features)
         width = 8 * self.target.vector_bytes
         attributes = (
             f'attributes #0 = {{ nounwind "target-cpu"="{self.target.cpu}" "target-features"="{features}" '
             f'"prefer-vector-width"="{width}" "min-legal-vector-width"="{width}" }}'
         )
-        runtime = support.support_code(self.target, self.prefix, self.slots)
-        parts = [f'target triple = "{self.target.triple}"', runtime, *self.declarations.values()]
+        parts = [f'target triple = "{self.target.triple}"', *opening, *self.declarations.values()]
         return "\n\n".join([*parts, *self.functions.values(), attributes]) + "\n"

@@ -97,6 +97,11 @@ def _result_type(op: Op, dtype: DType) -> list[Type]:
     return [widest if widest.dtype == dtype else type(widest)(dtype, widest.shape)]
 
 
+def _has_short_repeats(array: Array) -> bool:
+    """NumPy is five times slower when its innermost loop is this short, as where bytes are unpacked."""
+    return array.ndim > 1 and array.size > 4096 and array.shape[-1] <= 4 and array.strides[-1] == 0
+
+
 def _define(
     name: str,
     arity: int,
@@ -118,7 +123,11 @@ def _define(
         return _result_type(op, dtype if gives is None else gives)
 
     def evaluate(*arrays: Array) -> Any:
-        return function(*(array.astype(F32) if is_half(array.dtype) else array for array in arrays))
+        operands = [array.astype(F32) if is_half(array.dtype) else array for array in arrays]
+        if not any(map(_has_short_repeats, operands)):
+            return function(*operands)
+        by_column = zip(*(np.moveaxis(x, -1, 0) for x in np.broadcast_arrays(*operands)), strict=True)
+        return np.stack([function(*columns) for columns in by_column], axis=-1)
 
     def of_dims(op: Op) -> Array | None:
         is_bitwise = kinds == BITS and op.result.dtype != BOOL
@@ -260,7 +269,7 @@ register(OpDef("arith.bitcast", bitcast, _infer_cast, lambda x, dtype: x.view(dt
 for _trait, _names in {
     Trait.EXACT: "max min neg abs where bitcast",
     Trait.COMMUTES: "add mul max min equal and or xor",
-    Trait.CHEAP: "add sub mul neg abs max min cast",
+    Trait.CHEAP: "add sub mul neg abs max min cast and shift_right",
     Trait.STEPS: "round floor ceil trunc rem equal less less_equal bitcast",
 }.items():
     for _name in _names.split():

@@ -126,7 +126,7 @@ class _Lookup:
 
     def store(self, program: Program, record: provenance.Provenance) -> None:
         names = sorted(str(path.relative_to(self.base)) for path in record.files)
-        entry, size = self.entry(names), program.weights.nbytes + len(program.code)
+        entry, size = self.entry(names), program.weights.nbytes + program.code_bytes
         # What changed while it was being compiled may have been read in either form.
         if size < MOST_BYTES and record.is_current() and _compiler() == _compiler_at_start():
             self.folder.mkdir(0o700, parents=True, exist_ok=True)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from stepwell.codegen.machine import build_program
+from stepwell.codegen.pieces import Pieces
 from stepwell.codegen.translate import translate
 from stepwell.codegen.translation import Translation
 from stepwell.dialects.signature import weight_type_of
+from stepwell.driver import garbage
 from stepwell.driver.request import Request
 from stepwell.errors import OptionError, quoted
 from stepwell.frontends.formats import import_source
@@ -21,10 +24,14 @@ from stepwell.ir.levels import has_kernels, is_loops
 from stepwell.ir.passes import Observer
 from stepwell.ir.text.files import load_module
 from stepwell.ir.verifier import verify
-from stepwell.lowering.pipeline import Pipeline, lower, remaining_passes
+from stepwell.lowering.loops.program import listener
+from stepwell.lowering.pipeline import PASSES, Pipeline, lower, remaining_passes
 from stepwell.runtime.files import SUFFIX
 from stepwell.runtime.program import Program
 from stepwell.target import target_named
+
+# Holding less than this twice is not worth the time of a collection.
+_LARGE_WEIGHT_BYTES = 96 << 20
 
 
 class CompileObserver(Observer):
@@ -82,15 +89,47 @@ class Job(Request):
 
     def translated(self, module: Module, *, prefix: str = "stepwell", profile: bool = False) -> Translation:
         """Lower a module in place, and translate it to LLVM."""
-        passes = remaining_passes(self.pipeline, module)
-        lower(module, passes, self.target, self.observers, is_trusted=not self.is_ir)
-        if not is_loops(module):
-            last = quoted(module.last_pass)
-            raise OptionError(f"the pipeline ends at {last}, before the model has become loops")
+        self._lower(module)
         translation = translate(module, target_named(module.target), prefix=prefix, profile=profile)
         for observer in self.observers:
             observer.translated(module, translation)
         return translation
 
-    def program(self, module: Module, *, prefix: str = "stepwell") -> Program:
+    def _lower(self, module: Module) -> None:
+        passes = remaining_passes(self.pipeline, module)
+        lower(module, passes, self.target, self.observers, is_trusted=not self.is_ir)
+        if not is_loops(module):
+            last = quoted(module.last_pass)
+            raise OptionError(f"the pipeline ends at {last}, before the model has become loops")
+
+    def whole_program(self, module: Module, *, prefix: str = "stepwell") -> Program:
+        """A program of one object file."""
         return build_program(module, self.translated(module, prefix=prefix))
+
+    def program(self, module: Module) -> Program:
+        """It uses the module up. Unless something must see all the loops first, code is made as they come."""
+        passes = remaining_passes(self.pipeline, module)
+        is_watched = not all(observer.is_dispensable for observer in self.observers)
+        if is_watched or tuple(passes[-1:]) != PASSES[-1:] or any(step not in PASSES for step in passes):
+            return self.whole_program(module)
+        target = target_named(module.target if has_kernels(module) else self.target)
+        translation = Translation(target, "stepwell", is_profiled=False, linkage="hidden")
+        with contextlib.closing(Pieces(translation)) as pieces:
+            token = listener.set(pieces.add)
+            try:
+                self._lower(module)
+            finally:
+                listener.reset(token)
+            for observer in self.observers:
+                observer.translated(module, translation)
+            _let_go_of_weights(module, translation)
+            return build_program(module, translation, pieces.object_files)
+
+
+def _let_go_of_weights(module: Module, translation: Translation) -> None:
+    """Leave them to the translation alone. The ops that passes have replaced hold them too."""
+    for op in module.main.walk():
+        if op.name == "loop.weights":
+            op.attributes = {}
+    if translation.weight_bytes >= _LARGE_WEIGHT_BYTES:
+        garbage.collect(translation.weight_bytes)

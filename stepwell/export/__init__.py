@@ -93,7 +93,8 @@ def export(program: Program, name: str, folder: Path) -> None:
         "weight_bytes": len(weights),
         "checksum": _checksum(weights),
     }
-    files: dict[str, bytes | bytearray] = {f"{name}.o": program.code, f"{name}.weights": weights}
+    (code,) = program.objects
+    files: dict[str, bytes | bytearray] = {f"{name}.o": code, f"{name}.weights": weights}
     for template in _templates():
         text = re.sub(r"@(\w+)@", lambda match: str(values[match[1]]), template.read_text(encoding="utf-8"))
         files[template.name.replace("NAME", name)] = text.encode()

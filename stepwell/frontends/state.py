@@ -12,7 +12,7 @@ from stepwell.frontends.ir import Feedback, rebuilt
 from stepwell.frontends.options import ImportOptions, Needs, NeedsInputs, feeding_outputs
 from stepwell.ir import Dim, Module, Value, dims
 from stepwell.ir.core import DEFINITIONS
-from stepwell.ir.dims.polynomial import Kind, Symbol, symbols_of
+from stepwell.ir.dims.polynomial import Call, Kind, Symbol, symbols_of
 from stepwell.ir.levels import has_kernels
 from stepwell.ir.rewriter import expand_composites
 from stepwell.runtime.spec import TensorSpec
@@ -118,7 +118,7 @@ class _Sizes:
                 shape.append(before if isinstance(before, int) else str(symbol and symbol.name))
             elif isinstance(after, int):
                 shape.append(after)
-            elif not _grows(before, after) and symbol in self.ties:
+            elif not _grows(before, after) and not _may_grow(before, after) and symbol in self.ties:
                 shape.append(self.ties[symbol].name)
             elif before == after:
                 raise OptionError(f"nothing tells the size of {where}; give it with shapes= or --shape")
@@ -161,6 +161,12 @@ def _grows(before: Dim, after: Dim) -> bool:
     """Whether a call plainly adds to a size."""
     is_linear = not isinstance(before, int) and dims.coefficient(after, before) is not None
     return is_linear and after != before and dims.proven(dims.not_negative(after - before))
+
+
+def _may_grow(before: Dim, after: Dim) -> bool:
+    """Whether a call gives the larger of a size and another."""
+    call = None if isinstance(after, int) else after.atom
+    return isinstance(call, Call) and call.function == "max" and before in call.arguments
 
 
 def _symbols(sizes: Iterable[Dim]) -> list[Symbol]:

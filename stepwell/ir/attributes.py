@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 from collections.abc import Hashable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from stepwell.ir.types import U8, Array, TensorType
 
 INLINE_ELEMENTS = 16
 """A blob up to this size prints in the text; a larger one prints as a name."""
+
+_PLAIN = frozenset([int, bool, str, Expr, type(None)])
+"""Most attributes have these types, and need no more looking into."""
 
 
 class Blob:
@@ -58,8 +61,10 @@ class Blob:
 
 def normalize(value: Any) -> Any:
     """Turn lists, NumPy scalars and arrays into the forms that attributes take."""
+    if type(value) in _PLAIN:
+        return value
     if isinstance(value, list | tuple | range):
-        return tuple([item if type(item) is int else normalize(item) for item in value])
+        return tuple([item if type(item) in _PLAIN else normalize(item) for item in value])
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, type) and issubclass(value, np.generic):
@@ -91,7 +96,9 @@ def symbols_in(value: Any) -> set[Symbol]:
         value = vars(value)
     found: set[Symbol] = set()
     for item in value.values() if isinstance(value, dict) else value if isinstance(value, tuple) else ():
-        if isinstance(item, Expr | tuple | dict | Record):
+        if type(item) is Expr:
+            found |= item.symbols
+        elif type(item) not in _PLAIN:
             found |= symbols_in(item)
     return found
 
@@ -103,8 +110,10 @@ def free_symbols(value: Any) -> set[Symbol]:
 
 def fingerprint(value: Any) -> Hashable:
     """A key that is equal only for attributes that mean the same: 0.0, -0.0 and 0 all differ."""
+    if type(value) in _PLAIN:
+        return cast(Hashable, value)
     if isinstance(value, tuple):
-        return tuple([item if type(item) is int else fingerprint(item) for item in value])
+        return tuple([item if type(item) in _PLAIN else fingerprint(item) for item in value])
     if isinstance(value, dict):
         return tuple([(key, fingerprint(item)) for key, item in value.items()])
     if isinstance(value, float):

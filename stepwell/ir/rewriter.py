@@ -207,7 +207,7 @@ class Rewriter(Builder):
         key: Hashable = None
         if self.merge and op.definition.is_pure and not op.regions:
             key = (op.name, op.operands, attributes.fingerprint(op.attributes))
-            if (twin := self.memo.get(key)) is not None:
+            if (twin := self.recall(key)) is not None:
                 if op.operands:
                     twin.location = twin.location.merge(op.location)
                 self.last_rule = None
@@ -223,6 +223,10 @@ class Rewriter(Builder):
         if key is not None:
             self.memo[key] = op
         return super().insert(op)
+
+    def recall(self, key: Hashable) -> Op | None:
+        """`memo.get`, without hashing a long key twice for each region."""
+        return next((op for facts in self.memo.maps if facts and (op := facts.get(key))), None)
 
     def rules_for(self, name: str) -> list[Rule]:
         if name not in self.rules_by_op:
@@ -249,16 +253,22 @@ def remove_dead_ops(module: Module) -> None:
             bound_by.setdefault(op, set()).add(symbol)
     live_values: set[Value] = set()
     live_symbols: set[Symbol] = set()
+    unsearched: list[Op] = []
+
+    def binds_live_symbol(op: Op) -> bool:
+        """Few ops ask, and the ops just after one mostly answer."""
+        while op in bound_by and unsearched and live_symbols.isdisjoint(bound_by[op]):
+            live_symbols.update(unsearched.pop().symbols())
+        return not live_symbols.isdisjoint(bound_by.get(op, ()))
 
     def prune(region: Region) -> None:
         kept = []
         for op in reversed(region.ops):
             is_needed = not (op.results and op.definition.is_pure and live_values.isdisjoint(op.results))
-            if is_needed or not live_symbols.isdisjoint(bound_by.get(op, ())):
+            if is_needed or binds_live_symbol(op):
                 kept.append(op)
                 live_values.update(op.operands)
-                if bound_by:
-                    live_symbols.update(op.symbols())
+                unsearched.append(op)
                 for inner in op.regions:
                     prune(inner)
             elif op.name == "tensor.constant":

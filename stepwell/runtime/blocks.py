@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwell.runtime.program import ALIGNMENT
+from stepwell.runtime.program import aligned_bytes
 
 Array = NDArray[Any]
 
@@ -25,10 +25,7 @@ class Block(NamedTuple):
 
     @staticmethod
     def empty(count: int) -> Block:
-        """It starts on a cache line, and takes up no page until that is written."""
-        memory = np.empty(count + ALIGNMENT, np.uint8)
-        start = -memory.ctypes.data % ALIGNMENT
-        return Block.of(memory[start : start + count])
+        return Block.of(aligned_bytes(count))
 
     @staticmethod
     def adopting(address: int, count: int) -> Block:

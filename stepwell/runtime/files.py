@@ -50,13 +50,17 @@ def write_program(program: Program, file: BufferedIOBase) -> None:
         "metadata": dict(program.metadata),
         "failures": program.failures,
         "warnings": program.warnings,
-        "code_bytes": len(program.code),
+        "code_bytes": program.code_bytes,
+        "object_bytes": list(map(len, program.objects)),
         "weight_bytes": program.weights.nbytes,
     }
     text = json.dumps(header).encode()
     pieces: list[bytes | memoryview] = [_HEADER_SIZE.pack(len(text)), text]
     end = _PREAMBLE.size + _HEADER_SIZE.size + len(text)
-    sections: list[bytes | memoryview] = [program.code, *(spec.initial.tobytes() for spec in program.state)]
+    sections: list[bytes | memoryview] = [
+        b"".join(program.objects),
+        *(spec.initial.tobytes() for spec in program.state),
+    ]
     sections.append(program.weights.data)
     for section in sections:
         pieces += (bytes(_aligned(end) - end), section)
@@ -117,8 +121,9 @@ def _parsed(content: mmap.mmap) -> Program:
         np.frombuffer(content, dtype, math.prod(shape), offset).reshape(shape)
         for (dtype, shape), offset in zip(types, offsets, strict=True)
     )
+    object_starts = itertools.accumulate(header.get("object_bytes", [len(code)]), initial=0)
     return Program(
-        code=code.tobytes(),
+        objects=tuple(code[start:end].tobytes() for start, end in itertools.pairwise(object_starts)),
         weights=weights,
         target=header["target"],
         system=header["system"],

@@ -41,7 +41,9 @@ class Library:
             )
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        linker = llvm.JITLibraryBuilder().add_object_img(program.code).add_current_process()
+        linker = llvm.JITLibraryBuilder().add_current_process()
+        for object_file in program.objects:
+            linker.add_object_img(object_file)
         for name in ("create", "run", "destroy", *(["take"] if program.version > 1 else [])):
             linker.export_symbol(f"{program.prefix}_{name}")
         # The default linker maps code and constants apart, and aborts if they land over 2 GB from each other.

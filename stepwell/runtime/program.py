@@ -34,8 +34,8 @@ class Failure(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    code: bytes
-    """An object file with the functions PREFIX_create, PREFIX_run, PREFIX_take and PREFIX_destroy."""
+    objects: tuple[bytes, ...]
+    """Object files that link together, with PREFIX_create, PREFIX_run, PREFIX_take and PREFIX_destroy."""
     weights: NDArray[np.uint8]
     target: str
     prefix: str
@@ -58,6 +58,10 @@ class Program:
     check_weights: Callable[[], None] | None = None
     """If the weights are mapped from a file, it raises once that has been written over."""
 
+    @property
+    def code_bytes(self) -> int:
+        return sum(map(len, self.objects))
+
     def __getstate__(self) -> dict[str, Any]:
         if self.check_weights is not None:
             self.check_weights()
@@ -71,8 +75,7 @@ class Program:
 
 
 def aligned_bytes(count: int) -> NDArray[np.uint8]:
-    """Zeros that start on a cache line."""
+    """Memory that starts on a cache line, and takes up no page until that is written."""
     block = np.empty(count + ALIGNMENT, np.uint8)
-    block.fill(0)
     start = -block.ctypes.data % ALIGNMENT
     return block[start : start + count]

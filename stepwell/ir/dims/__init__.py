@@ -21,6 +21,7 @@ from stepwell.ir.dims.polynomial import (
     Dim,
     Expr,
     Kind,
+    Monomial,
     Symbol,
     atoms_in,
     content,
@@ -47,6 +48,7 @@ def symbol(name: str, kind: Kind = Kind.NAMED) -> Expr:
     return index(name) if kind is Kind.INDEX else intern_symbol(kind, name, None, low, high).dim
 
 
+@functools.lru_cache(maxsize=1 << 12, typed=True)
 def index(name: int | str, limit: Dim | None = None) -> Expr:
     """A position that counts from 0 and stays below `limit`. Views call their result's axes #0, #1..."""
     high = math.inf if limit is None else max(upper_bound(limit) - 1, 0)
@@ -126,10 +128,14 @@ def select(truth: Truth, if_true: Dim, if_false: Dim) -> Dim:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    result: Dim = 1
+    number = 1
+    rest: Dim = 1
     for dim in dims:
-        result = result * dim
-    return result
+        if type(dim) is int:
+            number *= dim
+        else:
+            rest = rest * dim
+    return rest * number
 
 
 def total(dims: Iterable[Dim]) -> Dim:
@@ -317,22 +323,24 @@ FUNCTIONS: dict[str, Callable[..., Dim]] = {
 
 def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
     """Replace symbols, all at once, and simplify."""
-    if not isinstance(dim, Expr) or not any(symbol in values for symbol in dim.symbols):
+    if not isinstance(dim, Expr):
         return dim
-    result: Dim = 0
+    if dim.atom is not None:
+        return _substitute_atom(dim.atom, values)
+    if dim.symbols.isdisjoint(values):
+        return dim
+    terms: dict[Monomial, int] = {}
     for term, factor in dim.terms.items():
-        part: Dim = factor
-        for atom in term:
-            part = part * _substitute_atom(atom, values)
-        result = result + part
-    return result
+        for new_term, part in terms_of(product([_substitute_atom(atom, values) for atom in term])).items():
+            terms[new_term] = terms.get(new_term, 0) + factor * part
+    return from_terms({term: factor for term, factor in terms.items() if factor})
 
 
 def _substitute_atom(atom: Atom, values: Mapping[Symbol, Dim]) -> Dim:
     if isinstance(atom, Symbol):
         return values.get(atom, atom.dim)
     assert isinstance(atom, Call)
-    if not any(symbol in values for symbol in atom.symbols):
+    if atom.symbols.isdisjoint(values):
         return atom.dim
     return FUNCTIONS[atom.function](*(substitute(argument, values) for argument in atom.arguments))
 
@@ -344,8 +352,8 @@ def bound_symbols(shape: Sequence[Dim]) -> dict[Symbol, int]:
     """
     found: dict[Symbol, int] = {}
     for axis, size in enumerate(shape):
-        if type(size) is not int and (symbol := as_symbol(size)):
-            found.setdefault(symbol, axis)
+        if type(size) is Expr and type(size.atom) is Symbol:
+            found.setdefault(size.atom, axis)
     return found
 
 

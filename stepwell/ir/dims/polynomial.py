@@ -32,7 +32,7 @@ class Kind(enum.Enum):
 class Atom:
     """A factor that is not itself a polynomial. Atoms are interned, so `is` compares them."""
 
-    __slots__ = ("__weakref__", "depth", "extent", "high", "low", "mentions", "symbols", "text")
+    __slots__ = ("__weakref__", "depth", "dim", "extent", "high", "low", "mentions", "symbols", "text")
     low: float
     high: float
     depth: int
@@ -44,9 +44,8 @@ class Atom:
     symbols: frozenset[Symbol]
     text: str
 
-    @property
-    def dim(self) -> Expr:
-        return Expr({(self,): 1})
+    def __init__(self) -> None:
+        self.dim = Expr({(self,): 1})
 
     def __repr__(self) -> str:
         return self.text
@@ -118,28 +117,26 @@ class Expr:
     `dims.Condition`.
     """
 
-    __slots__ = ("_hash", "_symbols", "terms")
+    __slots__ = ("_hash", "_symbols", "_text", "atom", "terms")
     __array_priority__ = -1.0
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
         self._hash = hash(frozenset(terms.items()))
         self._symbols: frozenset[Symbol] | None = None
+        self._text: str | None = None
+        self.atom: Atom | None = None
+        """The atom that this polynomial consists of, if it is nothing more."""
+        if len(terms) == 1:
+            ((term, factor),) = terms.items()
+            if factor == 1 and len(term) == 1:
+                self.atom = term[0]
 
     @property
     def symbols(self) -> frozenset[Symbol]:
         if self._symbols is None:
             self._symbols = frozenset().union(*(atom.symbols for term in self.terms for atom in term))
         return self._symbols
-
-    @property
-    def atom(self) -> Atom | None:
-        """The atom that this polynomial consists of, if it is nothing more."""
-        if len(self.terms) == 1:
-            ((term, factor),) = self.terms.items()
-            if factor == 1 and len(term) == 1:
-                return term[0]
-        return None
 
     def ordered_terms(self) -> list[tuple[Monomial, int]]:
         """The terms in an order that is the same in every process, with the constant last."""
@@ -159,6 +156,11 @@ class Expr:
         return equality.compared(self, other, wants_equal=False) if _is_users_comparison(other) else True
 
     def __repr__(self) -> str:
+        if self._text is None:
+            self._text = self._spelled()
+        return self._text
+
+    def _spelled(self) -> str:
         text = ""
         for term, factor in self.ordered_terms():
             factors = [str(abs(factor))] * (abs(factor) != 1 or not term) + [atom.text for atom in term]
@@ -250,13 +252,16 @@ def terms_of(dim: Dim) -> dict[Monomial, int]:
 
 def from_terms(terms: dict[Monomial, int]) -> Dim:
     """The dim with these terms, none of whose factors may be zero."""
-    if len(terms) > 1 or (terms and () not in terms):
-        return Expr(terms)
-    return terms.get((), 0)
+    if len(terms) != 1:
+        return Expr(terms) if terms else 0
+    ((term, factor),) = terms.items()
+    if not term:
+        return factor
+    return term[0].dim if factor == 1 and len(term) == 1 else Expr(terms)
 
 
 def symbols_of(*dims: Dim) -> frozenset[Symbol]:
-    return frozenset().union(*(dim.symbols for dim in dims if isinstance(dim, Expr)))
+    return frozenset().union(*[dim.symbols for dim in dims if type(dim) is Expr])
 
 
 def atoms_in(dim: Dim) -> list[Atom]:

@@ -10,7 +10,7 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -75,8 +75,12 @@ class Scenario:
     scale: float = 1
     """How many times larger than usual the model's inputs are."""
 
+    _known: dict[Dim, int] = dataclasses.field(default_factory=dict)
+
     def __call__(self, dim: Dim) -> int:
-        return max(dims.evaluate(dim, lambda symbol: self.sizes.get(symbol, self.other)), 1)
+        if dim not in self._known:
+            self._known[dim] = max(dims.evaluate(dim, lambda symbol: self.sizes.get(symbol, self.other)), 1)
+        return self._known[dim]
 
 
 class Scenarios(NamedTuple):
@@ -146,13 +150,14 @@ class Tilings:
         weighed = others or [small]
         apart = sum(costs.apart / costs.size_of.scale for costs in weighed) / len(weighed)
         chained = sum(costs.chained() / costs.size_of.scale for costs in weighed) / len(weighed)
-        is_allowed = (
-            small.chained() <= small.apart * (1 + _MOST_LOSS) + _NEGLIGIBLE_CYCLES if others else True
-        )
+        if np.min(chained) > apart * (1 - _LEAST_GAIN):
+            return (), 0
+        when_small = small.chained() if others else 0
+        is_allowed = when_small <= small.apart * (1 + _MOST_LOSS) + _NEGLIGIBLE_CYCLES
         for grid, unit, size in zip(self.grids, units, self.shape, strict=True):
             is_allowed = is_allowed & ((grid % unit == 0) | (grid == _whole(size)))
         chained = np.where(is_allowed, chained, np.inf)
-        on_small_inputs = small.chained() / small.size_of.scale * _SMALL_WEIGHT if others else 0
+        on_small_inputs = when_small / small.size_of.scale * _SMALL_WEIGHT
         choice = np.unravel_index((chained + on_small_inputs).argmin(), chained.shape)
         sizes = [options[k] for options, k in zip(self.options, choice, strict=True)]
         tile = tuple(None if n == _whole(size) else n for n, size in zip(sizes, self.shape, strict=True))
@@ -189,6 +194,11 @@ def _tile_sizes(shape: Shape, large: Scenario) -> list[list[int]]:
     return options
 
 
+def _excess(ratio: Any) -> Any:
+    """It rises from 0 to 1 as a ratio goes from 1 to 2."""
+    return np.minimum(np.maximum(ratio - 1, 0), 1)
+
+
 def _slowing(rows: Any, height: int) -> Any:
     """How much longer a product takes over these rows than at its best."""
     return 1 + (_IDLE_ROWS + _SPARE_ROW_COST * (-rows % height)) / rows
@@ -207,6 +217,7 @@ class _Costs:
         # The threads wait for whichever has the largest tiles.
         self.largest = list(map(np.minimum, grids, sizes))
         self.unevenness: Any = math.prod(a / b for a, b in zip(self.largest, self.mean_sizes, strict=True))
+        self.extents: dict[Hashable, Any] = {}
         self.stages: list[Op] = []
         self.apart = 0.0
         """The cost of the stages as kernels of their own."""
@@ -215,13 +226,17 @@ class _Costs:
         self.panel_bytes: Any = 0.0
         """The packed weights that a tile reads."""
 
-    def extent(self, reach: Reach | None, size: Dim, tile: Sequence[Any] = ()) -> Any:
-        """The length of a box, for a tile of these sizes or else of the mean ones."""
+    def extent(self, reach: Reach | None, size: Dim, *, is_largest: bool = False) -> Any:
+        """The length of a box, in the mean tile or in the largest."""
         if reach is None or reach.is_prefix:
             return self.size_of(size)
-        return np.minimum(
-            (tile or self.mean_sizes)[reach.axis] * float(reach.scale) + reach.halo, self.size_of(size)
-        )
+        key = reach.axis, float(reach.scale), reach.halo, self.size_of(size), is_largest
+        if key not in self.extents:
+            axis, scale, halo, most, _ = key
+            self.extents[key] = np.minimum(
+                (self.largest if is_largest else self.mean_sizes)[axis] * scale + halo, most
+            )
+        return self.extents[key]
 
     def bytes_in(self, box: Box, value: Value) -> Any:
         return math.prod(map(self.extent, box, value.shape), start=value.dtype.itemsize)
@@ -239,12 +254,12 @@ class _Costs:
 
     def overflow(self, resident_bytes: Any) -> Any:
         """The share of so many bytes that does not stay in a core's cache."""
-        return np.clip(2 * resident_bytes / self.target.level2_bytes - 1, 0, 1)
+        return _excess(2 * resident_bytes / self.target.level2_bytes)
 
     def handing_over(self, value: Value) -> float:
         """The cycles for which one kernel's writing and the next one's reading of a tensor wait."""
         size = self.bytes_of(value)
-        beyond_own, beyond_shared = self.overflow(size), np.clip(size / _SHARED_BYTES - 1, 0, 1)
+        beyond_own, beyond_shared = self.overflow(size), _excess(size / _SHARED_BYTES)
         slow_rate = _SHARED_RATE + beyond_shared * (_FAR_RATE - _SHARED_RATE)
         return float(2 * size * (beyond_own / slow_rate + (1 - beyond_own) / _OTHER_CORE_RATE))
 
@@ -287,7 +302,7 @@ class _Costs:
             in_tile = in_tile + math.prod(extents, start=cycles / lanes)
         if footprint.panel_width is not None:
             rows = math.prod(
-                self.extent(domain[k], footprint.shape[k], self.largest) for k in footprint.row_axes
+                self.extent(domain[k], footprint.shape[k], is_largest=True) for k in footprint.row_axes
             )
             all_rows = math.prod(self.size_of(footprint.shape[axis]) for axis in footprint.row_axes)
             height = registers.tile_rows(self.target, max(footprint.panel_width // lanes, 1), F32)
@@ -299,7 +314,7 @@ class _Costs:
         neighbours = itertools.pairwise([*self.scratch_bytes, 0])
         resident = functools.reduce(np.maximum, (a + b for a, b in neighbours), 0)
         spilled = self.overflow(resident + np.minimum(self.panel_bytes, self.target.level2_bytes / 4))
-        spill_rate = _SPILL_RATE + np.clip(4 * resident / _SHARED_BYTES - 1, 0, 1) * (_FAR_RATE - _SPILL_RATE)
+        spill_rate = _SPILL_RATE + _excess(4 * resident / _SHARED_BYTES) * (_FAR_RATE - _SPILL_RATE)
         each = self.work + 2 * sum(self.scratch_bytes) * (spilled / spill_rate + (1 - spilled) / _NEAR_RATE)
         each = each * np.where(resident > _MOST_SPARE_BYTES, resident / _MOST_SPARE_BYTES, 1)
         turns = sum(

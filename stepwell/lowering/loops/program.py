@@ -8,7 +8,8 @@ fit, its address is replaced with that of memory in the arena.
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 from stepwell.dialects import arith, flow, loop
@@ -27,15 +28,19 @@ from stepwell.target import target_named
 _OpenSizes = list[tuple[int, int]]
 """The value and the axis of each size that a branch or a loop decides."""
 
+listener: ContextVar[Callable[[Op], None]] = ContextVar("listener", default=lambda function: None)
+"""Is given each function as soon as it is written, so that compiling it need not wait for the others."""
+
 
 def lower_to_loops(module: Module) -> None:
     """Write the loop dialect: one function for each kernel, and "main"."""
     main, target = module.main, target_named(module.target)
-    kernels = {
-        function["name"]: emit_kernel(function, target)
-        for function in module.body.ops
-        if function is not main
-    }
+    announce = listener.get()
+    kernels = {}
+    for function in module.body.ops:
+        if function is not main:
+            kernels[function["name"]] = emit_kernel(function, target)
+            announce(kernels[function["name"]].function)
     program = _Program(main, kernels)
     types = {
         "input_types": tuple((spec.dtype, spec.shape) for spec in inputs_of(module)),
@@ -43,6 +48,7 @@ def lower_to_loops(module: Module) -> None:
     }
     lowered = Op("flow.func", (), {**main.attributes, **types}, main.location, (), [program.emit()])
     module.body.ops = [*(kernel.function for kernel in kernels.values()), lowered]
+    announce(lowered)
 
 
 @dataclass(frozen=True)

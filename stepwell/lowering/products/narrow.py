@@ -16,7 +16,7 @@ from stepwell.ir.dims.polynomial import symbols_of
 from stepwell.ir.types import is_integer
 from stepwell.lowering.products.panels import in_panels
 from stepwell.lowering.tensor import views
-from stepwell.lowering.tensor.folding import scalar_of
+from stepwell.lowering.tensor.folding import fixed_array, scalar_of
 
 _WORD_BITS = 32
 # The lengths of block that one scale may serve, longest first.
@@ -45,12 +45,14 @@ class NarrowWeights:
         if value.constant is not None:
             return value if value.rank == 0 else self.stored(value.constant, position)
         assert op is not None
+        if _takes_fields(value):
+            return self.stored(fixed_array(value), position)
         if op.has(Trait.MOVES):
             return self.rebuilt(op.operands[0], views.source_position(op, position))
         operands = [self.rebuilt(operand, position if operand.rank else ()) for operand in op.operands]
         first, *others = operands
         unpacked = _before_cast(first)
-        if unpacked is not None and op.name == "arith.cast" and op.operands[0].constant is not None:
+        if unpacked is not None and op.name == "arith.cast":
             # Fields leave their words wide, and need not become narrow again on their way.
             return arith.cast(unpacked, op["dtype"])
         if op.name == "arith.sub" and first.dtype.itemsize > 1:
@@ -75,9 +77,13 @@ class NarrowWeights:
         shape[-1] = self.shape[-1]
         plain = dims.indices(len(shape))
         steps = dims.bind(self.position, replaced(plain, self.depth_axis, plain[self.depth_axis] * block))
-        array = tensor_numpy.view(
-            constant, shape=shape, index=[dims.substitute(index, steps) for index in position]
-        )
+        source = [dims.substitute(index, steps) for index in position]
+        if constant.flags.c_contiguous:  # quotients and remainders may then add up to plain strides
+            constant, source = (
+                constant.ravel(),
+                [dims.linearize(source, dims.row_major_strides(constant.shape))],
+            )
+        array = tensor_numpy.view(constant, shape=shape, index=source)
         if shape == self.shape:
             return self.in_words(array) if is_integer(array.dtype) else self.in_panels(array)
         index = [0 if size == 1 else i for size, i in zip(shape, plain, strict=True)]
@@ -120,6 +126,10 @@ class NarrowWeights:
         words = self.in_panels(_words(array, centre, bits, self.dot_group))
         fields = kernel.unpack(words, axis=self.depth_axis, bits=bits, group=self.dot_group)
         return arith.cast(fields + centre if centre else fields, array.dtype)
+
+
+def _takes_fields(value: Value) -> bool:
+    return value.op is not None and value.op.name in ("arith.and", "arith.shift_right")
 
 
 def _before_cast(value: Value) -> Value | None:

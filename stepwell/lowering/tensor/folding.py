@@ -13,8 +13,8 @@ from stepwell.ir.rewriter import Replacement, rule
 from stepwell.ir.types import I64, DimType
 from stepwell.lowering.tensor import views
 
-# A result may be stored if it has at most this many elements. A larger one may have no wider dtype than its
-# operand, and at most twice the bytes of its operands, or four times to take fields of two bits out of bytes.
+# A result may be stored if it has at most this many elements. A larger one may have twice the bytes of its
+# operands, but no more than they have if it comes from an element op, which would widen or unpack them.
 _FREELY_FOLDED = 1 << 16
 _MOST_STEPS = 12
 
@@ -89,10 +89,6 @@ def fold_view_of_constant(op: Op) -> Replacement:
     return tensor.spread(tensor.constant(compact), shape, used)
 
 
-def _widens(op: Op) -> bool:
-    return op.name == "arith.cast" and op.result.dtype.itemsize > op.operands[0].dtype.itemsize
-
-
 def is_fixed(value: Value, steps: int = _MOST_STEPS) -> bool:
     """Whether a value is a constant, or follows from constants by the quick ops that widen weights."""
     op = value.op
@@ -127,8 +123,7 @@ def fold_constants(op: Op) -> Replacement:
         return None
     arrays = [constant_array(value) for value in op.operands]
     stored_bytes = sum(array.nbytes for array in stored if array is not None)
-    itemsize = op.result.dtype.itemsize
-    budget = 0 if _widens(op) else stored_bytes * (4 if itemsize == 1 else 2) // itemsize
+    budget = stored_bytes * (1 if op.dialect == "arith" else 2) // op.result.dtype.itemsize
     budget = max(budget, _FREELY_FOLDED)
     if dims.estimate(op.result.size) > budget or any(x is None or x.size > budget for x in arrays):
         return None

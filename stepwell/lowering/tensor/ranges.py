@@ -63,6 +63,9 @@ def _unwrapped_range(value: Value, steps: int) -> tuple[float, float]:
         return value.constant.min().item(), value.constant.max().item()
     if op is None or steps == 0 or op.name not in _FOLLOWED:
         return value_range(value.dtype)
+    if op.name == "arith.and":
+        masks = [x.constant.item() for x in op.operands if x.rank == 0 and x.constant is not None]
+        return (0, masks[0]) if masks and masks[0] >= 0 else value_range(value.dtype)
     (low, high), *others = (element_range(operand, steps - 1) for operand in op.operands)
     match op.name:
         case "arith.max" | "arith.min":
@@ -83,6 +86,6 @@ def _unwrapped_range(value: Value, steps: int) -> tuple[float, float]:
 
 
 _FOLLOWED = frozenset(
-    [f"arith.{name}" for name in ("max", "min", "add", "sub", "round", "cast")]
+    [f"arith.{name}" for name in ("max", "min", "add", "sub", "and", "round", "cast")]
     + [f"tensor.{name}" for name in ("pad", "view", "reshape")]
 )
