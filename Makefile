@@ -109,7 +109,7 @@ bench-ops: $(READY)
 
 fuzz: $(READY)
 	$(BIN)/python -m tests.fuzz graphs --count 5000
-	$(BIN)/python -m tests.fuzz files inputs --count 2000
+	$(BIN)/python -m tests.fuzz states files inputs --count 2000
 
 check-ulps: $(READY)
 	$(BIN)/python -m tests.fuzz.ulps

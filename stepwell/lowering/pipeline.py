@@ -29,6 +29,7 @@ from stepwell.lowering.tensor.layout import choose_layouts
 from stepwell.lowering.tensor.narrowing import narrow_weights
 from stepwell.lowering.tensor.preconditions import check_preconditions
 from stepwell.lowering.tensor.reductions import split_reductions
+from stepwell.lowering.tensor.siblings import merge_products
 from stepwell.lowering.tensor.simplify import simplify
 from stepwell.lowering.tensor.weights import fold_weights
 from stepwell.lowering.tiles.kernels import lower_to_tiles
@@ -69,6 +70,7 @@ PASSES = (
     Pass("simplify",         simplify,            _OPTIONAL, _PRIMITIVES),
     Pass("layout",           choose_layouts,      _OPTIONAL, _PRIMITIVES),
     Pass("fold-weights",     fold_weights,        _OPTIONAL, _PRIMITIVES),
+    Pass("merge-products",   merge_products,      _OPTIONAL, _PRIMITIVES),
     Pass("split-reductions", split_reductions,    _OPTIONAL, _PRIMITIVES),
     Pass("narrow-weights",   narrow_weights,      _REQUIRED, _PRIMITIVES),
     Pass("attention",        tighten_attention,   _OPTIONAL, _KERNELS),

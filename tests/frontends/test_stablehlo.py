@@ -170,7 +170,8 @@ def test_a_user_can_convert_a_custom_call():
 
 
 def test_the_missing_extra_is_named(monkeypatch):
-    monkeypatch.delitem(sys.modules, "stepwell.frontends.stablehlo.reader", raising=False)
+    for name in "isolation", "reader":
+        monkeypatch.delitem(sys.modules, f"stepwell.frontends.stablehlo.{name}", raising=False)
     monkeypatch.setitem(sys.modules, "jaxlib.mlir", None)
     with pytest.raises(stepwell.UnsupportedError, match=r"stepwell\[stablehlo\]"):
         stepwell.compile(b"module {}")

@@ -1,4 +1,4 @@
-"""The long runs: `python -m tests.fuzz graphs files inputs`.
+"""The long runs: `python -m tests.fuzz graphs states files inputs`.
 
 Each trial follows from its seed alone and runs in a worker, so that a crash or a hang is reported like any
 other fault. `--first SEED --count 1` repeats one.
@@ -22,7 +22,7 @@ from pathlib import Path
 from random import Random
 
 from stepwell.runtime.threads import thread_count
-from tests.fuzz import differential, files, inputs
+from tests.fuzz import differential, files, inputs, states
 from tests.fuzz.steps import random_sample
 
 FINDINGS = Path("build/fuzz")
@@ -45,6 +45,7 @@ def try_graph(seed, folder):
 
 TRIALS = {
     "graphs": try_graph,
+    "states": states.try_state,
     "inputs": inputs.try_inputs,
     **{name: functools.partial(files.try_file, name) for name in files.FORMATS},
 }

@@ -3,6 +3,8 @@
 import functools
 import math
 
+import numpy as np
+
 from stepwell.dialects import arith, flow, nn, shapes, tensor
 from stepwell.dialects.define import replaced
 from stepwell.ir import dims
@@ -394,6 +396,23 @@ def attend_causally(s, x):
     return Tensor(nn.matmul(nn.softmax(scores), values), False)
 
 
+@step(1)
+def sibling_layers(s, x):
+    """Two layers on the same rows, whose results meet in a product."""
+    v = factor(s, x)
+    need(is_float(v.dtype) and v.rank >= 2 and isinstance(v.shape[-1], int))
+    need(s.most(v.size * v.shape[-2]) <= MOST_ELEMENTS)
+    columns, functions = s.number(65), s.some((arith.add, arith.mul))
+
+    def layer():
+        y = nn.matmul(v, tensor.constant(random_array(s.rng, v.dtype, [v.shape[-1], columns])))
+        for function in functions:
+            y = function(y, tensor.constant(random_array(s.rng, v.dtype, s.pick(([columns],) * 3 + ([],)))))
+        return y
+
+    return Tensor(nn.matmul(layer(), nn.move_axis(layer(), -1, -2)), False)
+
+
 @step(2)
 def narrow_layer(s, x):
     """A product with weights that are stored in few bits, and are too many to be widened by folding."""
@@ -409,10 +428,15 @@ def narrow_layer(s, x):
     else:
         least, stop = s.pick(((0, 4), (0, 16), (0, 16), (-8, 8), (-128, 128), (0, 256)))
         stored = s.rng.integers(least, stop, shape, I8 if least < 0 else U8)
-    weights = arith.cast(tensor.constant(stored), F32)
-    for function in s.some((arith.sub, arith.mul)):
+    weights, has_whole_rows = arith.cast(tensor.constant(stored), F32), s.chance(0.5)
+    if has_whole_rows:
+        numbers = arith.cast(s.new(s.pick((I8, I16)), [*wide.shape[:-1], blocks, block]).value, F32)
+        wide = nn.reshape(numbers * s.new(F32, [*wide.shape[:-1], blocks, 1]).value, shape=wide.shape)
+    for function in [*s.some([arith.sub]), arith.mul] if has_whole_rows else s.some((arith.sub, arith.mul)):
         each = s.pick(([columns, blocks, 1], [columns, blocks, 1], [columns, 1, 1], []))
-        weights = function(weights, tensor.constant(random_array(s.rng, F32, each)))
+        operand = random_array(s.rng, F32, each)
+        is_zero_point = has_whole_rows and function is arith.sub
+        weights = function(weights, tensor.constant(np.rint(operand * 4) if is_zero_point else operand))
     matrix = nn.transpose(nn.reshape(weights, shape=[columns, blocks * block]), order=[1, 0])
     return Tensor(with_epilogue(s, nn.matmul(wide, matrix), -1), False)
 

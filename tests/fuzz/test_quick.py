@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import stepwell
 from stepwell.dialects import arith
 from stepwell.lowering.loops import functions
-from tests.fuzz import differential, files, inputs
+from tests.fuzz import differential, files, inputs, states
 from tests.fuzz.steps import random_sample
 
 randoms = st.randoms(use_true_random=True)
@@ -38,6 +38,11 @@ def test_a_damaged_file_runs_or_is_refused(name, tmp_path):
     for seed in range(5):
         (folder := tmp_path / str(seed)).mkdir()
         files.try_file(name, seed, folder)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_state_follows_the_evaluator(seed, tmp_path):
+    assert states.try_state(seed, tmp_path)
 
 
 def test_odd_inputs_run_or_are_refused(tmp_path):

@@ -21,6 +21,7 @@ def test_borders_are_numpys_at_any_length(mode):
     for length in range(1, 70):
         x = np.arange(length, dtype=np.float32)
         np.testing.assert_array_equal(model(x), np.pad(x, (19, 30), mode))
+    np.testing.assert_array_equal(stepwell.compile(padding(mode, len(x)))(x), np.pad(x, (19, 30), mode))
 
 
 @pytest.mark.parametrize("length", [500, "n"])

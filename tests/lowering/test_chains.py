@@ -23,3 +23,18 @@ def test_a_tile_may_end_between_rows_that_share_one_earlier_row(rows, monkeypatc
     assert "kernel.chain" in str(stepwell.Pipeline.default().until("chain").run(graph.module))
     x = np.arange(160, dtype=F32).reshape(10, 16)
     np.testing.assert_array_equal(stepwell.compile(graph.module)(x), -2 * np.repeat(x, 3, axis=0))
+
+
+@pytest.mark.parametrize("rows", [2, 6, 8])
+def test_a_tile_starts_where_a_repeated_run_of_rows_does(rows, monkeypatch):
+    monkeypatch.setattr(
+        Tilings, "best", lambda tilings, units: ((rows, None, None), len(tilings.costs[0].stages) - 1)
+    )
+    with stepwell.Graph() as graph:
+        product = nn.matmul(graph.input("x", F32, [12, 16]), tensor.constant(2 * np.eye(16, dtype=F32)))
+        row, member, column = dims.indices(3)
+        graph.output("y", -tensor.view(product, shape=[24, 4, 16], index=[row // 8 * 4 + member, column]))
+    assert "kernel.chain" in str(stepwell.Pipeline.default().until("chain").run(graph.module))
+    x = np.arange(192, dtype=F32).reshape(12, 16)
+    expected = -2 * np.repeat(x.reshape(3, 4, 16), 8, axis=0)
+    np.testing.assert_array_equal(stepwell.compile(graph.module)(x), expected)

@@ -277,45 +277,72 @@ def roi_align(
     check(combine in ("mean", "max"), f"samples cannot be combined by {combine}")
     image = widened(move_axis(x, 1, -1))
     real, count = image.dtype, boxes.shape[0]
-    shape = (count, *size, x.shape[1])
     images = tensor.conform(images, [count], "there are {} image indices for {} boxes")
-    images = tensor.spread(checked_indices(images, x.shape[0], wrap=False, what="image"), shape, [0])
-    corners = arith.cast(boxes, real) * scale - 0.5 * aligned
-    left, top, right, bottom = unstack(tensor.reshape(corners, shape=(count, 1, 1, 1, 4)), axis=-1, count=4)
-    starts, extents = (top, left), [bottom - top, right - left]
-    bins = [(e if aligned else maximum(e, 1)) / n for e, n in zip(extents, size, strict=True)]
-    grids = [arith.scalar(samples, real) if samples > 0 else _sample_count(extent) for extent in bins]
-    rows, columns = (arith.cast(maximum(reduce(grid, combine="max"), 0), I64) for grid in grids)
+    images = checked_indices(images, x.shape[0], wrap=False, what="image")
+    corners = tensor.reshape(arith.cast(boxes, real) * scale - 0.5 * aligned, shape=(count, 4))
+    left, top, right, bottom = unstack(corners, axis=-1, count=4)
+    extents = [extent if aligned else maximum(extent, 1) for extent in (bottom - top, right - left)]
+    starts, bins = [top, left], [extent / n for extent, n in zip(extents, size, strict=True)]
 
-    def taps(axis: int, sample: Value) -> tuple[Value, list[tuple[Value, Value]]]:
-        length, sample = image.shape[1 + axis], arith.cast(sample, real)
-        cells = positions((1, size[0], 1, 1) if axis == 0 else (1, 1, size[1], 1), 1 + axis, real)
-        at = starts[axis] + cells * bins[axis] + (sample + 0.5) * bins[axis] / grids[axis]
-        is_used = sample < grids[axis]
-        is_inside = is_used & (at >= -1) & (at <= length)
+    # Each box has its own number of samples, so they take turns.
+    def add_box(number: Value, result: Value) -> list[Value]:
+        def own(values: Value) -> Value:
+            return tensor.gather(values, tensor.reshape(number, shape=[1]), axes=[None])
+
+        grid = [tensor.to_dim(arith.cast(tensor.reshape(_sample_count(own(b)), shape=()), I64)) for b in bins]
+        box = _sampled_bins(
+            image, own(images), list(map(own, starts)), list(map(own, bins)), size, grid, combine
+        )
+        result = tensor.scatter(result, box, tensor.broadcast_to(number, box.shape), axes=[None, 1, 2, 3])
+        return [number + 1 < count, number + 1, result]
+
+    if samples > 0:
+        result = _sampled_bins(image, images, starts, bins, size, [samples, samples], combine)
+    else:
+        first = arith.scalar(0, I64)
+        zeros = tensor.broadcast_to(arith.scalar(0, real), (count, *size, x.shape[1]))
+        _, result = flow.while_(first < count, [first, zeros], add_box)
+    return arith.cast(move_axis(result, -1, 1), x.dtype)
+
+
+def _sampled_bins(
+    image: Value,
+    images: Value,
+    starts: Sequence[Value],
+    bins: Sequence[Value],
+    size: Sequence[Dim],
+    grid: Sequence[Dim],
+    combine: str,
+) -> Value:
+    """[boxes, *size, channels], from a `grid` of samples in each bin. `bins` has their heights and widths."""
+    real, count = image.dtype, images.shape[0]
+    shape = (count, *size, *grid, image.shape[-1])
+
+    def taps(axis: int) -> list[tuple[Value, Value]]:
+        length, line = image.shape[1 + axis], (count, size[axis], grid[axis])
+        start, step = (tensor.spread(values[axis], line, [0]) for values in (starts, bins))
+        at = start + positions(line, 1, real) * step + (positions(line, 2, real) + 0.5) * step / grid[axis]
+        is_inside = (at >= -1) & (at <= length)
         at = where(is_inside, minimum(maximum(at, 0), length - 1), 0)
         low = arith.floor(at)
         weights = [where(is_inside, weight, 0) for weight in (1 - (at - low), at - low)]
-        return is_used, [(tensor.broadcast_to(arith.cast(low, I64) + k, shape), weights[k]) for k in range(2)]
+        axes = [0, 1 + axis, 3 + axis]
+        pixel = arith.cast(low, I64)
+        return [
+            (tensor.spread(pixel + k, shape, axes), tensor.spread(weights[k], shape, axes)) for k in (0, 1)
+        ]
 
-    # One step takes the same sample of every bin, so memory stays that of the result whatever the boxes.
-    def add_sample(step: Value, total: Value) -> list[Value]:
-        (row_used, ys), (column_used, xs) = taps(0, step / columns), taps(1, arith.rem(step, columns))
-        a, b, c, d = (
-            tensor.gather(image, images, row, column, axes=[None, None, None, 3]) * (down * across)
-            for (row, down), (column, across) in itertools.product(ys, xs)
+    which = tensor.spread(images, shape, [0])
+    corners = [
+        tensor.gather(image, which, row, column, axes=[None, None, None, 5]) * (down * across)
+        for (row, down), (column, across) in itertools.product(taps(0), taps(1))
+    ]
+    sample_count = arith.scalar(dims.product(grid), real)
+    if combine == "mean":
+        return reduce(functools.reduce(arith.add, corners), combine="add", axes=[3, 4]) / maximum(
+            sample_count, 1
         )
-        if combine == "mean":
-            total = total + (a + b + c + d)
-        else:
-            largest = maximum(maximum(a, b), maximum(c, d))
-            total = where(row_used & column_used, where(step > 0, maximum(total, largest), largest), total)
-        return [step + 1 < rows * columns, step + 1, total]
-
-    zeros = tensor.broadcast_to(arith.scalar(0, real), shape)
-    _, total = flow.while_(rows * columns > 0, [arith.scalar(0, I64), zeros], add_sample)
-    result = total / maximum(grids[0] * grids[1], 1) if combine == "mean" else total
-    return arith.cast(move_axis(result, -1, 1), x.dtype)
+    return where(sample_count > 0, reduce(functools.reduce(maximum, corners), combine="max", axes=[3, 4]), 0)
 
 
 def _sample_count(extent: Value) -> Value:

@@ -236,15 +236,19 @@ def pad(
     index: list[Dim] = []
     for i, size, before, after in zip(dims.indices(x.rank), x.shape, low, high, strict=True):
         flow.require(dims.any_of(size >= 1, before + after <= 0), f"an empty axis has no {mode} to pad with")
-        index.append(i if before + after == 0 else _padded_position(i - before, size, mode))
+        index.append(i if before + after == 0 else _padded_position(i - before, size, mode, before + after))
     return tensor.view(x, shape=[a + n + b for a, n, b in zip(low, x.shape, high, strict=True)], index=index)
 
 
-def _padded_position(position: Dim, size: Dim, mode: str) -> Dim:
+def _padded_position(position: Dim, size: Dim, mode: str, padding: Dim) -> Dim:
     if mode == "edge":
         return dims.clamp(position, 0, size - 1)
     if mode == "wrap":
         return dims.mod(position, size)
+    if dims.proven(padding < size):  # then no position is mirrored twice
+        is_symmetric = mode == "symmetric"
+        mirrored = dims.maximum(position, -position - is_symmetric)
+        return dims.minimum(mirrored, 2 * size - 2 + is_symmetric - mirrored)
     period = dims.maximum(2 * size - 2, 1) if mode == "reflect" else 2 * size
     phase = dims.mod(position, period)
     return dims.minimum(phase, period - phase - (mode == "symmetric"))

@@ -147,6 +147,9 @@ def _reach_of(index: Dim, reaches: Mapping[Atom, Reach]) -> Reach | None:
         return None
     if inner.is_prefix:
         return inner if index == term[0].dim else None
+    # Tiles are aligned by the scale's denominator, so a factor must not cancel that of a division.
+    if isinstance(term[0], Call) and math.gcd(factor, inner.scale.denominator) > 1:
+        return None
     low, span = rest
     # The last position lies `halo - 1` past the tile's end, and it is positions that the factor multiplies.
     halo = (inner.halo - 1) * factor + span + 1

@@ -328,11 +328,26 @@ def _stored_operands(op: Op) -> range:
     return range(1 if op.name == "tensor.scatter" else 0)
 
 
+def _in_order_of_use(group: _Group) -> list[Op]:
+    """Unlike the program's order, this is the same in the first layer, where shared constants stand."""
+    pending, ordered = set(group.ops), []
+
+    def visit(op: Op | None) -> None:
+        if op is not None and op in pending:
+            pending.remove(op)
+            for value in op.operands:
+                visit(value.op)
+            ordered.append(op)
+
+    visit(group.root)
+    return ordered
+
+
 def _as_op(group: _Group, results: dict[Value, Value]) -> Op:
     inside: dict[Value, Value] = {}
     arguments: dict[Value, Value] = {}
     body = Region()
-    for op in reversed(group.ops):
+    for op in _in_order_of_use(group):
         exact = _stored_operands(op)
         operands = [
             inside[value]

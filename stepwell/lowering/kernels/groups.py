@@ -72,4 +72,6 @@ def structure_of(body: Region) -> Hashable:
         operands = tuple([numbers[value] for value in op.operands])
         return op.name, operands, attributes.fingerprint(op.attributes), *map(structure_of, op.regions)
 
-    return tuple([argument.type for argument in body.arguments]), tuple(map(of_op, body.ops))
+    return tuple([(argument.dtype, argument.shape) for argument in body.arguments]), tuple(
+        map(of_op, body.ops)
+    )

@@ -31,6 +31,8 @@ _EMITTERS: dict[str, Callable[[Op, Elements], None]] = {
 class Kernel:
     function: Op
     """It takes what the kernel takes, and then any scratch memory and one thread's share of it in bytes."""
+    sizes: Sequence[Dim]
+    """Its own names for the sizes that it takes."""
     scratch_bytes: Dim
     """For one thread."""
 
@@ -60,7 +62,8 @@ class _Kernel:
         if self.scope.most_scratch == 0:
             del self.body.arguments[-2:]
         function = Op("flow.func", (), self.source.attributes, self.source.location, (), [self.body])
-        return Kernel(function, self.scope.most_scratch)
+        sizes = [size for value in self.source.regions[0].arguments for size in value.shape]
+        return Kernel(function, sizes, self.scope.most_scratch)
 
     def emit_region(self, region: Region) -> None:
         for op in region.ops[:-1]:

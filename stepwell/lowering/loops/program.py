@@ -18,6 +18,7 @@ from stepwell.dialects.memory import strides_of
 from stepwell.dialects.signature import inputs_of, outputs_of
 from stepwell.ir import Dim, Location, Module, Op, Region, Value, builder, dims
 from stepwell.ir.dims.bounds import lower_bound
+from stepwell.ir.dims.polynomial import extent_of
 from stepwell.ir.types import I64, MAX_BYTES, U8, U64, BufferType
 from stepwell.lowering.loops import halves
 from stepwell.lowering.loops.kernels import Kernel, emit_kernel
@@ -67,6 +68,7 @@ class _Program:
         self.kernels = kernels
         self.tensors: dict[Value, _Tensor] = {}
         self.output_entries: list[int] = []
+        self.last_offsets: dict[Value, Dim] = {}
 
     def emit(self) -> Region:
         scope = self.scope
@@ -138,13 +140,23 @@ class _Program:
     def lower_window(self, op: Op) -> None:
         block = self.tensors[op.operands[0]]
         offset = dims.linearize(op["corner"], strides_of(op.result))
-        self.tensors[op.result] = _Tensor(self.scope.moved(block.buffer, offset), block.slot)
+        # The next part of a concat starts at a longer sum of sizes, but only one size after the last part.
+        last_offset = self.last_offsets.get(block.buffer, 0)
+        last = self.scope.recall(("window", block.buffer, last_offset))
+        if last is not None and extent_of(offset - last_offset) < extent_of(offset):
+            buffer = self.scope.moved(last, offset - last_offset)
+        else:
+            buffer = self.scope.moved(block.buffer, offset)
+        self.last_offsets[block.buffer] = offset
+        self.scope.remember(("window", block.buffer, offset), buffer)
+        self.tensors[op.result] = _Tensor(buffer, block.slot)
 
     def lower_launch(self, op: Op) -> None:
         scope, kernel = self.scope, self.kernels[op["callee"]]
         arguments = [*(self.tensors[value].buffer for value in op.operands), *map(scope.index, op["sizes"])]
         if kernel.scratch_bytes != 0:
-            each = self.byte_count([kernel.scratch_bytes], 1)
+            scratch_bytes = dims.substitute(kernel.scratch_bytes, dims.bind(kernel.sizes, op["sizes"]))
+            each = self.byte_count([scratch_bytes], 1)
             size = loop.saturating_mul(loop.thread_count(), each)
             arguments += [loop.reserve(size, slot=SCRATCH_SLOT, dtype=U8), each]
         flow.call(*arguments, callee=op["callee"])

@@ -1,0 +1,66 @@
+"""A model's kernels are compiled in pieces, by a helper process where there can be one."""
+
+import itertools
+import os
+import sys
+
+import numpy as np
+import pytest
+
+import stepwell
+from stepwell.codegen import llvm, pieces
+from stepwell.dialects import nn, tensor
+
+WIDTHS = [16, 24, 40, 56, 72]
+WEIGHTS = [
+    np.random.default_rng(m).standard_normal((m, n), np.float32) / m for m, n in itertools.pairwise(WIDTHS)
+]
+
+
+@pytest.fixture(autouse=True)
+def small_pieces(monkeypatch):
+    monkeypatch.setattr(pieces, "_PIECE_CHARACTERS", 1)
+
+
+def layers():
+    with stepwell.Graph() as graph:
+        x = graph.input("x", "float32", ["rows", WIDTHS[0]])
+        for weights in WEIGHTS:
+            x = nn.matmul(x, tensor.constant(weights))
+        graph.output("y", x)
+    return stepwell.compile(graph.module, pipeline=stepwell.Pipeline.default().without("chain"))
+
+
+def test_a_model_in_pieces_is_saved_and_loaded_whole(tmp_path):
+    model, x = layers(), np.ones((300, WIDTHS[0]), np.float32)
+    assert len(model._program.objects) == 1 + len(WEIGHTS)
+    model.save(tmp_path / "model.swell")
+    expected = np.linalg.multi_dot([x.astype(float), *WEIGHTS])
+    np.testing.assert_allclose(stepwell.load(tmp_path / "model.swell")(x), expected, atol=1e-7)
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one CPU has no use for a helper")
+def test_the_helper_gives_the_bytes_that_this_process_would(monkeypatch):
+    alone = []
+    monkeypatch.setattr(pieces, "_MOST_WAITING_SECONDS", 100)
+    monkeypatch.setattr(
+        llvm, "object_file", lambda *given, own=llvm.object_file: alone.append(1) or own(*given)
+    )
+    helped = layers()._program.objects
+    assert len(alone) < len(helped)
+    monkeypatch.setattr(sys, "frozen", True, raising=False)
+    alone.clear()
+    assert layers()._program.objects == helped
+    assert len(alone) == len(helped)
+
+
+@pytest.mark.parametrize("script", [None, "exit 1", "echo nonsense", "exec sleep 100"])
+def test_a_helper_that_fails_costs_only_time(script, tmp_path, monkeypatch):
+    expected = layers()._program.objects
+    python = tmp_path / "python"
+    if script:
+        python.write_text(f"#!/bin/sh\n{script}\n")
+        python.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(python))
+    monkeypatch.setattr(pieces, "_MOST_WAITING_SECONDS", 0.1)
+    assert layers()._program.objects == expected
