@@ -93,7 +93,7 @@ def panels(packed: Value, *, shape: Sequence[Dim], index: Sequence[Dim]) -> Type
     return TensorType(packed.dtype, tuple(shape))
 
 
-def _unpack(words: Array, *, axis: int, bits: int, group: int = 1) -> Array:
+def unpacked(words: Array, *, axis: int, bits: int, group: int = 1) -> Array:
     before, after = words.shape[:axis], words.shape[axis + 1 :]
     spare = 8 * words.itemsize - bits
     shifts = np.arange(spare, -1, -bits, dtype=words.dtype).reshape(-1, 1, *[1] * len(after))
@@ -101,7 +101,7 @@ def _unpack(words: Array, *, axis: int, bits: int, group: int = 1) -> Array:
     return np.reshape(fields, (*before, words.shape[axis] * len(shifts), *after))
 
 
-@primitive("kernel.unpack", evaluate=_unpack)
+@primitive("kernel.unpack", evaluate=unpacked)
 def unpack(words: Value, *, axis: int, bits: int, group: int = 1) -> Type:
     """The signed fields of `bits` bits in each word, lowest first, as neighbours along an axis.
 

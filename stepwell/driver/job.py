@@ -31,7 +31,7 @@ from stepwell.runtime.program import Program
 from stepwell.target import target_named
 
 # Holding less than this twice is not worth the time of a collection.
-_LARGE_WEIGHT_BYTES = 96 << 20
+_LARGE_WEIGHT_BYTES = 64 << 20
 
 
 class CompileObserver(Observer):

@@ -6,6 +6,7 @@ import pytest
 import stepwell
 from stepwell.dialects import arith, nn, tensor
 from stepwell.ir.types import F16, F32, I8, I64, U8, dtype_named
+from stepwell.lowering.products import packing
 
 COLUMNS, BLOCKS, BLOCK = 300, 12, 32
 DEPTH = BLOCKS * BLOCK
@@ -121,4 +122,56 @@ def test_a_block_whose_sum_would_overflow_is_not_summed_at_once():
         graph.output("y", nn.matmul(nn.round_blocks(graph.input("x", F32, [1, 1024]), block=1024), weights))
     np.testing.assert_allclose(
         stepwell.compile(graph.module)(np.ones((1, 1024), F32)), 1024 * 127.5, rtol=1e-6
+    )
+
+
+@pytest.mark.parametrize("kind", ["float32", "int4", "int4 with rounded rows"])
+def test_a_table_that_is_tied_to_an_output_layer_is_stored_once(kind):
+    rng, words = np.random.default_rng(0), 1500
+    packed = rng.integers(0, 256, (words, DEPTH // 2), U8)
+    scales = rng.random((words, BLOCKS), F32) / 8
+    fields = np.stack([packed & 15, packed >> 4], axis=-1).reshape(words, BLOCKS, BLOCK)
+    exact = ((fields - np.float32(8)) * scales[..., None]).reshape(words, DEPTH)
+    stored = [exact] if kind == "float32" else [packed, scales]
+
+    def widened(rows, scales=None):
+        if scales is None:
+            return rows
+        fields = (nn.unsqueeze(rows, axes=[2]) >> tensor.constant([0, 4], U8)) & 15
+        blocks = arith.cast(nn.reshape(fields, shape=[rows.shape[0], BLOCKS, BLOCK]), F32) - 8
+        return nn.reshape(blocks * nn.unsqueeze(scales, axes=[2]), shape=[rows.shape[0], DEPTH])
+
+    with stepwell.Graph() as graph:
+        ids = graph.input("ids", I64, ["n"])
+        x = widened(*(nn.take(tensor.constant(array.copy()), ids, axis=0) for array in stored))
+        graph.output("x", x)
+        x = nn.round_blocks(x, block=BLOCK) if "rounded" in kind else x
+        graph.output("y", nn.matmul(x, nn.transpose(widened(*map(tensor.constant, stored)), order=[1, 0])))
+    model, ids = stepwell.compile(graph.module), np.array([1499, 0, 7, 7, 800])
+    assert model._program.weights.nbytes < 1.05 * sum(array.nbytes for array in stored)
+    x, y = model(ids)
+    np.testing.assert_array_equal(x, exact[ids])
+    np.testing.assert_allclose(y, exact[ids] @ exact.T.astype(float), atol=1e-3)
+
+
+def test_a_table_that_differs_from_the_weights_in_one_number_keeps_it():
+    weights = np.random.default_rng(0).standard_normal((2000, 32), F32)
+    table = weights.copy()
+    table[-1, -1] = 7
+    with stepwell.Graph() as graph:
+        x = nn.take(tensor.constant(table), graph.input("ids", I64, ["n"]), axis=0)
+        graph.output("x", x)
+        graph.output("y", nn.matmul(x, tensor.constant(weights.T)))
+    np.testing.assert_array_equal(stepwell.compile(graph.module)([1999])[0], table[-1:])
+
+
+def test_weights_that_take_several_sweeps_to_pack_are_still_shared(monkeypatch):
+    monkeypatch.setattr(packing, "_LEAST_SWEPT_BYTES", 1)
+    first, second = np.random.default_rng(0).standard_normal((2, 48, 48), F32) / 7
+    with stepwell.Graph() as graph:
+        x, a, b = graph.input("x", F32, ["rows", 48]), tensor.constant(first), tensor.constant(second)
+        graph.output("y", x @ a @ b @ a)
+    assert stored_bytes(graph.module) == first.nbytes + second.nbytes
+    np.testing.assert_allclose(
+        stepwell.compile(graph.module)(np.eye(48, dtype=F32)), first @ second @ first, atol=1e-5
     )

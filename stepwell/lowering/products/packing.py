@@ -7,6 +7,7 @@ product and a sum.
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -18,18 +19,36 @@ from stepwell.ir.types import I16, is_float
 from stepwell.lowering.products import blocks, dots, registers
 from stepwell.lowering.products.narrow import NarrowWeights
 from stepwell.lowering.products.panels import in_panels
+from stepwell.lowering.products.tables import share_tables
 from stepwell.lowering.tensor.folding import is_fixed, stored_constant, widened_now
 from stepwell.lowering.tensor.simplify import STRUCTURAL
 from stepwell.target import Target, target_named
 
+_MOST_SWEEPS, _LEAST_SWEPT_BYTES = 6, 128 << 20
+
 
 def pack(module: Module) -> None:
     """Turn each contraction into a product over panels, or into a product and a sum."""
+    all_bytes = sum(_stored_bytes(op.result) for op in module.body.walk() if op.name == "tensor.constant")
+    # The weights that a sweep has replaced are freed only after it, so a large model takes several.
+    while _pack_some(module, max(all_bytes // _MOST_SWEEPS, _LEAST_SWEPT_BYTES)):
+        gc.collect()
+    share_tables(module)
+
+
+def _pack_some(module: Module, most_bytes: int) -> bool:
+    """Says whether any contractions are left."""
     target = target_named(module.target)
     shared: dict[Value, dict[Hashable, _Panels]] = {}
+    is_any_left = False
 
     @rule("tensor.contract")
     def pack_contraction(op: Op) -> Replacement:
+        nonlocal most_bytes, is_any_left
+        if most_bytes <= 0 and op.operands[1] not in shared:
+            is_any_left = True
+            return None
+        most_bytes -= _stored_bytes(op.operands[1]) if is_fixed(op.operands[1]) else 0
         product = _Contraction.of(op)
         if product.suits_microkernel():
             # Weights are remembered only until their last reader, so that they are freed once packed.
@@ -42,6 +61,12 @@ def pack(module: Module) -> None:
         return tensor.spread(result, op.result.shape, [out.index(label) for label in labels])
 
     rewrite(module, [*STRUCTURAL, pack_contraction], merge=True)
+    return is_any_left
+
+
+def _stored_bytes(fixed: Value) -> int:
+    assert fixed.op is not None
+    return sum(map(_stored_bytes, fixed.op.operands)) if fixed.constant is None else fixed.constant.nbytes
 
 
 @dataclass(frozen=True)
