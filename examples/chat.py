@@ -1,6 +1,6 @@
 """Chat with SmolLM2-135M-Instruct. One compile serves prompts and tokens, and the model keeps its cache.
 
-pip install transformers
+pip install torch transformers
 python examples/chat.py "Why is the sky blue?" "And sunsets?"
 python examples/chat.py --model my_export/model.onnx "Why is the sky blue?"
 """
@@ -9,7 +9,6 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from huggingface_hub import hf_hub_download
 from transformers import AutoTokenizer, TextStreamer
 
 import stepwell
@@ -28,6 +27,30 @@ def sample(logits, temperature, top_p, rng):
     totals = np.cumsum(chances)
     kept = chances[: np.searchsorted(totals, top_p * totals[-1]) + 1]
     return int(order[rng.choice(len(kept), p=kept / kept.sum())])
+
+
+def exported_from_pytorch():
+    """The checkpoint as a program whose cache passes in and out as plain tensors."""
+    import torch
+    from transformers import AutoModelForCausalLM, DynamicCache
+
+    class Decoder(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = AutoModelForCausalLM.from_pretrained(REPO, dtype=torch.float32)
+
+        def forward(self, input_ids, past):
+            cache = DynamicCache(past, config=self.model.config)
+            logits = self.model(input_ids, past_key_values=cache, logits_to_keep=1).logits
+            return {"logits": logits, "present": [(layer.keys, layer.values) for layer in cache.layers]}
+
+    decoder, any_length = Decoder().eval(), torch.export.Dim.DYNAMIC
+    config = decoder.model.config
+    shape = (1, config.num_key_value_heads, 3, config.head_dim)
+    past = [(torch.zeros(shape), torch.zeros(shape)) for _ in range(config.num_hidden_layers)]
+    lengths = {"input_ids": {1: any_length}, "past": [({2: any_length}, {2: any_length})] * len(past)}
+    with torch.no_grad():
+        return torch.export.export(decoder, (torch.zeros(1, 2, dtype=int), past), dynamic_shapes=lengths)
 
 
 class Chat:
@@ -66,7 +89,9 @@ class Chat:
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("messages", nargs="+", help="each is answered in turn")
-    parser.add_argument("--model", type=Path, help="an ONNX export, with its tokenizer beside it")
+    parser.add_argument(
+        "--model", type=Path, help="an ONNX export, with its tokenizer beside it; needs no PyTorch"
+    )
     parser.add_argument("--weights", choices=["float16", "int8", "int4"], help="narrows a float model")
     parser.add_argument("--tokens", type=int, default=200, help="the most in one reply")
     parser.add_argument("--temperature", type=float, default=0.2, help="0 takes the likeliest token")
@@ -74,9 +99,12 @@ def main():
     parser.add_argument("--seed", type=int)
     arguments = parser.parse_args()
 
-    path = arguments.model or hf_hub_download(REPO, "onnx/model.onnx")
+    if arguments.model:
+        source, state = arguments.model, {"past_key_values.*": "present.*"}
+    else:
+        source, state = exported_from_pytorch(), {"past_*": "present_*"}
+    model = stepwell.compile(source, state=state, weights=arguments.weights)
     tokenizer = AutoTokenizer.from_pretrained(arguments.model.parent if arguments.model else REPO)
-    model = stepwell.compile(path, state={"past_key_values.*": "present.*"}, weights=arguments.weights)
 
     rng = np.random.default_rng(arguments.seed)
     chat = Chat(model, tokenizer, lambda logits: sample(logits, arguments.temperature, arguments.top_p, rng))

@@ -4,6 +4,7 @@ import pytest
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
+inductor_config = pytest.importorskip("torch._inductor.config")
 
 from stepwell.frontends.torch.backend import variants, watching  # noqa: E402
 
@@ -202,3 +203,17 @@ def test_a_write_to_overlapping_inputs_is_left_to_pytorch():
 
     x = torch.zeros(3)
     assert assert_left_to_pytorch(function, "shares memory", x[:2], x[1:]).tolist() == [2, 0]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_weights_that_dynamo_leaves_in_the_graph_are_packed_and_watched(compiles, dynamic):
+    net, other, x = Layer(), Layer(), torch.randn(2, 4)
+    with inductor_config.patch(freezing=True):
+        fast = compiled(net, dynamic=dynamic)
+        torch.testing.assert_close(fast(x), net(x))
+        net.linear.weight.mul_(2)
+        torch.testing.assert_close(fast(x), net(x))
+        assert len(compiles) == 2
+        net.linear.bias = nn.Parameter(torch.randn(3))
+        torch.testing.assert_close(fast(x), net(x))
+        torch.testing.assert_close(compiled(other)(x), other(x))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -27,7 +29,9 @@ def compile_graph(
         raise OptionError(f"there is no option {quoted(unknown[0])}; choose from {', '.join(_OPTIONS)}")
     try:
         _require_inference_on_cpu(module)
-        return _Compiled(module, example_inputs, options or {})
+        lifted, attributes = _with_attributes_as_inputs(module)
+        compiled = _Compiled(lifted, [*attributes, *example_inputs], options or {})
+        return functools.partial(compiled, *attributes)
     except (ModelError, CompilerError) as error:
         _warn(str(error))
         return module.forward  # type: ignore[no-any-return]
@@ -35,6 +39,21 @@ def compile_graph(
 
 def _warn(reason: str) -> None:
     warnings.warn(f"stepwell leaves a graph to PyTorch: {reason}", stacklevel=2)
+
+
+def _with_attributes_as_inputs(
+    module: torch.fx.GraphModule,
+) -> tuple[torch.fx.GraphModule, list[torch.Tensor]]:
+    """Dynamo leaves weights in the graph where Inductor's `freezing` is set. They become its first inputs."""
+    graph, known, attributes = torch.fx.Graph(), {}, []
+    for node in module.graph.find_nodes(op="get_attr"):
+        if isinstance(value := operator.attrgetter(node.target)(module), torch.Tensor):
+            known[node] = graph.placeholder(node.name)
+            attributes.append(value)
+    if not attributes:
+        return module, []
+    graph.output(graph.graph_copy(module.graph, known))
+    return torch.fx.GraphModule(module, graph), attributes
 
 
 def _traced_tensors(nodes: Any) -> list[torch.Tensor]:
