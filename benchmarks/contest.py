@@ -95,8 +95,11 @@ def _serve(pipe, engine, path, threads, inputs, outputs):
         pipe.send(statistics.median(times[1:]))
 
 
-def compete(path, inputs, threads, outputs=None, rounds=5):
-    """Each engine that runs the model, with the median of its rounds' median times."""
+def compete(path, inputs, threads, outputs=None, rounds=5, between=tuple):
+    """Each engine that runs the model, with the median of its rounds' median times.
+
+    `between` is called after each round, for a measurement that should meet the same noise.
+    """
     context, entrants = multiprocessing.get_context("spawn"), {}
     for engine in ENGINES:
         if _READS.get(engine, Path(path).suffix) == Path(path).suffix:
@@ -113,6 +116,7 @@ def compete(path, inputs, threads, outputs=None, rounds=5):
             time.sleep(0.2)  # until the last engine's threads have stopped spinning
             pipe.send(0.3)
             times.append(pipe.recv())
+        between()
     for pipe, _, _ in entrants.values():
         pipe.send(None)
     return {

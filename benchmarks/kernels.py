@@ -4,7 +4,9 @@ python benchmarks/kernels.py [--threads N]
 """
 
 import argparse
+import statistics
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -58,21 +60,29 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=2)
     threads, random = parser.parse_args().threads, np.random.default_rng(0)
-    peak, engines = peak_flops(threads), ["stepwell", "ONNX Runtime", "OpenVINO"]
-    print(f"Measured peak on {threads} threads: {peak / 1e9:.0f} GFLOP/s\n")
-    print("| Layer | " + " | ".join(engines) + " |\n|---" + "|--:" * len(engines) + "|")
+    engines, peaks = ["stepwell", "ONNX Runtime", "OpenVINO"], []
+
+    def measure_peak():
+        time.sleep(0.2)  # until the last engine's threads have stopped spinning
+        peaks.append(peak_flops(threads))
+
+    print("| Layer | Peak, GFLOP/s | " + " | ".join(engines) + " |\n|---|--:" + "|--:" * len(engines) + "|")
     with tempfile.TemporaryDirectory() as folder:
         for name, kind, shape, weight_shape, attributes, products in layers():
             path = Path(folder) / "layer.onnx"
             save_layer(path, kind, shape, random.standard_normal(weight_shape, np.float32), attributes)
-            results = compete(path, {"x": random.standard_normal(shape, np.float32)}, threads)
+            peaks.clear()
+            results = compete(
+                path, {"x": random.standard_normal(shape, np.float32)}, threads, between=measure_peak
+            )
+            peak = statistics.median(peaks)
             reference = results["ONNX Runtime"].outputs[0]
             np.testing.assert_allclose(
                 results["stepwell"].outputs[0], reference, atol=1e-4 * np.abs(reference).max()
             )
             times = [results[engine].seconds for engine in engines]
             print(
-                f"| {name} | "
+                f"| {name} | {peak / 1e9:.0f} | "
                 + " | ".join(f"{t * 1e3:.2f} ms, {2 * products / t / peak:.0%}" for t in times)
                 + " |"
             )

@@ -10,6 +10,7 @@ import contextlib
 import os
 import pickle
 import queue
+import signal
 import subprocess
 import sys
 import threading
@@ -53,14 +54,17 @@ class Pieces:
             self.courier.start()
 
     def deliver(self) -> None:
-        if self.helper is None or self.helper.stdin is None or self.helper.stdout is None:
+        if (helper := self.helper) is None:
             return
+        assert helper.stdin is not None and helper.stdout is not None
+        # A program may have asked to be ended by a broken pipe, but did not mean this one.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
         machine = machine_of(self.translation.target)
-        with contextlib.suppress(OSError, ValueError, EOFError, pickle.UnpicklingError):
+        with contextlib.suppress(OSError, ValueError, EOFError, pickle.UnpicklingError), helper:
             for number in iter(self.waiting.get, None):
-                pickle.dump((self.texts[number], machine), self.helper.stdin)
-                self.helper.stdin.flush()
-                self.objects[number] = pickle.load(self.helper.stdout)
+                pickle.dump((self.texts[number], machine), helper.stdin)
+                helper.stdin.flush()
+                self.objects[number] = pickle.load(helper.stdout)
 
     def object_files(self) -> tuple[bytes, ...]:
         """That of what is left in the translation, and then those of the pieces."""
@@ -77,9 +81,10 @@ class Pieces:
     def close(self) -> None:
         self.waiting.put(None)
         if self.helper is not None:
-            # Leaving closes its pipes and waits for it.
-            with contextlib.suppress(OSError), self.helper:
-                self.helper.kill()
+            self.helper.kill()
+            self.helper.wait()
+        if self.courier.is_alive():
+            self.courier.join(_MOST_WAITING_SECONDS)
 
 
 def _started_helper() -> subprocess.Popen[bytes] | None:

@@ -110,7 +110,9 @@ class Job(Request):
         """It uses the module up. Unless something must see all the loops first, code is made as they come."""
         passes = remaining_passes(self.pipeline, module)
         is_watched = not all(observer.is_dispensable for observer in self.observers)
-        if is_watched or tuple(passes[-1:]) != PASSES[-1:] or any(step not in PASSES for step in passes):
+        # A user's pass may change the loops, or write them twice.
+        is_standard = all(step in PASSES for step in passes) and tuple(passes[-1:]) == PASSES[-1:]
+        if is_watched or not is_standard:
             return self.whole_program(module)
         target = target_named(module.target if has_kernels(module) else self.target)
         translation = Translation(target, "stepwell", is_profiled=False, linkage="hidden")

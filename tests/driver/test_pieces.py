@@ -2,7 +2,9 @@
 
 import itertools
 import os
+import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -64,3 +66,15 @@ def test_a_helper_that_fails_costs_only_time(script, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "executable", str(python))
     monkeypatch.setattr(pieces, "_MOST_WAITING_SECONDS", 0.1)
     assert layers()._program.objects == expected
+
+
+def test_a_helper_that_has_gone_does_not_end_a_program_that_heeds_broken_pipes(tmp_path):
+    python = tmp_path / "python"
+    python.write_text("#!/bin/sh\n")
+    python.chmod(0o755)
+    script = (
+        "import signal, sys; from tests.driver.test_pieces import layers, pieces;"
+        "signal.signal(signal.SIGPIPE, signal.SIG_DFL); pieces._PIECE_CHARACTERS = 1;"
+        "sys.executable = sys.argv[1]; layers()"
+    )
+    subprocess.run([sys.executable, "-c", script, python], cwd=Path(__file__).parents[2], check=True)

@@ -100,7 +100,7 @@ def _all_of(*conditions: Value | None) -> Value | None:
 
 
 def _product_by_head(a: Value, b: Value) -> Value:
-    has_groups = min(a.rank, b.rank) >= 3 and a.shape[-3] not in (1, b.shape[-3])
+    has_groups = min(a.rank, b.rank) >= 3 and a.shape[-3] != b.shape[-3]
     return matmul(widened(a), with_heads(widened(b), a.shape[-3]) if has_groups else widened(b))
 
 

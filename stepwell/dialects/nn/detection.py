@@ -284,7 +284,7 @@ def roi_align(
     extents = [extent if aligned else maximum(extent, 1) for extent in (bottom - top, right - left)]
     starts, bins = [top, left], [extent / n for extent, n in zip(extents, size, strict=True)]
 
-    # Each box has its own number of samples, so they take turns.
+    # Without `samples`, each box has its own number of them, so the boxes take turns.
     def add_box(number: Value, result: Value) -> list[Value]:
         def own(values: Value) -> Value:
             return tensor.gather(values, tensor.reshape(number, shape=[1]), axes=[None])

@@ -24,14 +24,15 @@ from stepwell.lowering.tensor.folding import is_fixed, stored_constant, widened_
 from stepwell.lowering.tensor.simplify import STRUCTURAL
 from stepwell.target import Target, target_named
 
-_MOST_SWEEPS, _LEAST_SWEPT_BYTES = 6, 128 << 20
+# The weights that a sweep has replaced are freed only after it, so a large model takes about this many.
+_SWEEPS = 6
+_LEAST_SWEPT_BYTES = 128 << 20
 
 
 def pack(module: Module) -> None:
     """Turn each contraction into a product over panels, or into a product and a sum."""
     all_bytes = sum(_stored_bytes(op.result) for op in module.body.walk() if op.name == "tensor.constant")
-    # The weights that a sweep has replaced are freed only after it, so a large model takes several.
-    while _pack_some(module, max(all_bytes // _MOST_SWEEPS, _LEAST_SWEPT_BYTES)):
+    while _pack_some(module, max(all_bytes // _SWEEPS, _LEAST_SWEPT_BYTES)):
         gc.collect()
     share_tables(module)
 
@@ -172,24 +173,15 @@ def _as_matmul(product: _Contraction, target: Target, known: dict[Hashable, _Pan
 def _by_blocks(
     rows: blocks.Scaled, weights: blocks.Scaled, target: Target, known: dict[Hashable, _Panels], spec: str
 ) -> Value:
-    width, group = registers.panel_width(target, weights.numbers.shape[-1], I16), target.dots[-1].group
-    numbers, scales = (
-        (role, spec, weights.numbers.type, builder.current().region) for role in weights._fields
-    )
-    if numbers not in known:
-        known[numbers] = _Panels(
-            NarrowWeights(weights.numbers, 0, width, group).packed, group, is_packed=True
-        )
-        known[scales] = _panels(weights.scales, 0, width, 1)
-    column_scales = tensor.broadcast_to(known[scales].matrix, weights.scales.shape)
+    width = registers.panel_width(target, weights.numbers.shape[-1], I16)
+    group = target.dots[-1].group
+    key = (spec, weights.numbers.type, builder.current().region)
+    if ("numbers", key) not in known:
+        packed = NarrowWeights(weights.numbers, 0, width, group).packed
+        known["numbers", key] = _Panels(packed, group, is_packed=True)
+        known["scales", key] = _panels(weights.scales, 0, width, 1)
+    numbers = known["numbers", key].matrix
+    scales = tensor.broadcast_to(known["scales", key].matrix, weights.scales.shape)
     return kernel.matmul(
-        rows.numbers,
-        known[numbers].matrix,
-        rows.scales,
-        column_scales,
-        batch=[],
-        depth=2,
-        width=width,
-        group=group,
-        padded=True,
+        rows.numbers, numbers, rows.scales, scales, batch=[], depth=2, width=width, group=group, padded=True
     )

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -31,17 +31,11 @@ def share_tables(module: Module) -> None:
         for op in ops
         if op.name == "kernel.panels" and (source := op.operands[0].op) and source.name == "tensor.constant"
     }
-    readers: dict[Value, set[str]] = {}
-    for op in ops:
-        for value in op.operands:
-            readers.setdefault(value, set()).add(op.name)
     ties = {
-        table.op["value"]: packed
-        for table, names in readers.items()
-        if names == {"tensor.gather"} and table.op and (array := table.constant) is not None
-        if array.ndim == 2 and array.nbytes >= _LEAST_BYTES
+        table: packed
+        for table in _lookup_tables(ops)
         for packed in candidates.values()
-        if packed.holds(array)
+        if packed.holds(table.array)
     }
 
     @rule("tensor.constant")
@@ -50,6 +44,14 @@ def share_tables(module: Module) -> None:
 
     if ties:
         rewrite(module, [read_from_panels])
+
+
+def _lookup_tables(ops: Sequence[Op]) -> list[Blob]:
+    """The large constant matrices that are only ever gathered from."""
+    gathered = {op.operands[0] for op in ops if op.name == "tensor.gather"}
+    gathered -= {value for op in ops if op.name != "tensor.gather" for value in op.operands}
+    tables = [op["value"] for op in ops if op.name == "tensor.constant" and op.result in gathered]
+    return [table for table in tables if table.array.ndim == 2 and table.array.nbytes >= _LEAST_BYTES]
 
 
 class _Packed(NamedTuple):
@@ -65,9 +67,8 @@ class _Packed(NamedTuple):
             return False
         for first, rows in self.rows():
             part = table[first : first + len(rows)]
-            if (rows.dtype, rows.shape[1]) != (table.dtype, table.shape[1]) or rows[
-                : len(part)
-            ].tobytes() != part.tobytes():
+            is_alike = (rows.dtype, rows.shape[1]) == (table.dtype, table.shape[1])
+            if not is_alike or rows[: len(part)].tobytes() != part.tobytes():
                 return False
         return True
 

@@ -47,8 +47,9 @@ class _Kernels:
     def __init__(self, module: Module) -> None:
         self.module = module
         self.stride_names: dict[Dim, Dim] = {}
-        self.by_form: dict[Hashable, _Kernel] = {}
         self.forms: dict[Hashable, tuple[Hashable, list[Symbol]]] = {}
+        """For what a write does: the same with its sizes numbered in place of named, and their names."""
+        self.by_form: dict[Hashable, _Kernel] = {}
 
     def briefly(self, stride: Dim) -> Dim:
         if extent_of(stride) > _MOST_STRIDE_EXTENT and stride not in self.stride_names:
@@ -57,7 +58,7 @@ class _Kernels:
 
     def launch(self, write: Op) -> Op:
         strides = [tuple(map(self.briefly, strides_of(value))) for value in write.operands]
-        layouts = tuple((x.dtype, x.shape, own) for x, own in zip(write.operands, strides, strict=True))
+        layouts = tuple((x.dtype, x.shape, steps) for x, steps in zip(write.operands, strides, strict=True))
         key = (layouts, attributes.fingerprint(write.attributes), *map(structure_of, write.regions))
         if key not in self.forms:
             symbols = list(dict.fromkeys(_sizes_named_in(key)))

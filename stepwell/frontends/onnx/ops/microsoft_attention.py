@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from stepwell.dialects import arith, flow, nn, shapes, tensor
@@ -48,7 +49,8 @@ def _unmasked(mask: Value, query: Value, keys: Dim, past: Dim) -> Value:
 
 class _Attended(NamedTuple):
     result: Value
-    scores: Value
+    scores: Callable[[], Value]
+    """Builds them, for the node that shows them."""
 
 
 def _attended(
@@ -69,7 +71,9 @@ def _attended(
         causal_past = None
     scale = node.get("scale") or None
     result = nn.attention(query, key, value, bias, is_seen, scale=scale, causal_past=causal_past)
-    scores = nn.attention_scores(query, key, bias, is_seen, scale=scale, causal_past=causal_past)
+    scores = functools.partial(
+        nn.attention_scores, query, key, bias, is_seen, scale=scale, causal_past=causal_past
+    )
     return _Attended(joined_heads(result), scores)
 
 
@@ -165,7 +169,7 @@ def multi_head_attention(node: Node) -> Sequence[Value]:
     if not node.is_wanted(3):
         return results
     # ONNX Runtime shows a hidden key's score as the least finite float.
-    return [*results, arith.cast(arith.maximum(scores, float(float_info(query.dtype).min)), query.dtype)]
+    return [*results, arith.cast(arith.maximum(scores(), float(float_info(query.dtype).min)), query.dtype)]
 
 
 def _rotated(x: Value, places: Value, cosines: Value, sines: Value, is_interleaved: bool) -> Value:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from stepwell.dialects import nn
+from stepwell.dialects import nn, tensor
 from stepwell.frontends.torch.node import Node, converts
 from stepwell.frontends.torch.ops.activation import refuse_dropout
 from stepwell.frontends.torch.ops.linear import factor
@@ -23,9 +23,11 @@ def attention(
     scale: Scalar | None = None,
     enable_gqa: bool = False,
 ) -> Value:
-    """Whether heads are grouped shows in the shapes."""
     refuse_dropout(dropout_p)
     query, key, value = (factor(node, x) for x in (query, key, value))
+    if not enable_gqa:
+        batch = tensor.broadcast_shapes(*(x.shape[:-2] for x in (query, key, value)))
+        query = tensor.broadcast_to(query, (*batch, *query.shape[-2:]))
     if not isinstance(scale, int | float | None):
         query, scale = query * as_tensor(scale, query.dtype), 1
     is_bool = attn_mask is not None and attn_mask.dtype == BOOL
