@@ -103,6 +103,6 @@ def test_the_named_op_is_the_same_one_kernel():
 
 
 def test_one_head_cannot_have_the_keys_of_two():
-    with stepwell.Graph() as graph, pytest.raises(stepwell.ModelError, match="1 heads cannot share 2 groups"):
+    with pytest.raises(stepwell.ModelError, match="1 heads cannot share 2 groups"), stepwell.Graph() as graph:
         keys = graph.input("k", F32, [2, 5, DEPTH])
         nn.attention(graph.input("q", F32, [1, 3, DEPTH]), keys, keys)

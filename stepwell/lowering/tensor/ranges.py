@@ -31,11 +31,13 @@ def has_coarse_filter(weights: Array, summed: Sequence[int]) -> bool:
     """
     if not is_float(weights.dtype):
         return True
-    # One weight of each filter nearly always shows that there is none.
-    first = weights[tuple(slice(int(axis in summed) or None) for axis in range(weights.ndim))]
-    if not _is_coarse(first).any():
+    filters = np.moveaxis(weights, summed, range(-len(summed), 0))
+    if filters.size == 0:
         return False
-    return bool((_is_coarse(weights).all(tuple(summed)) & weights.any(tuple(summed))).any())
+    # One weight of each filter rules nearly all of them out.
+    suspects = filters[_is_coarse(filters[(..., *[0] * len(summed))])]
+    axes = tuple(range(1, suspects.ndim))
+    return bool((_is_coarse(suspects).all(axes) & suspects.any(axes)).any())
 
 
 def _is_coarse(numbers: Array) -> Array:
