@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -35,7 +36,8 @@ def has_coarse_filter(weights: Array, summed: Sequence[int]) -> bool:
     if filters.size == 0:
         return False
     # One weight of each filter rules nearly all of them out.
-    suspects = filters[_is_coarse(filters[(..., *[0] * len(summed))])]
+    first: tuple[Any, ...] = (..., *[0] * len(summed))
+    suspects = filters[_is_coarse(filters[first])]
     axes = tuple(range(1, suspects.ndim))
     return bool((_is_coarse(suspects).all(axes) & suspects.any(axes)).any())
 
