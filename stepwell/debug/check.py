@@ -26,6 +26,7 @@ from stepwell.ir import Array, Location, Module, Op, rewriter
 from stepwell.ir.levels import has_memory, is_loops
 from stepwell.ir.passes import Observer, Pass, run_passes
 from stepwell.ir.types import is_float
+from stepwell.lowering.kernels.groups import root_name
 from stepwell.lowering.pipeline import PASSES
 from stepwell.runtime.executable import Executable
 
@@ -199,10 +200,17 @@ class _Kernels(Evaluator):
         if op not in self.unchecked:
             return super().run_op(op)
         call, case = self.unchecked.pop(op), self.cutter.excerpt([op], op.results, self)
-        if difference := disagreement(case, self.trial):
-            raise _Found(Fault("kernel", call["callee"], op.location, difference, case))
+        checked = _with_all_needed(case) if root_name(op) == "kernel.only_where" else case
+        if difference := disagreement(checked, self.trial):
+            raise _Found(Fault("kernel", call["callee"], op.location, difference, checked))
         self.count += 1
         return case.expected
+
+
+def _with_all_needed(case: Case) -> Case:
+    """A kernel that skips what is not needed leaves anything there, so it is asked for everything."""
+    arrays = [np.ones_like(array) if array.dtype == bool else array for array in case.arrays]
+    return dataclasses.replace(case, arrays=arrays)
 
 
 def _first_not_finite(case: Case, input_names: Sequence[str]) -> dict[str, Location]:

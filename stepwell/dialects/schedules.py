@@ -85,6 +85,9 @@ class Strategy(Record):
 class Vectors(Strategy):
     """One loop for each axis, with vectors along the last."""
 
+    sum_runs: int = 256
+    """A reduction of more terms than this goes in about as many runs, each of from a quarter as many terms to
+    `sum_terms`. Both the runs and their total then stay short."""
     sum_lanes: tuple[int, ...] = (1,)
     """As `lanes`, for a reduction outside the vectors, which is vectorised along its own last axis."""
     tasks: Tasks | None = None
@@ -102,6 +105,7 @@ class Vectors(Strategy):
         check(stage.name != "tile.product", f"a product cannot be scheduled as {self.kind()}")
         self.check_widths()
         _check_counts(self, "sum_lanes", most=_MOST_LANES)
+        _check_counts(self, "sum_runs")
         loops = self.loops(stage)
         if self.tasks is not None:
             _check_counts(self.tasks, "chunk")

@@ -335,3 +335,13 @@ def test_a_pass_may_change_a_value_in_place_and_make_up_for_it():
         graph.output("y", abs(graph.input("x", np.float32, [3, 8]) - 1))
     pipeline = stepwell.Pipeline.default().with_pass(stepwell.Pass("swap", swap), after="infer-types")
     extend.check(graph.module, {"x": X}, pipeline=pipeline)
+
+
+def test_a_kernel_that_may_skip_its_work_is_no_false_alarm(cli, tmp_path):
+    weights = np.random.default_rng(0).standard_normal((64, 64, 3, 3), np.float32)
+    with stepwell.Graph() as graph:
+        graph.output("y", nn.conv(graph.input("x", "float32", [1, 64, 18, 18]), nn.constant(weights)))
+    pipeline = stepwell.Pipeline.default().without("chain")
+    assert "tile.when" in str(pipeline.until("tile").run(graph.module))
+    graph.module.save(tmp_path / "layer.ir")
+    assert cli("check", tmp_path / "layer.ir", "--without", "chain").status == 0

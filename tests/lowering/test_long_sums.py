@@ -51,3 +51,12 @@ def test_long_products(rows, depth, has_fixed_weights, is_dynamic):
     np.testing.assert_allclose(
         stepwell.compile(graph.module)(*inputs), math.prod(depth) * float(TENTH), rtol=1e-4
     )
+
+
+def test_terms_that_all_round_one_way_stay_within_ten_last_places():
+    x = (np.random.default_rng(0).integers(0, 17, (918, 17)) + np.float32(0.4663606)).astype(np.float32)
+    with stepwell.Graph() as graph:
+        rows = graph.input("x", "float32", ["rows", "columns"])
+        graph.output("y", nn.reduce(rows + graph.input("shift", "float32", ["columns"]), combine="add"))
+    model = stepwell.compile(graph.module, pipeline=stepwell.Pipeline.default().without("split-reductions"))
+    np.testing.assert_allclose(model(x, np.zeros(17, np.float32)), x.sum(dtype=float), rtol=10 * 2.0**-23)

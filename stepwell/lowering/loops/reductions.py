@@ -23,6 +23,10 @@ def neutral(scope: Scope, combine: str, dtype: DType, width: int) -> Value:
     return widened_to(scope.literal(number, dtype), width)
 
 
+def _points(axes: Sequence[Axis]) -> Dim:
+    return dims.product(axis.size for axis in axes)
+
+
 class Reduction:
     def __init__(
         self,
@@ -51,15 +55,19 @@ class Reduction:
         return neutral(self.scope, self.op["combine"], self.op.result.dtype, width)
 
     def fold(
-        self, count: Dim, inner: Sequence[Axis], body: Callable[[Dim, Carried], Carried], totals: Carried
+        self, count: Dim, each: Dim, body: Callable[[Dim, Carried], Carried], totals: Carried
     ) -> Carried:
-        """A loop around the `inner` axes. A long sum goes in blocks, or its total would swallow each term."""
+        """A loop in which `each` turn adds so many terms to a lane.
+
+        A long sum goes in blocks, or its total would swallow each term.
+        """
         scope, most = self.scope, self.schedule.sum_terms
-        each = dims.product(axis.size for axis in inner)
+        runs = self.schedule.sum_runs if isinstance(self.schedule, Vectors) else most
         is_sum = self.op["combine"] == "add" and is_float(self.op.result.dtype)
-        if not is_sum or dims.proven(count * each <= most):
+        if not is_sum or dims.proven(count * each <= min(runs, most)):
             return scope.fold(count, body, totals)
-        block = scope.simplified(dims.maximum(most // each, 1))
+        terms = dims.minimum(dims.maximum(scope.simplified(count * each) // runs, runs // 4), most)
+        block = scope.simplified(dims.maximum(scope.simplified(terms) // each, 1))
 
         def add_block(k: Dim, totals: Carried) -> Carried:
             empty = [self.empty(loop.lanes_of(total)) for total in totals]
@@ -80,7 +88,7 @@ class Reduction:
 
         stride = self.schedule.stride if isinstance(self.schedule, Windows) else None
         if inner or stride is None or not isinstance(axis.size, int) or len(points) == 1:
-            return self.fold(axis.size, inner, add_slice, totals)
+            return self.fold(axis.size, _points(inner), add_slice, totals)
         # Going through the input in order lets each element be loaded once and used up at once.
         totals = list(totals)
         steps = [(k * stride + tap, k, tap) for k in range(len(points)) for tap in range(axis.size)]
@@ -100,7 +108,8 @@ class Reduction:
                 return add_rows(inner, at(point, axis, i), sums)
 
             if inner:
-                return self.fold(axis.size, inner, add_slice, totals)
+                strips = _points(inner[:-1]) * dims.ceildiv(last.size, widths[0])
+                return self.fold(axis.size, strips, add_slice, totals)
             runs = zip(scope.strips(0, last.size, widths), totals, strict=True)
             return [add_strips(point, *strips, total) for strips, total in runs]
 
@@ -111,7 +120,7 @@ class Reduction:
             # Narrower strips only take what the widest leave over.
             if width != widths[0]:
                 return scope.fold(count, add, [total])[0]
-            return self.fold(count, (), add, [total])[0]
+            return self.fold(count, 1, add, [total])[0]
 
         totals = add_rows(self.axes, point, [self.empty(width) for width in widths])
         scalars = [across_lanes(total, self.combine) for total in totals]

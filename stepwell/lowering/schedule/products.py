@@ -176,10 +176,10 @@ class _Scheduler:
         fitting = max(self.target.level1_bytes * 3 // 8 // (self.height * self.step_bytes), 1)
         most = 2 * fitting
         if is_for_few_rows or (not copies and dims.proven(self.row_count <= self.height)):
-            # Only accuracy asks for pieces then.
-            fitting = most = (
-                Panels.sum_terms // self.parts.group_size if is_float(self.parts.sum_dtype) else dims.MAX_SIZE
-            )
+            # Only accuracy asks for pieces then, and integer sums are exact.
+            if not is_float(self.parts.sum_dtype):
+                return 0, None, self.all_steps
+            fitting = most = Panels.sum_terms // self.parts.group_size
         if isinstance(total, int) and total <= most:
             return 0, None, max(total, 1)
         axis, inner = len(depth) - 1, 1
