@@ -85,7 +85,8 @@ def compare(sample, inputs, actual, expected):
             return
         evaluator = Jittered(seed)
         outputs = evaluator.run_module(module, list(inputs.values()))
-        for k in errors:
+        # Jitter may move a size that comes from data, and then says nothing of that output.
+        for k in [k for k in errors if outputs[k].shape == expected[k].shape]:
             # Whether an overflow strikes, and whether it ends as NaN, depends on the order of a sum.
             is_open = evaluator.has_infinity & ~np.isfinite(outputs[k])
             allowed[k] = np.where(
