@@ -121,6 +121,8 @@ class _Scheduler:
         shares_pieces = copies or depth_steps is not None
         flattened = len(parts.rows) if shares_pieces else self.flattened_axes(tile_cycles)
         heights = self.heights(dims.product(axis.size for axis in parts.rows[-flattened:]))
+        # Each chunk widens narrow weights anew, so it is its rows and results that should stay in the cache.
+        is_widened_by_chunk = copies and self.stage["padded"]
         return Panels(
             lanes=self.epilogue_lanes(panels),
             sum_lanes=self.lanes,
@@ -131,7 +133,7 @@ class _Scheduler:
             unroll=self.unroll(piece_steps, copies=copies),
             period=self.period(),
             flattened=flattened,
-            blocks_outermost=is_large,
+            blocks_outermost=is_large and not is_widened_by_chunk,
             depth_axis=depth_axis,
             depth_steps=depth_steps,
             copies=copies,
