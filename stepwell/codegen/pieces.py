@@ -7,6 +7,7 @@ saves time: this process compiles each piece that it has not delivered, and the 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import pickle
 import queue
@@ -15,6 +16,7 @@ import subprocess
 import sys
 import threading
 from pathlib import Path
+from typing import IO
 
 import llvmlite
 
@@ -22,69 +24,74 @@ from stepwell.codegen import llvm
 from stepwell.codegen.machine import machine_of, object_code
 from stepwell.codegen.translate import write_function
 from stepwell.codegen.translation import Translation
-from stepwell.ir import Op
+from stepwell.ir import Module, Op
 from stepwell.runtime.threads import thread_count
 
-# LLVM takes about as long over this much text as the helper does to start.
-_PIECE_CHARACTERS = 80_000
-_MOST_WAITING_SECONDS = 5
+# At the end, both processes may compile the same piece. Each further piece costs them about a millisecond.
+_PIECE_CHARACTERS = 24_000
+# The helper takes as long to start as lowering this many ops does.
+_LEAST_OPS = 24
+_HELPER_FAULTS = (OSError, ValueError, EOFError, pickle.UnpicklingError)
 
 
 class Pieces:
-    def __init__(self, translation: Translation) -> None:
+    def __init__(self, translation: Translation, module: Module) -> None:
+        """`module` is the one that is about to be lowered."""
         self.translation = translation
         self.texts: list[str] = []
         self.objects: dict[int, bytes] = {}
-        self.waiting: queue.SimpleQueue[int | None] = queue.SimpleQueue()
-        self.helper: subprocess.Popen[bytes] | None = None
-        self.courier = threading.Thread(target=self.deliver, daemon=True)
+        self.unsent: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        is_large = next(itertools.islice(module.walk(), _LEAST_OPS, None), None) is not None
+        self.helper = _started_helper() if is_large else None
+        self.couriers = []
+        if self.helper is not None:
+            self.couriers = [
+                threading.Thread(target=self.send, args=[self.helper.stdin], daemon=True),
+                threading.Thread(target=self.receive, args=[self.helper.stdout], daemon=True),
+            ]
+        for courier in self.couriers:
+            courier.start()
 
     def add(self, function: Op) -> None:
         """Translate a finished function. Once there is enough text, it leaves the translation as a piece."""
         write_function(self.translation, function)
-        if (
-            function["name"] == "main"
-            or sum(map(len, self.translation.functions.values())) < _PIECE_CHARACTERS
-        ):
-            return
-        self.texts.append(self.translation.split_off())
-        self.waiting.put(len(self.texts) - 1)
-        if len(self.texts) == 1:
-            self.helper = _started_helper()
-            self.courier.start()
+        characters = sum(map(len, self.translation.functions.values()))
+        if function["name"] != "main" and characters >= _PIECE_CHARACTERS:
+            self.texts.append(self.translation.split_off())
+            self.unsent.put(self.texts[-1])
 
-    def deliver(self) -> None:
-        if (helper := self.helper) is None:
-            return
-        assert helper.stdin is not None and helper.stdout is not None
+    def send(self, pipe: IO[bytes]) -> None:
         # A program may have asked to be ended by a broken pipe, but did not mean this one.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
         machine = machine_of(self.translation.target)
-        with contextlib.suppress(OSError, ValueError, EOFError, pickle.UnpicklingError), helper:
-            for number in iter(self.waiting.get, None):
-                pickle.dump((self.texts[number], machine), helper.stdin)
-                helper.stdin.flush()
-                self.objects[number] = pickle.load(helper.stdout)
+        with contextlib.suppress(*_HELPER_FAULTS), pipe:
+            for text in iter(self.unsent.get, None):
+                pipe.write(pickle.dumps((text, machine)))
+                pipe.flush()
+
+    def receive(self, pipe: IO[bytes]) -> None:
+        with contextlib.suppress(*_HELPER_FAULTS), pipe:
+            for number in itertools.count():
+                self.objects[number] = pickle.load(pipe)
 
     def object_files(self) -> tuple[bytes, ...]:
-        """That of what is left in the translation, and then those of the pieces."""
+        """That of what is left in the translation, and then those of the pieces.
+
+        The helper works from the first piece on, and this process from the last, so neither waits.
+        """
         target = self.translation.target
         first = object_code(self.translation.text, target)
-        with contextlib.suppress(queue.Empty):
-            for number in iter(self.waiting.get_nowait, None):
-                self.objects[number] = object_code(self.texts[number], target)
-        self.waiting.put(None)
-        if self.texts:
-            self.courier.join(_MOST_WAITING_SECONDS)
-        return first, *(self.objects.get(k) or object_code(text, target) for k, text in enumerate(self.texts))
+        numbers = reversed(range(len(self.texts)))
+        backwards = [self.objects.get(k) or object_code(self.texts[k], target) for k in numbers]
+        return first, *reversed(backwards)
 
     def close(self) -> None:
-        self.waiting.put(None)
+        self.unsent.put(None)
         if self.helper is not None:
             self.helper.kill()
             self.helper.wait()
-        if self.courier.is_alive():
-            self.courier.join(_MOST_WAITING_SECONDS)
+        for courier in self.couriers:
+            courier.join(1)  # a child of whatever ran in the helper's place may still hold a pipe
 
 
 def _started_helper() -> subprocess.Popen[bytes] | None:

@@ -44,6 +44,15 @@ def write_shuffle(writer: Writer, op: Op) -> str:
     return writer.shuffle(writer.names[a], writer.type(a), op["lanes"], writer.names[b])
 
 
+@writes("loop.multiply_add")
+def write_multiply_add(writer: Writer, op: Op) -> str:
+    total, a, b = map(writer.names.__getitem__, op.operands)
+    type = writer.type(op.result)
+    if op.result.dtype.kind == "f":
+        return writer.let(f"call {type} @llvm.fmuladd({type} {a}, {type} {b}, {type} {total})")
+    return writer.let(f"add {type} {total}, {writer.let(f'mul {type} {a}, {b}')}")
+
+
 @writes("loop.dot")
 def write_dot(writer: Writer, op: Op) -> str:
     sums, group, groups = op.operands

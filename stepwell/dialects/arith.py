@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from stepwell.dialects import contents, tensor
-from stepwell.dialects.define import check, register
+from stepwell.dialects.define import register
 from stepwell.errors import ModelError
 from stepwell.ir import builder, dims
 from stepwell.ir.core import DEFINITIONS, Op, OpDef, Operand, Trait, Value
@@ -57,7 +57,8 @@ def _representable(number: float, dtype: DType) -> float:
     if is_float(dtype):
         return float(number)
     low, high = value_range(dtype)
-    check(low <= number <= high and number == int(number), f"{number} is not a value of {dtype}")
+    if not (low <= number <= high and number == int(number)):
+        raise ModelError(f"{number} is not a value of {dtype}")
     return bool(number) if dtype == BOOL else int(number)
 
 
@@ -93,7 +94,8 @@ def _result_type(op: Op, dtype: DType) -> list[Type]:
         if type(other) is not type(widest) or (other.shape and widest.shape and other.shape != widest.shape):
             raise ModelError(f"{op.name} needs operands of one shape, not {widest} and {other}")
         widest = other if other.shape else widest
-    check(isinstance(widest, TensorType | RegisterType), f"{op.name} cannot take {widest}")
+    if not isinstance(widest, (TensorType, RegisterType)):
+        raise ModelError(f"{op.name} cannot take {widest}")
     return [widest if widest.dtype == dtype else type(widest)(dtype, widest.shape)]
 
 
@@ -111,12 +113,17 @@ def _define(
     on_dims: Callable[..., Dim | None] | None = None,
     gives: DType | None = None,
 ) -> Callable[..., Value]:
+    full_name = f"arith.{name}"
+
     def build(*operands: Operand) -> Value:
-        return _emit(f"arith.{name}", _same_dtype(*operands))
+        match operands:
+            case Value(type=RegisterType()) as a, Value() as b:  # most ops are these, and need no broadcast
+                return builder.emit(full_name, (a, b), {})[0]
+        return _emit(full_name, _same_dtype(*operands))
 
     def infer(op: Op) -> list[Type]:
-        dtype = op.operands[-1].dtype
-        if len(op.operands) != arity or op.operands[0].dtype != dtype or op.attributes:
+        dtype = op.operands[-1].type.dtype
+        if len(op.operands) != arity or op.operands[0].type.dtype != dtype or op.attributes:
             raise ModelError(f"{name} cannot take {' and '.join(str(value.type) for value in op.operands)}")
         if dtype.kind not in kinds and not ("f" in kinds and is_float(dtype)):
             raise ModelError(f"{name} is not defined for {dtype}")
@@ -136,8 +143,8 @@ def _define(
         return contents.each(on_dims, *map(contents.as_dims, op.operands))
 
     build.__doc__ = doc
-    SIGNATURES[f"arith.{name}"] = (lambda x: None) if arity == 1 else (lambda a, b: None)
-    register(OpDef(f"arith.{name}", build, infer, evaluate, contents.propagator(of_dims)))
+    SIGNATURES[full_name] = (lambda x: None) if arity == 1 else (lambda a, b: None)
+    register(OpDef(full_name, build, infer, evaluate, contents.propagator(of_dims)))
     return build
 
 
@@ -214,8 +221,10 @@ def where(condition: Value, a: Operand, b: Operand) -> Value:
 
 def _infer_where(op: Op) -> list[Type]:
     condition, a, b = op.operands
-    check(condition.dtype == BOOL, f"a condition must be bool, not {condition.dtype}")
-    check(a.dtype == b.dtype, f"cannot choose between {a.dtype} and {b.dtype}")
+    if condition.dtype != BOOL:
+        raise ModelError(f"a condition must be bool, not {condition.dtype}")
+    if a.dtype != b.dtype:
+        raise ModelError(f"cannot choose between {a.dtype} and {b.dtype}")
     return _result_type(op, a.dtype)
 
 
@@ -237,10 +246,11 @@ def bitcast(x: Value, dtype: DType) -> Value:
 
 def _infer_cast(op: Op) -> list[Type]:
     (x,), dtype = op.operands, op["dtype"]
-    check(is_supported(dtype), f"tensors of {dtype} are not supported")
+    if not is_supported(dtype):
+        raise ModelError(f"tensors of {dtype} are not supported")
     if op.name == "arith.bitcast":
-        is_possible = x.dtype.itemsize == dtype.itemsize and BOOL not in (x.dtype, dtype)
-        check(is_possible, f"{x.dtype} cannot be read as {dtype}")
+        if x.dtype.itemsize != dtype.itemsize or BOOL in (x.dtype, dtype):
+            raise ModelError(f"{x.dtype} cannot be read as {dtype}")
     return _result_type(op, dtype)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from stepwell.ir import attributes, dims
 from stepwell.ir.core import Op, Value
 from stepwell.ir.dims.polynomial import Dim, Expr, Symbol, extent_of, symbols_of
-from stepwell.ir.types import BOOL, I32, I64, Array, DType, value_range
+from stepwell.ir.types import BOOL, I32, I64, Array, DType, RegisterType, value_range
 
 MOST_ELEMENTS = 64
 """Larger tensors are left to the `simplify` pass."""
@@ -79,8 +79,10 @@ def propagator(on_dims: Callable[[Op], Any] | None = None) -> Callable[[Op], Non
     """How a primitive finds its contents: by evaluation, or else by `on_dims` giving an object array."""
 
     def propagate(op: Op) -> None:
-        operands, result = op.operands, op.result
-        if (operands and all(value.known is None for value in operands)) or not is_small(result):
+        operands, (result,) = op.operands, op.results
+        if type(result.type) is RegisterType or not is_small(result):
+            return
+        if operands and all(value.known is None for value in operands):
             return
         has_numbers = all(value.constant is not None for value in operands)
         if has_numbers and not attributes.free_symbols(op.attributes):

@@ -42,19 +42,30 @@ class _Schema:
         parameters = inspect.signature(function).parameters.values()
         self.function = function
         self.operands = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
-        self.defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+        self.defaults = {
+            p.name: attributes.normalize(p.default) for p in parameters if p.kind is p.KEYWORD_ONLY
+        }
+        self.required = {name for name, value in self.defaults.items() if value is inspect.Parameter.empty}
 
     def split(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Value], dict[str, Any]]:
-        given = [*args, *(kwargs.pop(name, None) for name in self.operands[len(args) :])]
+        given = list(args)
+        for name in self.operands[len(args) :]:
+            given.append(kwargs.pop(name, None))
         while given and given[-1] is None:
             given.pop()
-        found = {**self.defaults, **kwargs}
-        found = {k: attributes.normalize(v) for k, v in found.items() if v is not inspect.Parameter.empty}
-        if gaps := tuple(position for position, value in enumerate(given) if value is None):
-            found["absent"] = gaps
-        operands = [value for value in given if value is not None]
-        if not all(isinstance(value, Value) for value in operands):
-            raise TypeError(f"the positional arguments of {self.function.__name__} must be Values")
+        found = self.defaults.copy()
+        for name, value in kwargs.items():
+            found[name] = attributes.normalize(value)
+        for name in self.required.difference(kwargs):
+            del found[name]
+        operands = []
+        for position, value in enumerate(given):
+            if value is None:
+                found["absent"] = (*found.get("absent", ()), position)
+            elif isinstance(value, Value):
+                operands.append(value)
+            else:
+                raise TypeError(f"the positional arguments of {self.function.__name__} must be Values")
         return operands, found
 
     def call(self, operands: Sequence[Value], found: dict[str, Any]) -> Any:
@@ -82,7 +93,8 @@ def register(definition: OpDef) -> None:
 
 
 def within_limits(type: Type) -> Type:
-    check(len(type.shape) <= MAX_RANK, f"a tensor has {len(type.shape)} axes; the limit is {MAX_RANK}")
+    if len(type.shape) > MAX_RANK:
+        raise ModelError(f"a tensor has {len(type.shape)} axes; the limit is {MAX_RANK}")
     fixed = type.dtype.itemsize
     for size in type.shape:
         if isinstance(size, int):

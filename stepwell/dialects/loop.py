@@ -5,6 +5,7 @@ Values are scalars, one-dimensional vectors and buffers. Positions in a buffer c
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from stepwell.dialects.define import check, primitive, register, statement
@@ -17,6 +18,7 @@ from stepwell.ir.types import BOOL, F32, I32, I64, U16, BufferType, RegisterType
 INDEX = RegisterType(I64)
 
 
+@functools.cache
 def register_type(dtype: DType, lanes: int) -> RegisterType:
     return RegisterType(dtype, (lanes,) if lanes > 1 else ())
 
@@ -138,6 +140,13 @@ def shuffle(a: Value, b: Value, *, lanes: Sequence[int]) -> Type:
     check(a.type == b.type and a.rank == 1, "a shuffle takes two like vectors")
     check(len(lanes) > 1 and all(0 <= k < 2 * lanes_of(a) for k in lanes), "those lanes do not exist")
     return register_type(a.dtype, len(lanes))
+
+
+@primitive("loop.multiply_add")
+def multiply_add(total: Value, a: Value, b: Value) -> Type:
+    """total + a * b. On floats it is one fused instruction where the target has that."""
+    check(type(total.type) is RegisterType and total.type == a.type == b.type, "the operands differ")
+    return total.type
 
 
 @primitive("loop.dot")

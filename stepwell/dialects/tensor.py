@@ -60,7 +60,8 @@ register(OpDef("tensor.constant", constant, _infer_constant, tensor_numpy.consta
 
 
 def _checked_shape(shape: Sequence[Dim]) -> Shape:
-    check(all(type(size) in (int, Expr) for size in shape), f"{list(shape)} is not a list of dims")
+    if not {int, Expr}.issuperset(map(type, shape)):
+        raise ModelError(f"{list(shape)} is not a list of dims")
     return tuple(shape)
 
 
@@ -123,7 +124,8 @@ def view(x: Value, *, shape: Sequence[Dim], index: Sequence[Dim]) -> Type:
 
     This one op is transpose, broadcast, slice, flip, tile and sliding window.
     """
-    check(len(_checked_shape(index)) == x.rank, f"a view of {x.type} needs {x.rank} indices")
+    if len(_checked_shape(index)) != x.rank:
+        raise ModelError(f"a view of {x.type} needs {x.rank} indices")
     own = symbols_of(*dims.indices(len(shape)))
     check(all(s in own for s in symbols_of(*index) if s.kind is Kind.INDEX), "an index names a missing axis")
     return TensorType(x.dtype, _checked_shape(shape))

@@ -96,7 +96,8 @@ def reshape(x: Array, *, shape: Sequence[int]) -> Array:
 
 
 def pad(x: Array, *, low: Sequence[int], high: Sequence[int], fill: float) -> Array:
-    padded = np.full([a + n + b for a, n, b in zip(low, x.shape, high, strict=True)], fill, x.dtype)
+    # It keeps the operand's order in memory, so that padding transposed weights does not move them about.
+    padded = np.full_like(x, fill, shape=[a + n + b for a, n, b in zip(low, x.shape, high, strict=True)])
     interior: Any = (*(slice(a, a + n) for a, n in zip(low, x.shape, strict=True)), ...)
     padded[interior] = x
     return padded

@@ -21,10 +21,10 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from stepwell.driver import garbage
 from stepwell.driver.request import Request
 from stepwell.errors import StepwellError
 from stepwell.frontends import provenance
+from stepwell.runtime import garbage
 from stepwell.runtime.files import digest_of_rest, read_program, write_program
 from stepwell.runtime.program import Program
 from stepwell.runtime.saving import replacing
@@ -43,6 +43,7 @@ _LIBRARY_RECORD = re.compile(
 _CACHE_FAULTS = (OSError, ValueError, TypeError, AttributeError, RuntimeError, StepwellError)
 
 
+@garbage.paused()
 def program_for(request: Request) -> Program:
     """A request's program, compiled only if need be. Raises `NeedsInputs` if the options say too little."""
     program = lookup = None

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from stepwell.driver import garbage
 from stepwell.driver.cache import program_for
 from stepwell.driver.request import Request
 from stepwell.driver.settling import loose_names
@@ -17,6 +16,7 @@ from stepwell.driver.variants import Interface, Variants
 from stepwell.errors import OptionError, UnsupportedError
 from stepwell.frontends import provenance
 from stepwell.frontends.options import Needs, NeedsInputs
+from stepwell.runtime import garbage
 from stepwell.runtime.arrays import UnequalSizes
 from stepwell.runtime.blocks import Array
 from stepwell.runtime.model import Model

@@ -12,7 +12,6 @@ from stepwell.codegen.pieces import Pieces
 from stepwell.codegen.translate import translate
 from stepwell.codegen.translation import Translation
 from stepwell.dialects.signature import weight_type_of
-from stepwell.driver import garbage
 from stepwell.driver.request import Request
 from stepwell.errors import OptionError, quoted
 from stepwell.frontends.formats import import_source
@@ -26,6 +25,7 @@ from stepwell.ir.text.files import load_module
 from stepwell.ir.verifier import verify
 from stepwell.lowering.loops.program import listener
 from stepwell.lowering.pipeline import PASSES, Pipeline, lower, remaining_passes
+from stepwell.runtime import garbage
 from stepwell.runtime.files import SUFFIX
 from stepwell.runtime.program import Program
 from stepwell.target import target_named
@@ -116,7 +116,7 @@ class Job(Request):
             return self.whole_program(module)
         target = target_named(module.target if has_kernels(module) else self.target)
         translation = Translation(target, "stepwell", is_profiled=False, linkage="hidden")
-        with contextlib.closing(Pieces(translation)) as pieces:
+        with contextlib.closing(Pieces(translation, module)) as pieces:
             token = listener.set(pieces.add)
             try:
                 self._lower(module)

@@ -6,11 +6,11 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from stepwell.driver import garbage
 from stepwell.driver.request import Request
 from stepwell.frontends import provenance
 from stepwell.frontends.formats import declares_loosely
 from stepwell.frontends.options import NeedsInputs
+from stepwell.runtime import garbage
 from stepwell.runtime.spec import TensorSpec
 
 R = TypeVar("R", bound=Request)

@@ -63,7 +63,7 @@ def normalize(value: Any) -> Any:
     """Turn lists, NumPy scalars and arrays into the forms that attributes take."""
     if type(value) in _PLAIN:
         return value
-    if isinstance(value, list | tuple | range):
+    if isinstance(value, (list, tuple, range)):
         return tuple([item if type(item) in _PLAIN else normalize(item) for item in value])
     if isinstance(value, np.generic):
         return value.item()
@@ -115,7 +115,9 @@ def fingerprint(value: Any) -> Hashable:
     if isinstance(value, tuple):
         return tuple([item if type(item) in _PLAIN else fingerprint(item) for item in value])
     if isinstance(value, dict):
-        return tuple([(key, fingerprint(item)) for key, item in value.items()])
+        return tuple(
+            [(key, item if type(item) in _PLAIN else fingerprint(item)) for key, item in value.items()]
+        )
     if isinstance(value, float):
         return (float, value.hex())
     if isinstance(value, np.dtype):

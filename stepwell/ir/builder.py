@@ -90,7 +90,7 @@ def emit(
     definition = op.definition
     if types is None:
         assert definition.infer is not None
-        op.results = tuple([Value(type, op) for type in definition.infer(op)])
+        op.results = op.new_results(definition.infer(op))
     if definition.propagate is not None:
         definition.propagate(op)
     return builder.insert(op)

@@ -62,6 +62,9 @@ class OpDef:
     binds: Callable[[Op], Iterable[Dim]] | None = None
     """The positions, such as #0, that the op's attributes and regions may name."""
 
+    def __post_init__(self) -> None:
+        self.dialect = self.name.partition(".")[0]
+
     @property
     def is_users(self) -> bool:
         return is_users(self.build)
@@ -173,7 +176,7 @@ class Value:
 
 
 class Op:
-    __slots__ = ("attributes", "definition", "location", "name", "operands", "regions", "results")
+    __slots__ = ("attributes", "definition", "dialect", "location", "name", "operands", "regions", "results")
     __match_args__ = ("name", "operands", "attributes")
 
     def __init__(
@@ -187,15 +190,15 @@ class Op:
     ) -> None:
         self.name = name
         self.definition = DEFINITIONS[name]
+        self.dialect = self.definition.dialect
         self.operands = tuple(operands)
         self.attributes = attributes
         self.location = location
         self.regions = tuple(regions)
-        self.results = tuple([Value(type, self) for type in types])
+        self.results = self.new_results(types) if types else ()
 
-    @property
-    def dialect(self) -> str:
-        return self.name.partition(".")[0]
+    def new_results(self, types: Sequence[Type]) -> tuple[Value, ...]:
+        return (Value(types[0], self),) if len(types) == 1 else tuple([Value(type, self) for type in types])
 
     @property
     def result(self) -> Value:
@@ -250,10 +253,15 @@ class Region:
         return self.ops[-1].operands
 
     def walk(self) -> Iterator[Op]:
-        for op in self.ops:
-            yield op
-            for region in op.regions:
-                yield from region.walk()
+        pending = [iter(self.ops)]
+        while pending:
+            for op in pending[-1]:
+                yield op
+                if op.regions:
+                    pending += [iter(region.ops) for region in reversed(op.regions)]
+                    break
+            else:
+                pending.pop()
 
 
 @dataclass(eq=False)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import Self
 from stepwell.errors import CompilerError, ModelError, OptionError, StepwellError, quoted
 from stepwell.ir.core import Module
 from stepwell.ir.verifier import verify
+from stepwell.runtime import garbage
 
 
 @dataclass(frozen=True)
@@ -126,10 +126,7 @@ def run_passes(passes: Sequence[Pass], module: Module, observers: Sequence[Obser
     """Run passes on a module in place."""
     for observer in observers:
         observer.begin(module, passes)
-    # Passes allocate many small objects that stay alive; collecting among them took a third of the time.
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
+    with garbage.paused():
         for step in passes:
             for observer in observers:
                 observer.before(step, module)
@@ -138,9 +135,6 @@ def run_passes(passes: Sequence[Pass], module: Module, observers: Sequence[Obser
             seconds = time.perf_counter() - start
             for observer in observers:
                 observer.after(step, module, seconds)
-    finally:
-        if was_collecting:
-            gc.enable()
 
 
 def _run_pass(step: Pass, module: Module, *, verifies: bool) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -80,6 +81,7 @@ def sum_dtype(dtype: DType) -> DType:
     return I32 if is_integer(dtype) and dtype.itemsize < I32.itemsize else dtype
 
 
+@functools.cache
 def value_range(dtype: DType) -> tuple[float, float]:
     """The least and greatest values of a dtype; for floats, the infinities."""
     if is_integer(dtype):

@@ -4,6 +4,7 @@ import itertools
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ WEIGHTS = [
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
     monkeypatch.setattr(pieces, "_PIECE_CHARACTERS", 1)
+    monkeypatch.setattr(pieces, "_LEAST_OPS", 1)
 
 
 def layers():
@@ -44,12 +46,19 @@ def test_a_model_in_pieces_is_saved_and_loaded_whole(tmp_path):
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one CPU has no use for a helper")
 def test_the_helper_gives_the_bytes_that_this_process_would(monkeypatch):
     alone = []
-    monkeypatch.setattr(pieces, "_MOST_WAITING_SECONDS", 100)
+
+    def once_the_helper_is_done(self, own=pieces.Pieces.object_files):
+        deadline = time.monotonic() + 100
+        while self.helper and len(self.objects) < len(self.texts) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return own(self)
+
+    monkeypatch.setattr(pieces.Pieces, "object_files", once_the_helper_is_done)
     monkeypatch.setattr(
         llvm, "object_file", lambda *given, own=llvm.object_file: alone.append(1) or own(*given)
     )
     helped = layers()._program.objects
-    assert len(alone) < len(helped)
+    assert len(alone) == 1
     monkeypatch.setattr(sys, "frozen", True, raising=False)
     alone.clear()
     assert layers()._program.objects == helped
@@ -64,7 +73,6 @@ def test_a_helper_that_fails_costs_only_time(script, tmp_path, monkeypatch):
         python.write_text(f"#!/bin/sh\n{script}\n")
         python.chmod(0o755)
     monkeypatch.setattr(sys, "executable", str(python))
-    monkeypatch.setattr(pieces, "_MOST_WAITING_SECONDS", 0.1)
     assert layers()._program.objects == expected
 
 
@@ -74,7 +82,7 @@ def test_a_helper_that_has_gone_does_not_end_a_program_that_heeds_broken_pipes(t
     python.chmod(0o755)
     script = (
         "import signal, sys; from tests.driver.test_pieces import layers, pieces;"
-        "signal.signal(signal.SIGPIPE, signal.SIG_DFL); pieces._PIECE_CHARACTERS = 1;"
+        "signal.signal(signal.SIGPIPE, signal.SIG_DFL); pieces._PIECE_CHARACTERS = pieces._LEAST_OPS = 1;"
         "sys.executable = sys.argv[1]; layers()"
     )
     subprocess.run([sys.executable, "-c", script, python], cwd=Path(__file__).parents[2], check=True)

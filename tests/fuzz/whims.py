@@ -21,8 +21,8 @@ def whims(seed):
 
     def any_tile(tilings, units):
         tile = [random.choice([None, unit, unit * random.choice([2, 3, 5, 8])]) for unit in units]
-        return tuple(tile), len(tilings.costs[0].stages) ** 2 * random.random() * (
-            len(tilings.costs[0].stages) > 1
+        return tuple(tile), len(tilings.costs.stages) ** 2 * random.random() * (
+            len(tilings.costs.stages) > 1
         )
 
     def any_products(stage, setting):

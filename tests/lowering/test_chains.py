@@ -13,7 +13,7 @@ from stepwell.lowering.kernels.chain_costs import Tilings
 @pytest.mark.parametrize("rows", [2, 3, 7])
 def test_a_tile_may_end_between_rows_that_share_one_earlier_row(rows, monkeypatch):
     monkeypatch.setattr(
-        Tilings, "best", lambda tilings, units: ((rows, None), len(tilings.costs[0].stages) - 1)
+        Tilings, "best", lambda tilings, units: ((rows, None), len(tilings.costs.stages) - 1)
     )
     with stepwell.Graph() as graph:
         x = graph.input("x", F32, [10, 16])
@@ -28,7 +28,7 @@ def test_a_tile_may_end_between_rows_that_share_one_earlier_row(rows, monkeypatc
 @pytest.mark.parametrize("rows", [2, 6, 8])
 def test_a_tile_starts_where_a_repeated_run_of_rows_does(rows, monkeypatch):
     monkeypatch.setattr(
-        Tilings, "best", lambda tilings, units: ((rows, None, None), len(tilings.costs[0].stages) - 1)
+        Tilings, "best", lambda tilings, units: ((rows, None, None), len(tilings.costs.stages) - 1)
     )
     with stepwell.Graph() as graph:
         product = nn.matmul(graph.input("x", F32, [12, 16]), tensor.constant(2 * np.eye(16, dtype=F32)))

@@ -23,6 +23,7 @@ from stepwell.ir.dims.polynomial import (
     Kind,
     Monomial,
     Symbol,
+    add_terms,
     atoms_in,
     content,
     depth_of,
@@ -68,8 +69,7 @@ def indices(rank: int) -> tuple[Expr, ...]:
 
 def as_symbol(dim: Dim) -> Symbol | None:
     """The symbol that the dim consists of, if it is nothing more."""
-    atom = dim.atom if isinstance(dim, Expr) else None
-    return atom if isinstance(atom, Symbol) else None
+    return dim.atom if type(dim) is Expr and type(dim.atom) is Symbol else None
 
 
 @dataclass(frozen=True)
@@ -139,10 +139,10 @@ def product(dims: Iterable[Dim]) -> Dim:
 
 
 def total(dims: Iterable[Dim]) -> Dim:
-    result: Dim = 0
+    terms: dict[Monomial, int] = {}
     for dim in dims:
-        result = result + dim
-    return result
+        add_terms(terms, dim, 1)
+    return from_terms(terms)
 
 
 def _arguments_of(function: str, dims: Iterable[Dim]) -> list[Dim]:
@@ -323,26 +323,28 @@ FUNCTIONS: dict[str, Callable[..., Dim]] = {
 
 def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
     """Replace symbols, all at once, and simplify."""
-    if not isinstance(dim, Expr):
+    if type(dim) is not Expr:
         return dim
     if dim.atom is not None:
         return _substitute_atom(dim.atom, values)
-    if dim.symbols.isdisjoint(values):
+    if values.keys().isdisjoint(dim.symbols):
         return dim
     terms: dict[Monomial, int] = {}
     for term, factor in dim.terms.items():
-        for new_term, part in terms_of(product([_substitute_atom(atom, values) for atom in term])).items():
-            terms[new_term] = terms.get(new_term, 0) + factor * part
-    return from_terms({term: factor for term, factor in terms.items() if factor})
+        value = _substitute_atom(term[0], values) if term else 1
+        for atom in term[1:]:
+            value = value * _substitute_atom(atom, values)
+        add_terms(terms, value, factor)
+    return from_terms(terms)
 
 
 def _substitute_atom(atom: Atom, values: Mapping[Symbol, Dim]) -> Dim:
-    if isinstance(atom, Symbol):
+    if type(atom) is Symbol:
         return values.get(atom, atom.dim)
     assert isinstance(atom, Call)
     if atom.symbols.isdisjoint(values):
         return atom.dim
-    return FUNCTIONS[atom.function](*(substitute(argument, values) for argument in atom.arguments))
+    return FUNCTIONS[atom.function](*[substitute(argument, values) for argument in atom.arguments])
 
 
 def bound_symbols(shape: Sequence[Dim]) -> dict[Symbol, int]:
@@ -365,12 +367,15 @@ def bind(symbols: Iterable[Dim], values: Iterable[Dim]) -> dict[Symbol, Dim]:
 def coefficient(dim: Dim, variable: Dim) -> Dim | None:
     """How much the dim grows when the symbol grows by one, or None if that is not always the same."""
     atom = as_symbol(variable)
+    if type(dim) is not Expr or atom not in dim.symbols:
+        return 0
     slope = {}
-    for term, factor in terms_of(dim).items():
-        if dependent := [other for other in term if atom in other.symbols]:
-            if dependent != [atom]:
-                return None
-            slope[tuple(other for other in term if other is not atom)] = factor
+    for term, factor in dim.terms.items():
+        for k, other in enumerate(term):
+            if atom in other.symbols:
+                if other is not atom or atom in term[:k]:
+                    return None
+                slope[term[:k] + term[k + 1 :]] = factor
     return from_terms(slope)
 
 
@@ -414,7 +419,7 @@ def linearize(position: Sequence[Dim], strides: Sequence[Dim], *, is_final: bool
     A final offset also trades a remainder for a second use of its quotient. That makes its terms larger than
     their sum, which would overflow if the offset were divided and scaled again and again.
     """
-    offset = total(i * stride for i, stride in zip(position, strides, strict=True))
+    offset = total([i * stride for i, stride in zip(position, strides, strict=True)])
     while isinstance(offset, Expr) and (joined := _join_remainder(offset, is_final)) is not None:
         offset = joined
     return offset

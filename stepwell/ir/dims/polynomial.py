@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import math
+import operator
 import sys
 from collections.abc import Iterable
 from typing import Any, TypeAlias, TypeGuard
@@ -122,7 +123,7 @@ class Expr:
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
-        self._hash = hash(frozenset(terms.items()))
+        self._hash: int | None = None
         self._symbols: frozenset[Symbol] | None = None
         self._text: str | None = None
         self.atom: Atom | None = None
@@ -135,14 +136,18 @@ class Expr:
     @property
     def symbols(self) -> frozenset[Symbol]:
         if self._symbols is None:
-            self._symbols = frozenset().union(*(atom.symbols for term in self.terms for atom in term))
+            self._symbols = frozenset().union(*[atom.symbols for term in self.terms for atom in term])
         return self._symbols
 
     def ordered_terms(self) -> list[tuple[Monomial, int]]:
         """The terms in an order that is the same in every process, with the constant last."""
-        return sorted(self.terms.items(), key=lambda item: (not item[0], [atom.text for atom in item[0]]))
+        if len(self.terms) == 1:
+            return list(self.terms.items())
+        return sorted(self.terms.items(), key=lambda item: (not item[0], list(map(_text_of, item[0]))))
 
     def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash(frozenset(self.terms.items()))
         return self._hash
 
     def __eq__(self, other: object) -> Any:
@@ -175,15 +180,18 @@ class Expr:
             if not other:
                 return self
         terms = self.terms.copy()
-        for term, factor in terms_of(other).items():
-            if total := terms.get(term, 0) + factor:
-                terms[term] = total
-            else:
-                del terms[term]
+        add_terms(terms, other, 1)
+        return from_terms(terms)
+
+    def __sub__(self, other: Dim) -> Dim:
+        if type(other) is not Expr:
+            return self + -other
+        terms = self.terms.copy()
+        add_terms(terms, other, -1)
         return from_terms(terms)
 
     def __mul__(self, other: Dim) -> Dim:
-        if not isinstance(other, Expr):
+        if type(other) is not Expr:
             if not hasattr(other, "__index__"):
                 return NotImplemented
             if other in (0, 1):
@@ -201,9 +209,6 @@ class Expr:
 
     def __neg__(self) -> Dim:
         return self * -1
-
-    def __sub__(self, other: Dim) -> Dim:
-        return self + -other
 
     def __rsub__(self, other: Dim) -> Dim:
         return -self + other
@@ -242,8 +247,16 @@ def _is_users_comparison(other: object) -> TypeGuard[Dim]:
     return package != "stepwell" and package not in sys.stdlib_module_names and isinstance(other, int | Expr)
 
 
-def _text_of(atom: Atom) -> str:
-    return atom.text
+_text_of = operator.attrgetter("text")
+
+
+def add_terms(terms: dict[Monomial, int], dim: Dim, scale: int) -> None:
+    """Add `scale * dim` to some terms, in place."""
+    for term, factor in dim.terms.items() if isinstance(dim, Expr) else [((), int(dim))]:
+        if total := terms.get(term, 0) + factor * scale:
+            terms[term] = total
+        else:
+            terms.pop(term, None)
 
 
 def terms_of(dim: Dim) -> dict[Monomial, int]:

@@ -6,19 +6,17 @@ with one axis of the tile, so does the operand's box. Along any other axis, the 
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from fractions import Fraction
+from typing import NamedTuple
 
 from stepwell.ir import Dim, Op, Shape, Value, dims
 from stepwell.ir.dims.polynomial import Atom, Call, Symbol, from_terms, terms_of
 from stepwell.lowering.kernels.footprints import Footprint
 
 
-@dataclass(frozen=True)
-class Reach:
+class Reach(NamedTuple):
     """For a tile from `start` to `stop` on `axis`: the positions from `start * scale + low` on, short of
     `stop * scale + low + halo`. They may lie outside the tensor, and are then not computed.
 
@@ -51,8 +49,7 @@ Box = tuple[Reach | None, ...]
 """None stands for a whole axis."""
 
 
-@dataclass(frozen=True)
-class StageBounds:
+class StageBounds(NamedTuple):
     domain: Box
     """The part of its loops that a stage runs."""
     result: Box
@@ -114,7 +111,7 @@ def _reaches(footprint: Footprint, domain: Box) -> dict[Atom, Reach]:
     for index, stop in footprint.stops.items():
         # A row needs the positions short of its stop, and at least the first.
         if (last := _reach_of(stop - 1, reaches)) is not None:
-            reaches[index] = dataclasses.replace(last, is_prefix=True)
+            reaches[index] = last._replace(is_prefix=True)
     return reaches
 
 

@@ -1,18 +1,16 @@
 """The cost model of chains. It weighs recomputed borders, reread weights and idle threads against traffic.
 
 Costs are cycles, summed over all threads. Every candidate tile is costed at once, as NumPy arrays with one
-axis for each axis of the tile.
+axis for each axis of the tile. Where sizes are open, one more before those has the scenarios.
 """
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -66,32 +64,15 @@ _STATE_LENGTHS = (256, 256, 2048)
 _MOST_CANDIDATES = 2000
 
 
-@dataclass(frozen=True)
-class Scenario:
-    """Values for the sizes that only run time knows."""
-
-    sizes: Mapping[Symbol, int]
-    other: int
-    scale: float = 1
-    """How many times larger than usual the model's inputs are."""
-
-    _known: dict[Dim, int] = dataclasses.field(default_factory=dict)
-
-    def __call__(self, dim: Dim) -> int:
-        if dim not in self._known:
-            self._known[dim] = max(dims.evaluate(dim, lambda symbol: self.sizes.get(symbol, self.other)), 1)
-        return self._known[dim]
+_SMALL, _USUAL, _LARGE = 0, 1, 2
 
 
-class Scenarios(NamedTuple):
-    small: Scenario
-    usual: Scenario
-    large: Scenario
+class Scenarios:
+    """The small, usual and large values of each dim, for one image or one sequence of tokens."""
 
-    @staticmethod
-    def of(module: Module) -> Scenarios:
-        """One sample, as an image or as a sequence of tokens."""
-        sizes: dict[Symbol, tuple[int, int, int]] = {}
+    def __init__(self, module: Module) -> None:
+        self._sizes: dict[Symbol, tuple[int, int, int]] = {}
+        self._known: dict[Dim, Any] = {}
         inputs = module.main.regions[0].arguments
         for k, value in enumerate(inputs):
             lengths = _LENGTHS if k < len(module.main["inputs"]) else _STATE_LENGTHS
@@ -101,68 +82,86 @@ class Scenarios(NamedTuple):
             is_image = value.rank >= 4 and (has_few_channels or len(set(symbols.values()) - {0}) > 1)
             for symbol, axis in symbols.items():
                 is_batch = axis == 0 and value.rank > 1 and value.size != 0  # else it only keeps a length
-                sizes.setdefault(symbol, (1, 1, 1) if is_batch else _SIDES if is_image else lengths)
+                self._sizes.setdefault(symbol, (1, 1, 1) if is_batch else _SIDES if is_image else lengths)
         # Where a state grows, the sizes that are found at run time tend to be its capacities.
-        others = _STATE_LENGTHS if _STATE_LENGTHS in sizes.values() else _LENGTHS
-        small, usual, large = (
-            Scenario({s: each[k] for s, each in sizes.items()}, others[k]) for k in range(3)
-        )
-        least = min((small(value.size) / usual(value.size) for value in inputs), default=1)
-        most = max((large(value.size) / usual(value.size) for value in inputs), default=1)
-        return Scenarios(
-            dataclasses.replace(small, scale=least), usual, dataclasses.replace(large, scale=most)
-        )
+        self._others = _STATE_LENGTHS if _STATE_LENGTHS in self._sizes.values() else _LENGTHS
+        growths = [(sizes := self.values(value.size)) / sizes[_USUAL] for value in inputs] or [np.ones(3)]
+        self.scales = np.array([np.min(growths, 0)[_SMALL], 1, np.max(growths, 0)[_LARGE]])
+        """How many times larger than usual the model's inputs are."""
+
+    def values(self, dim: Dim) -> Any:
+        if dim not in self._known:
+            self._known[dim] = np.array([max(self._value(dim, k), 1) for k in range(3)], float)
+        return self._known[dim]
+
+    def _value(self, dim: Dim, scenario: int) -> int:
+        return dims.evaluate(dim, lambda symbol: self._sizes.get(symbol, self._others)[scenario])
 
 
 class Tilings:
     """The costs of a growing chain, for each way of cutting the loops of its last stage."""
 
-    def __init__(self, shape: Shape, scenarios: Sequence[Scenario], target: Target) -> None:
-        """There are three scenarios, or one if the chain's sizes are fixed."""
+    def __init__(self, shape: Shape, scenarios: Scenarios, target: Target, *, is_fixed: bool) -> None:
+        """`is_fixed` says that none of the chain's sizes is open."""
         self.shape = shape
+        self.scenarios = scenarios
+        self.is_fixed = is_fixed
         self.result_bytes = 0
         self.has_weights = False
-        self.options = _tile_sizes(shape, scenarios[-1])
+        self.options = _tile_sizes(shape, scenarios)
         self.grids = np.ix_(*self.options)
-        self.costs = [_Costs(shape, self.grids, scenario, target) for scenario in scenarios]
+        self.costs = _Costs(shape, self.grids, self.size_of, target)
+
+    def size_of(self, dim: Dim) -> Any:
+        """A number, or an array with the scenarios along its first axis."""
+        if isinstance(dim, int):
+            return max(dim, 1)
+        values = self.scenarios.values(dim)
+        return values[_USUAL] if self.is_fixed else values.reshape(3, *[1] * len(self.shape))
 
     def add(self, stage: Op, footprint: Footprint, bounds: StageBounds) -> None:
         self.has_weights |= any(bounds.reads[k][0].constant is not None for k in footprint.panel_reads)
         weight = _MEMORY_WEIGHT if self.is_worth_not_storing(stage.result) else 1
-        for costs in self.costs:
-            costs.add(stage, footprint, bounds, weight)
+        self.costs.add(stage, footprint, bounds, weight)
 
     def is_worth_not_storing(self, value: Value) -> bool:
         """Whether a tensor is like an attention's scores, which would take far more memory than the rest."""
-        usual, large = self.costs[len(self.costs) // 2], self.costs[-1]
-        size = large.bytes_of(value)
-        self.result_bytes = self.result_bytes or size
-        is_quadratic = size > usual.bytes_of(value) * large.size_of.scale * _QUADRATIC_MARGIN
+        _, usual, large = math.prod(
+            map(self.scenarios.values, value.shape), start=np.full(3, value.dtype.itemsize)
+        )
+        self.result_bytes = self.result_bytes or large
+        is_quadratic = large > usual * self.scenarios.scales[_LARGE] * _QUADRATIC_MARGIN
         # Between layers with weights, sizes differ only by their counts of channels.
-        is_inflated = not self.has_weights and size > max(_MOST_SPARE_BYTES, 8 * self.result_bytes)
-        return is_quadratic or is_inflated
+        is_inflated = not self.has_weights and large > max(_MOST_SPARE_BYTES, 8 * self.result_bytes)
+        return bool(is_quadratic or is_inflated)
 
     def best(self, units: Sequence[int]) -> tuple[Tile, float]:
         """The best tile whose sizes are multiples of these, and the cycles that it saves at usual sizes."""
-        small, *others = self.costs
-        if len(small.stages) == 1:
+        if len(self.costs.stages) == 1:
             return (), 0
-        weighed = others or [small]
-        apart = sum(costs.apart / costs.size_of.scale for costs in weighed) / len(weighed)
-        chained = sum(costs.chained() / costs.size_of.scale for costs in weighed) / len(weighed)
+        apart, chained = self.costs.apart, self.costs.chained()
+        is_allowed: Any = True
+        on_small_inputs = 0
+        if not self.is_fixed:
+            aparts = np.broadcast_to(np.ravel(apart), 3)
+            chaineds = np.broadcast_to(chained, (3, *map(len, self.options)))
+            is_allowed = chaineds[_SMALL] <= aparts[_SMALL] * (1 + _MOST_LOSS) + _NEGLIGIBLE_CYCLES
+            on_small_inputs = chaineds[_SMALL] / self.scenarios.scales[_SMALL] * _SMALL_WEIGHT
+            apart, chained = self.weighed(aparts), self.weighed(chaineds)
         if np.min(chained) > apart * (1 - _LEAST_GAIN):
             return (), 0
-        when_small = small.chained() if others else 0
-        is_allowed = when_small <= small.apart * (1 + _MOST_LOSS) + _NEGLIGIBLE_CYCLES
         for grid, unit, size in zip(self.grids, units, self.shape, strict=True):
             is_allowed = is_allowed & ((grid % unit == 0) | (grid == _whole(size)))
         chained = np.where(is_allowed, chained, np.inf)
-        on_small_inputs = when_small / small.size_of.scale * _SMALL_WEIGHT
         choice = np.unravel_index((chained + on_small_inputs).argmin(), chained.shape)
         sizes = [options[k] for options, k in zip(self.options, choice, strict=True)]
         tile = tuple(None if n == _whole(size) else n for n, size in zip(sizes, self.shape, strict=True))
-        gain = apart - float(chained[choice])
+        gain = float(apart - chained[choice])
         return tile, gain if gain > _LEAST_GAIN * apart else 0
+
+    def weighed(self, cycles: Any) -> Any:
+        """The mean over usual and large inputs, brought to the usual size."""
+        return (cycles[_USUAL] + cycles[_LARGE] / self.scenarios.scales[_LARGE]) / 2
 
 
 def _whole(size: Dim) -> int:
@@ -170,11 +169,11 @@ def _whole(size: Dim) -> int:
     return size if isinstance(size, int) else dims.MAX_SIZE
 
 
-def _tile_sizes(shape: Shape, large: Scenario) -> list[list[int]]:
+def _tile_sizes(shape: Shape, scenarios: Scenarios) -> list[list[int]]:
     """The sizes to try along each axis. Only the last axis may be whole if its size is open."""
 
     def along(axis: int, size: Dim) -> list[int]:
-        count = large(size)
+        count = int(scenarios.values(size)[_LARGE])
         if axis == len(shape) - 1:  # vectors run along it
             is_even = [isinstance(size, int) and size % (16 * parts) == 0 for parts in (2, 4)]
             return [
@@ -205,9 +204,11 @@ def _slowing(rows: Any, height: int) -> Any:
 
 
 class _Costs:
-    """One scenario's costs. Arrays hold a figure for one tile, for each candidate."""
+    """Arrays hold a figure for one tile, for each scenario and candidate."""
 
-    def __init__(self, shape: Shape, grids: Sequence[Any], size_of: Scenario, target: Target) -> None:
+    def __init__(
+        self, shape: Shape, grids: Sequence[Any], size_of: Callable[[Dim], Any], target: Target
+    ) -> None:
         self.size_of = size_of
         self.target = target
         sizes = list(map(size_of, shape))
@@ -219,7 +220,7 @@ class _Costs:
         self.unevenness: Any = math.prod(a / b for a, b in zip(self.largest, self.mean_sizes, strict=True))
         self.extents: dict[Hashable, Any] = {}
         self.stages: list[Op] = []
-        self.apart = 0.0
+        self.apart: Any = 0.0
         """The cost of the stages as kernels of their own."""
         self.work: Any = 0.0
         self.scratch_bytes: list[Any] = []
@@ -230,59 +231,60 @@ class _Costs:
         """The length of a box, in the mean tile or in the largest."""
         if reach is None or reach.is_prefix:
             return self.size_of(size)
-        key = reach.axis, float(reach.scale), reach.halo, self.size_of(size), is_largest
+        key = reach.axis, reach.scale.as_integer_ratio(), reach.halo, size, is_largest
         if key not in self.extents:
-            axis, scale, halo, most, _ = key
-            self.extents[key] = np.minimum(
-                (self.largest if is_largest else self.mean_sizes)[axis] * scale + halo, most
-            )
+            tile = (self.largest if is_largest else self.mean_sizes)[reach.axis]
+            self.extents[key] = np.minimum(tile * float(reach.scale) + reach.halo, self.size_of(size))
         return self.extents[key]
 
     def bytes_in(self, box: Box, value: Value) -> Any:
         return math.prod(map(self.extent, box, value.shape), start=value.dtype.itemsize)
 
     def runs_in(self, box: Box, shape: Shape) -> Any:
-        runs, is_cut = np.ones(()), np.zeros((), bool)
-        for reach, size in zip(box[::-1], shape[::-1], strict=True):
+        """One for each position on the axes before the last that is cut."""
+        runs: Any = 1
+        outer_points: Any = 1
+        for reach, size in zip(box, shape, strict=True):
             extent = self.extent(reach, size)
-            runs = runs * np.where(is_cut, extent, 1)
-            is_cut = is_cut | (extent < self.size_of(size))
+            if reach is not None:
+                runs = np.where(extent < self.size_of(size), outer_points, runs)
+            outer_points = outer_points * extent
         return runs
 
-    def bytes_of(self, value: Value) -> int:
+    def bytes_of(self, value: Value) -> Any:
         return math.prod(map(self.size_of, value.shape), start=value.dtype.itemsize)
 
     def overflow(self, resident_bytes: Any) -> Any:
         """The share of so many bytes that does not stay in a core's cache."""
         return _excess(2 * resident_bytes / self.target.level2_bytes)
 
-    def handing_over(self, value: Value) -> float:
+    def handing_over(self, value: Value) -> Any:
         """The cycles for which one kernel's writing and the next one's reading of a tensor wait."""
         size = self.bytes_of(value)
         beyond_own, beyond_shared = self.overflow(size), _excess(size / _SHARED_BYTES)
         slow_rate = _SHARED_RATE + beyond_shared * (_FAR_RATE - _SHARED_RATE)
-        return float(2 * size * (beyond_own / slow_rate + (1 - beyond_own) / _OTHER_CORE_RATE))
+        return 2 * size * (beyond_own / slow_rate + (1 - beyond_own) / _OTHER_CORE_RATE)
 
     def add(self, stage: Op, footprint: Footprint, bounds: StageBounds, weight: float) -> None:
         """`weight` is how much it counts that the stage's result is not stored."""
         is_interior = any(assembly_of(other) and other.operands[0] is stage.result for other in self.stages)
         self.stages.append(stage)
         if footprint.is_rare:
-            self.apart += _KERNEL_CYCLES
+            self.apart = self.apart + _KERNEL_CYCLES
             return
         whole, in_tile = self.work_of(footprint, bounds.domain)
-        self.apart += whole + min(whole, _KERNEL_CYCLES) + _CALL_CYCLES
+        self.apart = self.apart + whole + np.minimum(whole, _KERNEL_CYCLES) + _CALL_CYCLES
         is_cold = self.overflow(self.bytes_of(stage.result)) if len(self.stages) == 1 else 0
         run_cycles = self.runs_in(bounds.domain, footprint.shape) * (_RUN_CYCLES + is_cold * _COLD_RUN_CYCLES)
         self.work = self.work + in_tile + run_cycles + _STAGE_CYCLES
         if len(self.stages) > 1 and not is_interior:
             self.scratch_bytes.append(self.bytes_in(bounds.result, stage.result))
-            self.apart += self.handing_over(stage.result) * weight
+            self.apart = self.apart + self.handing_over(stage.result) * weight
         for k in footprint.panel_reads:
             value, box = bounds.reads[k]
             read = self.bytes_in(box, value)
             if value.constant is None:
-                self.apart += self.bytes_of(value) / _COPY_RATE
+                self.apart = self.apart + self.bytes_of(value) / _COPY_RATE
                 self.work = self.work + read / _COPY_RATE
             else:
                 reread = np.maximum(read - self.bytes_of(value) / self.tile_count, 0)
@@ -290,14 +292,14 @@ class _Costs:
                 waiting = np.maximum(reread / _PREFETCH_RATE - in_tile * 0.8, reread / _NEAR_RATE / 2)
                 self.work = self.work + waiting * self.overflow(self.panel_bytes)
 
-    def work_of(self, footprint: Footprint, domain: Box) -> tuple[float, Any]:
+    def work_of(self, footprint: Footprint, domain: Box) -> tuple[Any, Any]:
         """The cycles of a stage's arithmetic, for all of it and for one tile."""
         lanes = self.target.lanes(4)
         reaches = dict(zip(map(dims.as_symbol, footprint.position), domain, strict=True))
         whole, in_tile = 0.0, 0.0
         for indices, cycles in footprint.work.items():
             limits = {index: index.limit or 1 for index in indices}
-            whole += math.prod(map(self.size_of, limits.values())) * cycles / lanes
+            whole = whole + math.prod(map(self.size_of, limits.values())) * cycles / lanes
             extents = (self.extent(reaches.get(index), limit) for index, limit in limits.items())
             in_tile = in_tile + math.prod(extents, start=cycles / lanes)
         if footprint.panel_width is not None:

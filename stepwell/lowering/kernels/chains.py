@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from stepwell.ir import Module, Op, Region, Trait, Value
 from stepwell.ir.dims.polynomial import symbols_of
@@ -24,8 +24,7 @@ from stepwell.target import target_named
 _MOST_STAGES = 10
 
 
-@dataclass(frozen=True)
-class _Chain:
+class _Chain(NamedTuple):
     stages: list[Op]
     """From last to first."""
     tile: Tile
@@ -53,7 +52,7 @@ def can_be_stage(op: Op) -> bool:
 class _Chainer:
     def __init__(self, module: Module) -> None:
         self.target = target_named(module.target)
-        self.scenarios = Scenarios.of(module)
+        self.scenarios = Scenarios(module)
         self.footprints: dict[Op, Footprint] = {}
         self.by_structure: dict[Hashable, Footprint] = {}
         self.tilings: dict[Hashable, list[tuple[Tile, float]]] = {}
@@ -102,7 +101,7 @@ class _Chainer:
         is_fixed = not symbols_of(
             *(size for op in stages for v in (*op.operands, op.result) for size in v.shape)
         )
-        tilings = Tilings(last.shape, [self.scenarios.usual] if is_fixed else self.scenarios, self.target)
+        tilings = Tilings(last.shape, self.scenarios, self.target, is_fixed=is_fixed)
         for stage in stages:
             interior = stage.operands[0].op if assembly_of(stage) else None
             footprint = self.footprint(stage)

@@ -14,7 +14,8 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from stepwell.ir import Dim, Expr, Module, Op, Region, Shape, Trait, Value, dims
 from stepwell.ir.core import clone_op
@@ -41,8 +42,7 @@ class _Group:
     has_reduction: bool = False
 
 
-@dataclass(frozen=True)
-class _Read:
+class _Read(NamedTuple):
     """A group needs a value at a position, inside these loops."""
 
     group: _Group
@@ -187,7 +187,7 @@ class _Fuser:
     def read_from_memory(self, group: _Group, value: Value, inner_axes: int) -> None:
         """Ask for a value whose last axes are read in the innermost loops."""
         read = self.read_all(group, value)
-        self.reads[value].append(replace(read, strided=_loops_of(read.position[value.rank - inner_axes :])))
+        self.reads[value].append(read._replace(strided=_loops_of(read.position[value.rank - inner_axes :])))
 
     def can_view(self, op: Op, read: _Read) -> bool:
         if not op.operands:
@@ -247,9 +247,9 @@ class _Fuser:
         elif op.has(Trait.MOVES) or op.name == "kernel.unpack":
             (position,) = operand_positions(op, read.position, self.new_loop)
             is_one_to_one = read.is_one_to_one and views.moves_each_once(op)
-            self.reads[operands[0]].append(replace(read, position=position, is_one_to_one=is_one_to_one))
+            self.reads[operands[0]].append(read._replace(position=position, is_one_to_one=is_one_to_one))
         elif op.dialect == "arith":
-            whole, scalar = replace(read, strided=None), _Read(group, (), read.loops)
+            whole, scalar = read._replace(strided=None), _Read(group, (), read.loops)
             for value in operands:
                 self.reads[value].append(whole if value.rank == op.result.rank else scalar)
         elif op.name == "tensor.reduce":
@@ -299,8 +299,7 @@ def _distinct(reads: list[_Read]) -> list[_Read]:
     for read in reads:
         other = found.setdefault((read.group, read.position), read)
         if other is not read:
-            found[read.group, read.position] = replace(
-                read,
+            found[read.group, read.position] = read._replace(
                 loops=read.loops if _is_outermost(other) else other.loops,
                 strided=other.strided if read.strided is None else read.strided,
                 is_one_to_one=read.is_one_to_one and other.is_one_to_one,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from stepwell.dialects import flow, loop, tile
 from stepwell.dialects.define import check
@@ -27,8 +27,7 @@ _EMITTERS: dict[str, Callable[[Op, Elements], None]] = {
 }
 
 
-@dataclass(frozen=True)
-class Kernel:
+class Kernel(NamedTuple):
     function: Op
     """It takes what the kernel takes, and then any scratch memory and one thread's share of it in bytes."""
     sizes: Sequence[Dim]

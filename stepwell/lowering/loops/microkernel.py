@@ -7,8 +7,9 @@ it is given. So it serves any layout of rows, and panels that are packed, stride
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from stepwell.dialects import arith, loop
 from stepwell.dialects.schedules import covering
@@ -19,6 +20,8 @@ from stepwell.lowering.loops.scope import Carried, Scope, widened_to
 Sums = Sequence[Sequence[Value]]
 """For each row, vectors that run across the columns."""
 
+Factors = tuple[Value, Value]
+
 ReadRow = Callable[[int, Sequence[Dim], Dim], Value]
 """Gives a row's element from the row, the step on each summed axis, and the member of the group."""
 
@@ -26,8 +29,7 @@ ReadColumns = Callable[[int, Dim, Sequence[Dim], Dim], Value]
 """Gives a panel's elements from the number of the vector, the column within it, the steps and the member."""
 
 
-@dataclass(frozen=True)
-class Microkernel:
+class Microkernel(NamedTuple):
     scope: Scope
     steps: Sequence[Dim]
     """How many there are on each summed axis."""
@@ -55,7 +57,9 @@ class Microkernel:
                 return run_last(outer, totals)
             zeros = widened_to(self.scope.literal(0, I32), loop.lanes_of(totals[0]))
             block = run_last(outer, [zeros] * len(totals))
-            return _added(totals, self._scaled_block(*self.read_block_scales, [*outer, 0], block, vectors))
+            return _accumulated(
+                totals, self._scaled_block(*self.read_block_scales, [*outer, 0], block, vectors)
+            )
 
         def run_last(outer: list[Dim], totals: Carried) -> Carried:
             count = self.steps[-1]
@@ -77,27 +81,32 @@ class Microkernel:
             if self.read_scales:
                 return self._scaled(self.read_scales, position, totals, vectors)
             for member in range(self.group):
-                totals = _added(totals, self._products(position, member, totals, vectors))
+                totals = _accumulated(totals, self._factors(position, member, totals, vectors))
             return totals
 
         flat = run([], [total for row in sums for total in row])
         return [flat[first : first + vectors] for first in range(0, len(flat), vectors)]
 
-    def _products(self, position: Sequence[Dim], member: int, like: Carried, vectors: int) -> Iterator[Value]:
-        """Each is emitted only when it is asked for, and so stands beside the sum that takes it."""
+    def _factors(
+        self, position: Sequence[Dim], member: int, like: Carried, vectors: int
+    ) -> Iterator[Factors]:
+        """A row is read only when it is asked for, and so stands beside the sums that take it."""
         lanes = loop.lanes_of(like[0])
-        columns = [self.read_columns(k, dims.lane(lanes), position, member) for k in range(vectors)]
+        columns = [
+            widened_to(self.read_columns(k, dims.lane(lanes), position, member), lanes)
+            for k in range(vectors)
+        ]
         for row in range(len(like) // vectors):
             element = widened_to(self.read_row(row, position, member), lanes)
-            yield from (element * column for column in columns)
+            yield from ((element, column) for column in columns)
 
     def _scaled(self, read: ReadColumns, position: Sequence[Dim], totals: Carried, vectors: int) -> Carried:
         lanes = loop.lanes_of(totals[0])
-        sums: Carried = list(self._products(position, 0, totals, vectors))
+        sums: Carried = [a * b for a, b in self._factors(position, 0, totals, vectors)]
         for member in range(1, self.group):
-            sums = _added(sums, self._products(position, member, totals, vectors))
+            sums = _accumulated(sums, self._factors(position, member, totals, vectors))
         scales = [widened_to(read(k, dims.lane(lanes), position, 0), lanes) for k in range(vectors)]
-        return _added(totals, (part * scales[k % vectors] for k, part in enumerate(sums)))
+        return _accumulated(totals, zip(sums, itertools.cycle(scales)))
 
     def _scaled_block(
         self,
@@ -106,11 +115,12 @@ class Microkernel:
         position: Sequence[Dim],
         sums: Carried,
         vectors: int,
-    ) -> Iterator[Value]:
+    ) -> Iterator[Factors]:
         lanes = loop.lanes_of(sums[0])
         for k, part in enumerate(sums):
             row_scale = widened_to(read_row(k // vectors, position, 0), lanes)
-            yield arith.cast(part, F32) * row_scale * read_columns(k % vectors, dims.lane(lanes), position, 0)
+            column_scales = widened_to(read_columns(k % vectors, dims.lane(lanes), position, 0), lanes)
+            yield arith.cast(part, F32) * row_scale, column_scales
 
     def _dot(self, position: Sequence[Dim], totals: Carried, vectors: int) -> Carried:
         width = loop.lanes_of(totals[0]) * self.group
@@ -125,5 +135,5 @@ class Microkernel:
         return added
 
 
-def _added(totals: Carried, terms: Iterable[Value]) -> Carried:
-    return [total + term for total, term in zip(totals, terms, strict=True)]
+def _accumulated(totals: Carried, products: Iterable[Factors]) -> Carried:
+    return [loop.multiply_add(total, a, b) for total, (a, b) in zip(totals, products, strict=True)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from stepwell.dialects import loop, tile
 from stepwell.dialects.schedules import Panels, covering
@@ -16,8 +16,7 @@ from stepwell.lowering.loops.shuffles import transposed
 from stepwell.target import CACHE_LINE
 
 
-@dataclass(frozen=True)
-class Piece:
+class Piece(NamedTuple):
     """What a task's rows pass over at one time: some steps of the sum, for a block of columns."""
 
     point: Point

@@ -7,7 +7,6 @@ therefore written once, whatever the shape of the tile and however many rows and
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Sequence
 
 from stepwell.dialects import arith, tile
@@ -284,10 +283,10 @@ class _Task:
         kernel = Microkernel(self.scope, steps, group, read_row, read_columns, prefetch, unroll)
         if schedule.scales_sums and (factors := product.scaled_panel()):
             unscaled, scales = map(column_reader, factors)
-            return dataclasses.replace(kernel, read_columns=unscaled, read_scales=scales)
+            return kernel._replace(read_columns=unscaled, read_scales=scales)
         if product.row_scale is not None and product.panel_scale is not None:
             readers = row_reader(product.row_scale), column_reader(product.panel_scale)
-            return dataclasses.replace(kernel, read_block_scales=readers)
+            return kernel._replace(read_block_scales=readers)
         return kernel
 
     def rolled_steps(self, piece: Piece) -> list[Dim]:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from stepwell.dialects import arith, flow, loop
 from stepwell.dialects.define import check
@@ -52,8 +52,7 @@ def lower_to_loops(module: Module) -> None:
     announce(lowered)
 
 
-@dataclass(frozen=True)
-class _Tensor:
+class _Tensor(NamedTuple):
     buffer: Value
     slot: int | None = None
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -16,7 +17,7 @@ from stepwell.dialects import arith, flow, loop
 from stepwell.ir import Dim, DType, Expr, Location, Op, Region, Value, attributes, builder, dims
 from stepwell.ir.builder import Builder
 from stepwell.ir.dims.bounds import lower_bound
-from stepwell.ir.dims.polynomial import Atom, Call, Symbol, from_terms, terms_of
+from stepwell.ir.dims.polynomial import Atom, Call, Monomial, Symbol, from_terms, symbols_of, terms_of
 from stepwell.ir.types import I64, U64, RegisterType
 from stepwell.lowering.tensor import dim_values
 from stepwell.target import CACHE_LINE
@@ -59,27 +60,32 @@ class Scope(Builder):
         """The bytes of scratch memory that one thread needs."""
 
     def insert(self, op: Op) -> Sequence[Value]:
-        frame, key = self._frames[-1], None
-        is_fixed_load = op.name == "loop.load" and op["invariant"]
-        if (op.definition.is_pure and not op.regions) or is_fixed_load:
+        frame = self._frames[-1]
+        is_fixed_load = op.name == "loop.load" and op.attributes["invariant"]
+        if is_fixed_load or (op.definition.is_pure and not op.regions):
             key = (op.name, op.operands, attributes.fingerprint(op.attributes) if op.attributes else None)
-            if (twin := self.recall(key)) is not None:
+            if key in self._emitted and (twin := self.recall(key)) is not None:
                 return (twin,)
-            depth = frame.guard_depth if is_fixed_load else 0
-            for value in op.operands:
-                depth = max(depth, self._homes[value].depth)
-            frame = self._frames[self._before_next_loop(depth) if op.operands else depth]
+            frame = self._outermost_for(op.operands, frame.guard_depth if is_fixed_load else 0)
             self._emitted[key] = op.results[0]
         frame.region.ops.append(op)
         for result in op.results:
             self._homes[result] = frame
         return op.results
 
-    def _before_next_loop(self, depth: int) -> int:
+    def _outermost_for(self, operands: Sequence[Value], depth: int) -> _Frame:
         """Nothing is gained by leaving a branch that is in no further loop, and it may not be taken."""
-        while depth + 1 < len(self._frames) and self._frames[depth + 1].is_branch:
+        frames, homes = self._frames, self._homes
+        for value in operands:
+            if homes[value].depth > depth:
+                depth = homes[value].depth
+        while operands and depth + 1 < len(frames) and frames[depth + 1].is_branch:
             depth += 1
-        return depth
+        return frames[depth]
+
+    def _on_indices(self, name: str, a: Value, b: Value) -> Value:
+        """Addresses take a third of all ops, and need no inference of their types."""
+        return self.insert(Op(name, (a, b), {}, self.location, (a.type,)))[0]
 
     def recall(self, key: Hashable) -> Value | None:
         """What was remembered under a key, if it is still in scope."""
@@ -115,14 +121,16 @@ class Scope(Builder):
     def outside_loops(self, positions: Iterable[Dim]) -> Iterator[None]:
         """Emit outside all the loops that these positions do not depend on."""
         frames = self._frames
-        depth = max([frames[-1].guard_depth, *map(self._depth_of, positions)])
+        depth = max(frames[-1].guard_depth, self._depth_of(symbols_of(*positions)))
         self._frames = frames[: depth + 1]
         yield
         self._frames = frames
 
-    def _depth_of(self, dim: Dim) -> int:
-        symbols = dim.symbols if isinstance(dim, Expr) else ()
-        return max((self._homes[self._symbols[s]].depth for s in symbols if s in self._symbols), default=0)
+    def _depth_of(self, symbols: Iterable[Symbol]) -> int:
+        return max([0, *[self._homes[self._symbols[s]].depth for s in symbols if s in self._symbols]])
+
+    def _depth_of_term(self, term: tuple[Monomial, int]) -> int:
+        return self._depth_of([symbol for atom in term[0] for symbol in atom.symbols])
 
     # Dims
 
@@ -147,7 +155,9 @@ class Scope(Builder):
         number = float(number) if dtype.kind == "f" else number
         key = (dtype.char, repr(number))
         if key not in self._emitted:
-            self._emitted[key] = loop.constant(value=number, dtype=dtype)
+            stated = {"value": attributes.normalize(number), "dtype": dtype}
+            op = Op("loop.constant", (), stated, self.location, (loop.register_type(dtype, 1),))
+            (self._emitted[key],) = self.insert(op)
         return self._emitted[key]
 
     def index(self, dim: Dim) -> Value:
@@ -156,13 +166,21 @@ class Scope(Builder):
             return self.literal(dim)
         if (known := self.recall(dim)) is not None:
             return known
-        terms = sorted(dim.ordered_terms(), key=lambda term: self._depth_of(from_terms(dict([term]))))
-        return self.remember(dim, functools.reduce(arith.add, itertools.starmap(self._term, terms)))
+        total, *others = itertools.starmap(self._term, sorted(dim.ordered_terms(), key=self._depth_of_term))
+        for term in others:
+            total = self._on_indices("arith.add", total, term)
+        return self.remember(dim, total)
 
     def _term(self, atoms: Sequence[Atom], factor: int) -> Value:
-        factors = [self.literal(factor)] * (factor != 1 or not atoms) + [self._atom(atom) for atom in atoms]
-        factors.sort(key=lambda value: self._homes[value].depth)
-        return functools.reduce(loop.saturating_mul if self.saturates else arith.mul, factors)
+        factors = [self._atom(atom) for atom in atoms]
+        if factor != 1 or not atoms:
+            factors.insert(0, self.literal(factor))
+        product, *others = sorted(factors, key=lambda value: self._homes[value].depth)
+        for other in others:
+            product = self._on_indices(
+                "loop.saturating_mul" if self.saturates else "arith.mul", product, other
+            )
+        return product
 
     def _atom(self, atom: Atom) -> Value:
         if not isinstance(atom, Call):
@@ -213,16 +231,14 @@ class Scope(Builder):
         """A buffer moved on by one step for each loop that the address depends on, and the constant rest."""
         terms = dict(terms_of(address))
         rest = terms.pop((), 0)
-        key = (buffer, from_terms(terms))
+        key = (buffer, frozenset(terms.items()))
         if (known := self.recall(key)) is not None:
             return known, rest
-        steps: dict[int, Dim] = {}
+        steps: dict[int, dict[Monomial, int]] = defaultdict(dict)
         for term in terms.items():
-            step = from_terms(dict([term]))
-            depth = self._depth_of(step)
-            steps[depth] = steps.get(depth, 0) + step
+            steps[self._depth_of_term(term)].update([term])
         for depth in sorted(steps):
-            buffer = loop.offset(buffer, self.index(steps[depth]))
+            buffer = self._on_indices("loop.offset", buffer, self.index(from_terms(steps[depth])))
         return self.remember(key, buffer), rest
 
     def moved(self, buffer: Value, address: Dim) -> Value:
@@ -344,4 +360,4 @@ def _floor_quotient(spelled: Sequence[Dim], a: Value, b: Value) -> Value:
 
 def widened_to(value: Value, lanes: int) -> Value:
     assert isinstance(value.type, RegisterType)
-    return loop.splat(value, lanes=lanes) if lanes > 1 and value.rank == 0 else value
+    return value if lanes == 1 or value.type.shape else loop.splat(value, lanes=lanes)

@@ -6,7 +6,7 @@ target has an exact instruction for them, or where the weights prove that its sa
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from stepwell.dialects import arith, tensor
 from stepwell.dialects.define import replaced
@@ -19,8 +19,7 @@ from stepwell.lowering.tensor.views import producer
 from stepwell.target import Dot, Target
 
 
-@dataclass(frozen=True)
-class Operands:
+class Operands(NamedTuple):
     """Rows [..., *summed] and weights [..., *summed, columns]."""
 
     rows: Value

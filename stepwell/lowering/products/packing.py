@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Hashable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from stepwell.dialects import arith, kernel, tensor
@@ -70,8 +69,7 @@ def _stored_bytes(fixed: Value) -> int:
     return sum(map(_stored_bytes, fixed.op.operands)) if fixed.constant is None else fixed.constant.nbytes
 
 
-@dataclass(frozen=True)
-class _Contraction:
+class _Contraction(NamedTuple):
     """A contraction's labels by their role, leaving out axes of size 1."""
 
     op: Op

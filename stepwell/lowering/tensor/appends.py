@@ -7,7 +7,7 @@ rows past that length are written in place, so a call that fails leaves the stat
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,8 +25,7 @@ from stepwell.runtime.spec import CAPACITY
 _SPARE_SHARE, _SPARE_ROWS = 4, 16
 
 
-@dataclass(frozen=True)
-class _Append:
+class _Append(NamedTuple):
     """An op whose first operand is a state and whose result is that state's next value."""
 
     op: Op

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from stepwell.dialects import tile
 from stepwell.dialects.define import replaced
@@ -17,8 +16,7 @@ from stepwell.ir.types import BOOL, I64, RegisterType
 from stepwell.lowering.kernels.positions import band_limit, indexed_position, operand_positions
 
 
-@dataclass(frozen=True)
-class Storage:
+class Storage(NamedTuple):
     """How a tensor, or one box of it, lies in a buffer."""
 
     buffer: Value

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from stepwell.dialects import tile
 from stepwell.dialects.define import check
@@ -17,8 +17,7 @@ from stepwell.lowering.tiles.formulas import Storage
 from stepwell.lowering.tiles.stages import Span, Stages
 
 
-@dataclass(frozen=True)
-class _Cut:
+class _Cut(NamedTuple):
     """One axis of the tiles."""
 
     start: Dim
