@@ -14,6 +14,7 @@ from stepwell.dialects import tile
 from stepwell.dialects.define import check
 from stepwell.ir import Dim, Expr, Op, dims
 from stepwell.ir.records import Record
+from stepwell.ir.types import is_float
 
 _MOST_LANES = 1024
 _MOST_UNROLLED = 256
@@ -177,7 +178,7 @@ class Panels(Strategy):
     the epilogue."""
 
     sum_lanes: int
-    """The lanes of the microkernel's vectors."""
+    """The columns in one of the microkernel's vectors."""
     heights: tuple[int, ...]
     """The rows of the register tiles that cover the rows, as `lanes` cover an axis."""
     spans: tuple[int, ...]
@@ -202,8 +203,12 @@ class Panels(Strategy):
     """Whether each piece of a block is first copied out of its formula into panels."""
     copies_along_depth: bool = False
     """Whether that copy reads vectors along the summed axis, and transposes them."""
+    spreads_group: bool = False
+    """Whether a group's members lie side by side in the vectors, each with a sum of its own until the end."""
     scales_sums: bool = False
     """Whether a scale that a group's members share multiplies their sum, and not each of them."""
+    turns_result: bool = False
+    """Whether a task's sums are transposed, so that the epilogue's vectors run along the last of the rows."""
     prefetches_panels: bool = False
     """Whether the next piece or block is fetched while rows pass over this one."""
     lookahead: int | None = None
@@ -218,6 +223,11 @@ class Panels(Strategy):
     def uses_threads(self) -> bool:
         return self.cycles is not None
 
+    @property
+    def keeps_sums(self) -> bool:
+        """Whether the epilogue waits for all of a task's tiles."""
+        return self.depth_steps is not None or self.turns_result
+
     def check(self, stage: Op) -> None:
         check(stage.name == "tile.product", f"only a product can be scheduled as {self.kind()}")
         product, width = tile.Product.of(stage), stage["width"]
@@ -229,14 +239,18 @@ class Panels(Strategy):
         check(fills_panel, f"sum_lanes must be a power of two that divides the panel's {width} columns")
         check(len(self.spans) == len(self.heights), "each height needs a span")
         check(list(self.heights) == sorted(set(self.heights), reverse=True), "the heights must fall")
-        check(
-            self.depth_steps is None or self.chunk is not None, "sums that wait between pieces need a chunk"
-        )
+        check(self.chunk is not None or not self.keeps_sums, "sums that wait for the epilogue need a chunk")
+        check(self.flattened == 1 or not self.turns_result, "a turned result runs along one axis of rows")
         check(0 <= self.depth_axis < len(product.depth), "depth_axis must be a summed axis")
         has_whole_panels = stage["padded"] or dims.proven(dims.equal(product.columns.size % width, 0))
         check(self.copies or has_whole_panels, "a last panel that is not whole must be copied")
         check(not self.copies or stage["padded"] or not product.has_dots, "dots copy only padded panels")
         can_scale = product.scaled_panel() is not None and not self.copies
         check(can_scale or not self.scales_sums, "scales_sums needs panels with scales, read in place")
+        can_spread = is_float(product.row.dtype) and _is_power_of_two(product.group_size)
+        check(can_spread or not self.spreads_group, "only a power of two of floats can be spread")
+        check(
+            not (self.spreads_group and (self.copies or self.scales_sums)), "a spread group is read plainly"
+        )
         check(self.copies or not self.copies_along_depth, "copies_along_depth needs copies")
         check(product.group_size == 1 or not self.copies_along_depth, "groups are not transposed")

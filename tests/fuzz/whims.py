@@ -21,9 +21,7 @@ def whims(seed):
 
     def any_tile(tilings, units):
         tile = [random.choice([None, unit, unit * random.choice([2, 3, 5, 8])]) for unit in units]
-        return tuple(tile), len(tilings.costs.stages) ** 2 * random.random() * (
-            len(tilings.costs.stages) > 1
-        )
+        return tuple(tile), len(tilings.costs.stages) ** 2 * random.random() * (len(tilings.costs.stages) > 1)
 
     def any_products(stage, setting):
         return [
@@ -68,4 +66,6 @@ def product_fields(random, stage):
     yield {"sum_terms": random.choice([1, 7, 40])}
     yield {"copies": True, "copies_along_depth": random.random() < 0.5}
     yield {"scales_sums": random.random() < 0.5}
+    yield {"turns_result": True, "flattened": 1, "chunk": random.randint(1, 4)}
+    yield {"spreads_group": random.random() < 0.5}
     yield {"prefetches_panels": True, "prefetches_result": True}

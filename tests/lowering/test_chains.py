@@ -12,9 +12,7 @@ from stepwell.lowering.kernels.chain_costs import Tilings
 
 @pytest.mark.parametrize("rows", [2, 3, 7])
 def test_a_tile_may_end_between_rows_that_share_one_earlier_row(rows, monkeypatch):
-    monkeypatch.setattr(
-        Tilings, "best", lambda tilings, units: ((rows, None), len(tilings.costs.stages) - 1)
-    )
+    monkeypatch.setattr(Tilings, "best", lambda tilings, units: ((rows, None), len(tilings.costs.stages) - 1))
     with stepwell.Graph() as graph:
         x = graph.input("x", F32, [10, 16])
         product = nn.matmul(x, tensor.constant(2 * np.eye(16, dtype=F32)))

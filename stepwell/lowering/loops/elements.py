@@ -37,6 +37,11 @@ def _is_nonpositive(element: Value) -> bool:
     )
 
 
+def _is_window_sum(op: Op) -> bool:
+    """It has no one order of its terms, and so no last bit to keep."""
+    return op.name == "tile.reduce" and op["combine"] == "add" and len(op["axes"]) > 1
+
+
 class Elements:
     """Serves one stage, under one schedule."""
 
@@ -50,7 +55,8 @@ class Elements:
         self.schedule = schedule
         self.variables = tile.Variables()
         steps = [op for op in stage.walk() if is_step(op, _number_in)]
-        self.decisive = set(tile.formula_ops(*(value for op in steps for value in op.operands)))
+        before_steps = set(tile.formula_ops(*(value for op in steps for value in op.operands)))
+        self.decisive = before_steps.difference(*(op.walk() for op in before_steps if _is_window_sum(op)))
         """The ops whose last bit may decide a step such as `floor`, and so must round as the model's do."""
         self.sum: Value | None = None
         """What a `tile.sum` stands for, while an epilogue is being written."""

@@ -16,6 +16,7 @@ from stepwell.dialects.schedules import covering
 from stepwell.ir import Dim, Value, dims
 from stepwell.ir.types import F32, I32, is_float
 from stepwell.lowering.loops.scope import Carried, Scope, widened_to
+from stepwell.lowering.loops.shuffles import sums_of_runs
 
 Sums = Sequence[Sequence[Value]]
 """For each row, vectors that run across the columns."""
@@ -45,6 +46,8 @@ class Microkernel(NamedTuple):
     """Gives a factor that `read_columns` leaves out, and that the members of a group share."""
     read_block_scales: tuple[ReadRow, ReadColumns] | None = None
     """Give the two factors that turn the integer sums along the last summed axis into floats."""
+    spreads_group: bool = False
+    """Whether floats too take a group in one instruction, with a lane for each member of each column."""
 
     def added_to(self, sums: Sums) -> Sums:
         vectors = len(sums[0])
@@ -76,6 +79,8 @@ class Microkernel(NamedTuple):
             return totals
 
         def step(position: list[Dim], totals: Carried) -> Carried:
+            if self.spreads_group:
+                return _accumulated(totals, self._spread_factors(position, totals, vectors))
             if self.group > 1 and not is_float(totals[0].dtype):
                 return self._dot(position, totals, vectors)
             if self.read_scales:
@@ -84,7 +89,13 @@ class Microkernel(NamedTuple):
                 totals = _accumulated(totals, self._factors(position, member, totals, vectors))
             return totals
 
-        flat = run([], [total for row in sums for total in row])
+        flat: Carried = [total for row in sums for total in row]
+        if self.spreads_group:
+            zeros = widened_to(self.scope.literal(0, flat[0].dtype), loop.lanes_of(flat[0]) * self.group)
+            spread = run([], [zeros] * len(flat))
+            flat = [total + sums_of_runs(part, self.group) for total, part in zip(flat, spread, strict=True)]
+        else:
+            flat = run([], flat)
         return [flat[first : first + vectors] for first in range(0, len(flat), vectors)]
 
     def _factors(
@@ -123,16 +134,23 @@ class Microkernel(NamedTuple):
             yield arith.cast(part, F32) * row_scale, column_scales
 
     def _dot(self, position: Sequence[Dim], totals: Carried, vectors: int) -> Carried:
-        width = loop.lanes_of(totals[0]) * self.group
-        column, member = dims.lane(width) // self.group, dims.lane(width) % self.group
-        columns = [widened_to(self.read_columns(k, column, position, member), width) for k in range(vectors)]
-        added = []
-        for row in range(len(totals) // vectors):
+        groups = self._groups(
+            position, len(totals) // vectors, vectors, loop.lanes_of(totals[0]) * self.group
+        )
+        return [loop.dot(total, *pair) for total, pair in zip(totals, groups, strict=True)]
+
+    def _spread_factors(self, position: Sequence[Dim], like: Carried, vectors: int) -> Iterator[Factors]:
+        lanes = loop.lanes_of(like[0])
+        for members, columns in self._groups(position, len(like) // vectors, vectors, lanes):
+            yield loop.shuffle(members, members, lanes=[k % self.group for k in range(lanes)]), columns
+
+    def _groups(self, position: Sequence[Dim], rows: int, vectors: int, lanes: int) -> Iterator[Factors]:
+        """For each sum: the members of its row's group, and those of each of its columns in turn."""
+        column, member = dims.lane(lanes) // self.group, dims.lane(lanes) % self.group
+        columns = [widened_to(self.read_columns(k, column, position, member), lanes) for k in range(vectors)]
+        for row in range(rows):
             members = widened_to(self.read_row(row, position, dims.lane(self.group)), self.group)
-            added += [
-                loop.dot(totals[row * vectors + k], members, column) for k, column in enumerate(columns)
-            ]
-        return added
+            yield from ((members, each) for each in columns)
 
 
 def _accumulated(totals: Carried, products: Iterable[Factors]) -> Carried:

@@ -14,9 +14,10 @@ from stepwell.dialects.schedules import Panels, covering
 from stepwell.ir import Dim, Op, Value, dims
 from stepwell.ir.types import is_float
 from stepwell.lowering.loops.elements import Elements
+from stepwell.lowering.loops.epilogues import Block, Epilogue
 from stepwell.lowering.loops.microkernel import Microkernel, ReadColumns, ReadRow
 from stepwell.lowering.loops.panels import Copied, InPlace, Piece
-from stepwell.lowering.loops.points import Point, at, at_all
+from stepwell.lowering.loops.points import Point, at_all
 from stepwell.lowering.loops.prefetches import Ahead, prefetch_result
 from stepwell.lowering.loops.scope import widened_to
 
@@ -50,7 +51,7 @@ class _Division:
         if schedule.chunk is not None:
             self.chunk_count = scope.simplified(dims.ceildiv(self.tile_count, schedule.chunk))
             self.chunk = schedule.chunk
-        if schedule.copies or schedule.depth_steps:
+        if schedule.copies or schedule.keeps_sums:
             # A piece is fetched or copied once for each chunk, so the chunks are made even.
             self.chunk = scope.simplified(dims.ceildiv(self.tile_count, self.chunk_count))
 
@@ -119,10 +120,10 @@ class _Task:
         )
 
     def emit(self) -> None:
-        if self.schedule.depth_steps is None:
-            self.emit_whole_sums()
-        else:
+        if self.schedule.keeps_sums:
             self.emit_by_pieces()
+        else:
+            self.emit_whole_sums()
 
     def emit_whole_sums(self) -> None:
         """Each tile is finished as soon as it has been summed."""
@@ -281,6 +282,8 @@ class _Task:
         unroll = max(1 if is_short else schedule.unroll, 1 if schedule.copies else schedule.period)
         read_row, read_columns = row_reader(product.row), column_reader(product.panel)
         kernel = Microkernel(self.scope, steps, group, read_row, read_columns, prefetch, unroll)
+        if schedule.spreads_group:
+            return kernel._replace(spreads_group=True)
         if schedule.scales_sums and (factors := product.scaled_panel()):
             unscaled, scales = map(column_reader, factors)
             return kernel._replace(read_columns=unscaled, read_scales=scales)
@@ -303,23 +306,18 @@ class _Task:
 
     def finish(self, first_row: Dim, rows: Dim, piece: Piece, sums: Value) -> None:
         """Run the epilogue over the sums of some rows."""
-        division, elements, columns = self.division, self.division.elements, self.product.columns
-        widths = covering(self.schedule.lanes, columns.size, division.block_width)
+        division = self.division
 
-        def finish_row(row: Dim) -> None:
-            point = self.row_point(first_row + row)
+        def row_point(row: Dim) -> Point:
+            return self.row_point(first_row + row)
 
-            def finish_strip(column: Dim, lanes: int) -> None:
-                elements.sum = self.scope.load(sums, row * division.block_width + column, lanes)
-                here = at(point, columns, piece.first_column + column + dims.lane(lanes))
-                result = elements.value(self.product.epilogue, here)
-                elements.write(
-                    division.stage.operands[0], dims.substitute(division.stage["address"], here), result
-                )
-
-            self.scope.cover(0, piece.columns, widths, finish_strip)
-
-        self.scope.repeat(rows, finish_row)
+        block = Block(sums, division.block_width, rows, row_point, piece.first_column, piece.columns)
+        epilogue = Epilogue(division.stage, division.elements)
+        if self.schedule.turns_result:
+            assert self.schedule.chunk is not None
+            epilogue.along_rows(block, self.schedule.chunk * division.height)
+        else:
+            epilogue.along_columns(block)
 
 
 class _Totals:

@@ -66,7 +66,8 @@ class Scope(Builder):
             key = (op.name, op.operands, attributes.fingerprint(op.attributes) if op.attributes else None)
             if key in self._emitted and (twin := self.recall(key)) is not None:
                 return (twin,)
-            frame = self._outermost_for(op.operands, frame.guard_depth if is_fixed_load else 0)
+            if not _is_odd_vector(op.results[0]):
+                frame = self._outermost_for(op.operands, frame.guard_depth if is_fixed_load else 0)
             self._emitted[key] = op.results[0]
         frame.region.ops.append(op)
         for result in op.results:
@@ -338,6 +339,12 @@ class Scope(Builder):
 
         count, cost = self.index(dims.product(sizes)), self.index(cycles)
         loop.parallel(count, cost, builder.build_region([loop.INDEX] * 2, task))
+
+
+def _is_odd_vector(value: Value) -> bool:
+    """LLVM hands such a vector from one block to another lane by lane, so it has to stay in its loop."""
+    lanes = loop.lanes_of(value)
+    return lanes > 4 and lanes & (lanes - 1) != 0
 
 
 def _yielding_nothing(body: Callable[..., object], *arguments: Dim) -> Carried:

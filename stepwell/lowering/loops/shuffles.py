@@ -1,4 +1,4 @@
-"""Transposes squares of vectors in registers."""
+"""Moves lanes about in registers, to transpose squares and to combine lanes."""
 
 from __future__ import annotations
 
@@ -28,6 +28,14 @@ def transposed(values: Sequence[Value]) -> list[Value]:
                 rows[first + block] = loop.shuffle(a, b, lanes=[k + block for k in upper])
         block *= 2
     return rows
+
+
+def sums_of_runs(vector: Value, run: int) -> Value:
+    """The sum of each run of so many lanes, which is a power of two."""
+    if run == 1:
+        return vector
+    even, odd = (loop.shuffle(vector, vector, lanes=range(k, loop.lanes_of(vector), 2)) for k in (0, 1))
+    return sums_of_runs(even + odd, run // 2)
 
 
 def across_lanes(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:

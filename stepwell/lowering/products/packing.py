@@ -8,17 +8,19 @@ product and a sum.
 from __future__ import annotations
 
 import gc
+import math
 from collections.abc import Hashable
 from typing import NamedTuple
 
 from stepwell.dialects import arith, kernel, tensor
 from stepwell.ir import Dim, Module, Op, Value, builder, dims
 from stepwell.ir.rewriter import Replacement, rewrite, rule, use_count
-from stepwell.ir.types import I16, is_float
+from stepwell.ir.types import F32, I16, is_float
 from stepwell.lowering.products import blocks, dots, registers
 from stepwell.lowering.products.narrow import NarrowWeights
 from stepwell.lowering.products.panels import in_panels
 from stepwell.lowering.products.tables import share_tables
+from stepwell.lowering.tensor import views
 from stepwell.lowering.tensor.folding import is_fixed, stored_constant, widened_now
 from stepwell.lowering.tensor.simplify import STRUCTURAL
 from stepwell.target import Target, target_named
@@ -56,7 +58,7 @@ def _pack_some(module: Module, most_bytes: int) -> bool:
             known = shared.setdefault(weights, {}) if use_count(weights) > 1 else shared.pop(weights, {})
             result, labels = _as_matmul(product, target, known), product.kept + product.columns
         else:
-            result, labels = _as_sum_of_products(product), product.out
+            result, labels = _as_sum_of_products(product, target), product.out
         _, _, out = tensor.contraction_labels(op["spec"])
         return tensor.spread(result, op.result.shape, [out.index(label) for label in labels])
 
@@ -106,19 +108,23 @@ class _Contraction(NamedTuple):
         return tensor.view(x, shape=self.shape(labels), index=index)
 
 
-def _as_sum_of_products(product: _Contraction) -> Value:
+def _as_sum_of_products(product: _Contraction, target: Target) -> Value:
     a, b = product.op.operands
     dtype, out = product.op.result.dtype, product.out
     # The axis that runs along memory goes last, and constant weights are stored to match.
     left = [label for label in tensor.contraction_labels(product.op["spec"])[0] if product.sizes[label] != 1]
     is_out_inner = bool(out) and (out[-1] not in left or left[-1] == out[-1])
     labels = out[:-1] + product.summed + out[-1] if is_out_inner else out + product.summed
-    # Data is widened after its views, so that it stays narrow in memory.
+    if target.has_fma and dots.sums_exactly_as_floats(a, b, dims.product(product.shape(product.summed))):
+        a, dtype = dots.as_floats(a), F32
+    # Other data is widened after its views, so that it stays narrow in memory.
     b = widened_now(b, dtype) if is_fixed(b) else b
     a, b = (arith.cast(product.arranged(x, k, labels), dtype) for k, x in enumerate((a, b)))
     terms = a * b
     axes = [labels.index(label) for label in product.summed]
-    return tensor.reduce(terms, axes=axes, combine="add") if axes else terms
+    return arith.cast(
+        tensor.reduce(terms, axes=axes, combine="add") if axes else terms, product.op.result.dtype
+    )
 
 
 class _Panels(NamedTuple):
@@ -149,11 +155,11 @@ def _as_matmul(product: _Contraction, target: Target, known: dict[Hashable, _Pan
         b = widened_now(b, b.dtype)
     operands = dots.for_dot_instructions(a, b, len(product.summed), target)
     a, b = operands.rows, operands.weights
-    width = registers.panel_width(target, columns, a.dtype)
-    key = (product.op["spec"], batch, b.type, operands.group, builder.current().region)
+    width, group = _panel_for(a, b, len(product.summed), target, operands.group)
+    key = (product.op["spec"], batch, b.type, width, group, builder.current().region)
     # How integers are centred depends on the rows too.
     if key not in known or not is_float(b.dtype):
-        known[key] = _panels(b, len(batch), width, operands.group)
+        known[key] = _panels(b, len(batch), width, group)
     b, group, is_packed = known[key]
     result = kernel.matmul(
         a,
@@ -166,6 +172,15 @@ def _as_matmul(product: _Contraction, target: Target, known: dict[Hashable, _Pan
     )
     result = result if operands.correction is None else result + operands.correction
     return tensor.reshape(result, shape=product.shape(product.kept + product.columns))
+
+
+def _panel_for(a: Value, b: Value, depth: int, target: Target, dot_group: int) -> registers.Panel:
+    columns = b.shape[-1]
+    if not is_float(a.dtype) or b.constant is None or not views.runs_along_memory(a):
+        return registers.Panel(registers.panel_width(target, columns, a.dtype), dot_group)
+    *_, run, columns = b.constant.shape
+    terms = math.prod(b.constant.shape[-1 - depth : -1])
+    return registers.spread_panel(target, columns, a.dtype, terms=terms, run=run)
 
 
 def _by_blocks(

@@ -34,6 +34,8 @@ _FIXED_DIVISION_CYCLES, _DIVISION_CYCLES = 20, 40
 _ROWS_FOR_A_PIECE = 144
 # With so few rows, each element of a panel is used too seldom to be worth a copy.
 _FEW_ROWS = 3
+# The rest of a turned row goes lane by lane, and its tiles do not run on into the next.
+_LEAST_TURNED_VECTORS = 3
 _PERIODS = (1, 2, 4, 8)
 # Lines that lie further apart than this compete for a few sets of the cache.
 _MOST_STRIDE_BYTES = 1024
@@ -66,7 +68,9 @@ class _Scheduler:
         self.width: int = stage["width"]
         self.dtype = parts.row.dtype
         self.lanes = registers.sum_lanes(self.target, self.dtype)
-        self.vectors = max(self.width // self.lanes, 1)
+        self.spreads_group = self.can_spread_group()
+        self.vector_columns = self.lanes // parts.group_size if self.spreads_group else self.lanes
+        self.vectors = max(self.width // self.vector_columns, 1)
         self.height = max(registers.tile_rows(self.target, self.vectors, self.dtype), 1)
         self.all_steps = max(setting.points(parts.depth), 1)
         self.row_count = dims.product(axis.size for axis in parts.rows)
@@ -75,6 +79,13 @@ class _Scheduler:
         )
         self.step_bytes = parts.group_size * self.dtype.itemsize
         """What one step of the sum reads of a row."""
+
+    def can_spread_group(self) -> bool:
+        """Whether floats were packed with each column's members side by side."""
+        parts = self.parts
+        is_packed = self.stage["padded"] and not self.is_computed()
+        fits_vector = 1 < parts.group_size < self.lanes and self.lanes % parts.group_size == 0
+        return bool(is_packed and fits_vector and is_float(self.dtype))
 
     def can_read_in_place(self) -> bool:
         if self.stage["padded"]:
@@ -89,7 +100,7 @@ class _Scheduler:
         """Whether the panels are computed, or lie too far apart to stay in the cache."""
         if self.is_computed():
             return not self.parts.has_dots or self.stage["padded"]
-        if self.parts.has_dots:
+        if self.parts.has_dots or self.spreads_group:
             return False
         assert self.parts.panel.op is not None
         stride = step_of(self.parts.panel.op, self.parts.depth[-1])
@@ -117,19 +128,22 @@ class _Scheduler:
         panels = self.block_panels(piece_steps, is_large=is_large, copies=copies)
         vectors = panels * self.height * self.vectors
         tile_cycles = vectors * (self.all_steps // 2 + vector_cycles(parts.epilogue, setting))
+        turns_result = not is_for_few_rows and self.is_stored_along_rows()
         # Rows that wait for a piece to be fetched or copied should be many.
         shares_pieces = copies or depth_steps is not None
-        flattened = len(parts.rows) if shares_pieces else self.flattened_axes(tile_cycles)
+        flattened = (
+            1 if turns_result else len(parts.rows) if shares_pieces else self.flattened_axes(tile_cycles)
+        )
         heights = self.heights(dims.product(axis.size for axis in parts.rows[-flattened:]))
         # Each chunk widens narrow weights anew, so it is its rows and results that should stay in the cache.
         is_widened_by_chunk = copies and self.stage["padded"]
         return Panels(
-            lanes=self.epilogue_lanes(panels),
-            sum_lanes=self.lanes,
+            lanes=(self.lanes,) if turns_result else self.epilogue_lanes(panels),
+            sum_lanes=self.vector_columns,
             heights=heights,
             spans=self.spans(heights, panels, _LEAST_SUMS),
             panels=panels,
-            chunk=self.chunk(tile_cycles, shares_pieces=shares_pieces),
+            chunk=self.chunk(tile_cycles, wants_many_rows=shares_pieces or turns_result),
             unroll=self.unroll(piece_steps, copies=copies),
             period=self.period(),
             flattened=flattened,
@@ -138,9 +152,11 @@ class _Scheduler:
             depth_steps=depth_steps,
             copies=copies,
             copies_along_depth=copies and self.is_transposed(),
+            spreads_group=self.spreads_group,
             prefetches_panels=is_large and self.stage["padded"] and not copies,
             lookahead=None if self.stage["padded"] else _LOOKAHEAD,
-            prefetches_result=depth_steps is None and self.has_cold_result(),
+            turns_result=turns_result,
+            prefetches_result=depth_steps is None and not turns_result and self.has_cold_result(),
             cycles=None if setting.is_in_tile else max(tile_cycles, 1),
         )
 
@@ -150,6 +166,13 @@ class _Scheduler:
         panel_bytes = self.all_steps * self.step_bytes * self.width
         return matrices * self.panel_count * panel_bytes > self.target.level2_bytes // 2
 
+    def is_stored_along_rows(self) -> bool:
+        """Whether the result lies as a channels-first image does, with rows long enough for a few vectors."""
+        row, address = self.parts.rows[-1], self.stage["address"]
+        is_across_columns = dims.coefficient(address, self.parts.columns.variable) != 1
+        is_long = self.setting.estimate(row.size) >= _LEAST_TURNED_VECTORS * self.lanes
+        return is_across_columns and is_long and dims.coefficient(address, row.variable) == 1
+
     def has_cold_result(self) -> bool:
         """A result that overflows the cache stalls the epilogue. Fetching it gained up to 15%."""
         parts = self.parts
@@ -158,8 +181,8 @@ class _Scheduler:
             not self.setting.is_in_tile and points * parts.epilogue.dtype.itemsize > self.target.level2_bytes
         )
 
-    def chunk(self, tile_cycles: int, *, shares_pieces: bool) -> int | None:
-        if shares_pieces:
+    def chunk(self, tile_cycles: int, *, wants_many_rows: bool) -> int | None:
+        if wants_many_rows:
             return dims.ceildiv(_ROWS_FOR_A_PIECE, self.height)
         return None if self.setting.is_in_tile else max(TASK_CYCLES // max(tile_cycles, 1), 1)
 
@@ -218,7 +241,9 @@ class _Scheduler:
 
     def unroll(self, piece_steps: int, *, copies: bool) -> int:
         """Four steps to a turn were 10 to 19% faster on large products. Dots and short sums gain nothing."""
-        is_written_out = self.parts.group_size > 1 and is_float(self.dtype) and not copies
+        is_written_out = (
+            self.parts.group_size > 1 and is_float(self.dtype) and not (copies or self.spreads_group)
+        )
         steps = min(piece_steps, self.setting.estimate(self.parts.depth[-1].size))
         return 1 if is_written_out or self.parts.has_dots or steps < 16 else 2 if steps < 64 else 4
 

@@ -96,6 +96,17 @@ def is_affine(view: Op) -> bool:
     return all(dims.coefficient(index, axis) is not None for index in view["index"] for axis in axes)
 
 
+def flat_index(view: Op) -> Dim:
+    """Where in its operand's memory a view reads."""
+    return dims.linearize(view["index"], dims.row_major_strides(view.operands[0].shape))
+
+
+def runs_along_memory(value: Value) -> bool:
+    """Whether neighbours on the last axis are neighbours in memory, if it is a view of what lies there."""
+    view = producer(value, "tensor.view")
+    return view is None or dims.coefficient(flat_index(view), dims.index(value.rank - 1)) == 1
+
+
 def is_expanding(view: Op) -> bool:
     """Whether a view is likely to have more elements than it reads."""
     return dims.estimate(view.result.size) > dims.estimate(view.operands[0].size)
