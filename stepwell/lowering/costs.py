@@ -8,6 +8,9 @@ MULTIPLY_ADD_CYCLES = 0.5
 LOAD_CYCLES = 0.6
 STORE_CYCLES = 1.0
 
+FEW_ROWS = 3
+"""A product of up to so many rows waits for its weights and its threads, more than for its arithmetic."""
+
 # Two or three simple instructions issue in a cycle.
 _SIMPLE_CYCLES = 0.4
 _FUNCTION_CYCLES = {

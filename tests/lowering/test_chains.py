@@ -36,3 +36,17 @@ def test_a_tile_starts_where_a_repeated_run_of_rows_does(rows, monkeypatch):
     x = np.arange(192, dtype=F32).reshape(12, 16)
     expected = -2 * np.repeat(x.reshape(3, 4, 16), 8, axis=0)
     np.testing.assert_array_equal(stepwell.compile(graph.module)(x), expected)
+
+
+@pytest.mark.parametrize(("channels", "is_chained"), [(32, True), (768, False)])
+def test_a_feed_forward_block_is_chained_if_its_traffic_outweighs_its_weights(channels, is_chained):
+    up, down = np.random.default_rng(0).standard_normal((2, channels, 4 * channels), F32) / channels
+    with stepwell.Graph() as graph:
+        x = graph.input("x", F32, ["batch", "tokens", channels])
+        graph.output("y", x + nn.matmul(nn.relu(nn.matmul(x, tensor.constant(up))), tensor.constant(down.T)))
+    chained = stepwell.Pipeline.default().until("chain").run(graph.module, target="x86-64-v3")
+    assert ("kernel.chain" in str(chained)) == is_chained
+    x = np.random.default_rng(1).standard_normal((2, 101, channels), F32)
+    np.testing.assert_allclose(
+        stepwell.compile(graph.module)(x), x + np.maximum(x @ up, 0) @ down.T, atol=1e-5
+    )

@@ -13,6 +13,7 @@ from stepwell.dialects.schedules import Panels, covering
 from stepwell.ir import Dim, Op, dims
 from stepwell.ir.dims.polynomial import symbols_of
 from stepwell.ir.types import is_float
+from stepwell.lowering.costs import FEW_ROWS
 from stepwell.lowering.products import registers
 from stepwell.lowering.schedule.estimates import (
     TASK_CYCLES,
@@ -32,8 +33,6 @@ _LEAST_SUMS, _LEAST_WIDENED_SUMS = 8, 3
 _FIXED_DIVISION_CYCLES, _DIVISION_CYCLES = 20, 40
 # The rows that pass over one piece of a block. With fewer, fetching or copying the piece shows.
 _ROWS_FOR_A_PIECE = 144
-# With so few rows, each element of a panel is used too seldom to be worth a copy.
-_FEW_ROWS = 3
 # The rest of a turned row goes lane by lane, and its tiles do not run on into the next.
 _LEAST_TURNED_VECTORS = 3
 _PERIODS = (1, 2, 4, 8)
@@ -49,7 +48,8 @@ def schedule_product(stage: Op, setting: Setting) -> list[Panels]:
         return [product.schedule(copies=True)]
     if not product.gains_from_copying():
         return [product.schedule(copies=False)]
-    has_few_rows = dims.not_negative(_FEW_ROWS - product.row_count)
+    # Each element of a panel is then used too seldom to be worth a copy.
+    has_few_rows = dims.not_negative(FEW_ROWS - product.row_count)
     few = [] if dims.refuted(has_few_rows) else [product.for_few_rows()]
     if dims.proven(has_few_rows):
         return few

@@ -1,7 +1,8 @@
-"""Makes one product of those that read the same rows, as an attention's queries, keys and values do.
+"""Makes one product of those that read the same rows, as queries, keys and values do, or a gate and its up.
 
 Their weights are joined along the columns, and so are their biases and any other ops that follow each of them
 alike. Threads then meet once and not several times, and each reader takes its own columns of the result.
+Layers whose element ops would each have been an epilogue stay apart, unless those ops meet or rows are few.
 """
 
 from __future__ import annotations
@@ -18,12 +19,10 @@ from stepwell.dialects.define import replaced
 from stepwell.ir import Array, Dim, Module, Op, Region, Trait, Value, attributes, builder, dims
 from stepwell.ir.dims.polynomial import symbols_of
 from stepwell.ir.rewriter import Replacement, rewrite, rule
+from stepwell.lowering.costs import FEW_ROWS
 from stepwell.lowering.tensor import views
 from stepwell.lowering.tensor.folding import fixed_array, is_fixed
 from stepwell.lowering.tensor.simplify import STRUCTURAL
-
-# Up to so many rows, starting a kernel costs more than storing a result that an epilogue could have taken.
-_FEW_ROWS = 3
 
 
 class _Step(NamedTuple):
@@ -73,13 +72,31 @@ def merge_products(module: Module) -> None:
 
 def _families(region: Region, readers: dict[Value, list[Op]]) -> list[list[list[_Step]]]:
     """The layers that read the same rows, and differ only in their columns."""
-    own = set(region.ops)
+    own, meetings = set(region.ops), _meetings(region)
     alike: dict[Hashable, list[list[_Step]]] = defaultdict(list)
     for op in region.ops:
         if (layer := _layer_from(op, readers)) and layer[-1].op in own:
             forms = tuple((step.op.name, step.fixed.form) for step in layer)
-            alike[op.operands[0], op["spec"], forms].append(layer)
+            has_few_rows = dims.proven(dims.product(op.result.shape[:-1]) <= FEW_ROWS)
+            if has_few_rows or _only_products_read(layer[-1].op.result, readers):
+                alike[op.operands[0], op["spec"], forms].append(layer)
+            elif op.result in meetings:
+                alike[op.operands[0], op["spec"], forms, meetings[op.result]].append(layer)
     return [family for family in alike.values() if len(family) > 1]
+
+
+def _meetings(region: Region) -> dict[Value, Op]:
+    """For a value: the first element op in which what follows from it alone meets another, as a gate does."""
+    sources: dict[Value, Value] = {}
+    meetings: dict[Value, Op] = {}
+    for op in region.ops:
+        if op.dialect == "arith" or op.name == "tensor.reshape":
+            found = {sources.get(value, value) for value in op.operands if not _is_of_constants(value)}
+            if len(found) == 1:
+                sources[op.result] = found.pop()
+            for source in found:
+                meetings.setdefault(source, op)
+    return meetings
 
 
 def _layer_from(op: Op, readers: dict[Value, list[Op]]) -> list[_Step] | None:
@@ -92,8 +109,7 @@ def _layer_from(op: Op, readers: dict[Value, list[Op]]) -> list[_Step] | None:
     layer = [_Step(op, weights)]
     while step := _step_after(layer[-1].op.result, readers):
         layer.append(step)
-    has_few_rows = dims.proven(dims.product(op.result.shape[:-1]) <= _FEW_ROWS)
-    return layer if has_few_rows or _only_products_read(layer[-1].op.result, readers) else None
+    return layer
 
 
 def _step_after(value: Value, readers: dict[Value, list[Op]]) -> _Step | None:
@@ -131,6 +147,8 @@ def _fixed(value: Value, axis: int | None) -> _Fixed | None:
         return _Fixed((value.dtype, shape, axis), op, axis, (), value.constant)
     if op.dialect == "arith":
         axes = [axis if operand.rank else None for operand in op.operands]
+    elif op.name == "tensor.view" and axis not in views.used_axes(op):
+        axes = [None]
     elif (source_axis := _axis_before(op, axis)) is not None:
         axes = [source_axis]
     else:

@@ -1,0 +1,94 @@
+"""Products whose columns are few, or lie far apart in the result, still use whole vectors."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+import stepwell
+from stepwell.dialects import nn, tensor
+from stepwell.ir.types import F32, I16
+from stepwell.target import TARGETS
+from tests.fuzz.emulation import emulated_model
+
+RANDOM = np.random.default_rng(0)
+
+
+def schedule_of(module, target="x86-64-v3"):
+    scheduled = stepwell.Pipeline.default().until("schedule").run(module, target=target)
+    (product,) = [op for op in scheduled.walk() if op.name == "tile.product"]
+    return product["schedule"][-1]
+
+
+def layer(weights):
+    with stepwell.Graph() as graph:
+        x = graph.input("x", weights.dtype, ["rows", len(weights)])
+        graph.output("y", nn.matmul(x, tensor.constant(weights)))
+    return graph.module
+
+
+@pytest.mark.parametrize(
+    ("target", "depth", "columns", "columns_in_a_vector"),
+    [
+        ("x86-64-v3", 108, 12, 4),
+        ("x86-64-v3", 288, 2, 2),
+        ("x86-64-v3", 108, 16, 8),
+        ("x86-64-v3", 107, 12, 8),
+        ("x86-64-v3", 4, 12, 8),
+        ("x86-64-v4", 96, 24, 8),
+        ("x86-64-v4", 288, 4, 2),
+        ("x86-64-v4", 96, 48, 16),
+    ],
+)
+def test_few_columns_take_several_terms_at_once(target, depth, columns, columns_in_a_vector):
+    schedule = schedule_of(layer(np.ones((depth, columns), F32)), target)
+    assert schedule.sum_lanes == columns_in_a_vector
+    assert schedule.spreads_group == (columns_in_a_vector < TARGETS[target].lanes(4))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    ("depth", "columns", "dtype"), [(96, 2, F32), (40, 3, F32), (9000, 12, F32), (64, 2, float)]
+)
+def test_spread_terms_add_up(depth, columns, dtype, target):
+    weights = RANDOM.integers(-9, 9, (depth, columns)).astype(dtype)
+    x = RANDOM.integers(-9, 9, (17, depth)).astype(dtype)
+    np.testing.assert_array_equal(emulated_model(layer(weights), target)(x), x @ weights)
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_a_channels_first_result_is_stored_along_its_rows(channels_last):
+    weights, bias = RANDOM.integers(-9, 9, (21, 3, 2, 2)).astype(F32), np.arange(21, dtype=F32)
+    with stepwell.Graph() as graph:
+        x = graph.input("x", F32, ["n", 3, "h", "w"])
+        y = nn.relu(nn.conv(x, tensor.constant(weights), tensor.constant(bias)))
+        graph.output("y", nn.transpose(y, order=[0, 2, 3, 1]) if channels_last else y)
+    assert schedule_of(graph.module).turns_result != channels_last
+    model = stepwell.compile(graph.module)
+    for width in (2, 9, 310):
+        x = RANDOM.integers(-9, 9, (2, 3, 4, width)).astype(F32)
+        sums = np.einsum("ncyxij,ocij->nyxo", sliding_window_view(x, (2, 2), (2, 3)), weights)
+        expected = np.maximum(sums + bias, 0)
+        np.testing.assert_array_equal(model(x), expected if channels_last else expected.transpose(0, 3, 1, 2))
+
+
+@pytest.mark.parametrize(("largest_weight", "summed_as"), [(127, "f"), (30_000, "i")])
+def test_a_depthwise_sum_of_small_integers_is_made_of_floats_and_stays_exact(largest_weight, summed_as):
+    weights = RANDOM.integers(largest_weight - 9, largest_weight, (16, 1, 3, 3)).astype(I16)
+    with stepwell.Graph() as graph:
+        x = nn.centered(graph.input("x", np.uint8, [1, 16, 9, 9]))
+        graph.output("y", nn.conv(x, tensor.constant(weights), groups=16))
+    packed = stepwell.Pipeline.default().until("pack").run(graph.module, target="x86-64-v3")
+    assert [op.result.dtype.kind for op in packed.walk() if op.name == "tensor.reduce"] == [summed_as]
+    x = RANDOM.integers(200, 256, (1, 16, 9, 9), np.uint8)
+    expected = np.einsum(
+        "ncyxij,cij->ncyx", sliding_window_view(x, (3, 3), (2, 3)), weights[:, 0].astype(int)
+    )
+    np.testing.assert_array_equal(stepwell.compile(graph.module)(x), expected)
+
+
+def test_a_vector_of_an_odd_width_is_made_in_the_loop_that_uses_it():
+    with stepwell.Graph() as graph:
+        graph.output("y", graph.input("x", F32, [50, 12]) + tensor.constant(np.arange(12, dtype=F32)))
+    loops = stepwell.Pipeline.default().run(graph.module, target="x86-64-v3")
+    (body,) = [op.regions[0] for op in loops.walk() if op.name == "loop.for"]
+    assert [op["lanes"] for op in body.ops if op.name == "loop.load"] == [12, 12]
