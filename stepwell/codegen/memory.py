@@ -48,6 +48,11 @@ def write_prefetch(writer: Writer, op: Op) -> None:
     writer.do(f"call void @llvm.prefetch.p0(ptr {address}, i32 0, i32 2, i32 1)")
 
 
+@writes("loop.keep_order")
+def write_keep_order(writer: Writer, op: Op) -> None:
+    writer.do('fence syncscope("singlethread") seq_cst')
+
+
 @writes("loop.stack")
 def write_stack(writer: Writer, op: Op) -> str:
     return writer.allocate(f"[{op['size']} x {_stored_type(op.result)}]")

@@ -124,20 +124,22 @@ def mixed(matrix: Matrix, parts: Sequence[Any]) -> list[Any]:
     return [sum(part * weight for part, weight in zip(parts, row, strict=True) if weight) for row in matrix]
 
 
-def _transform(x: Array, *, axes: Sequence[int], matrix: Matrix) -> Array:
-    for axis in axes:
-        x = np.stack(mixed(matrix, list(np.moveaxis(x, axis, 0))), axis)
+def _transform(x: Array, *, axes: Sequence[int], matrices: Sequence[Matrix]) -> Array:
+    for axis in reversed(axes):
+        for matrix in matrices:
+            x = np.stack(mixed(matrix, list(np.moveaxis(x, axis, 0))), axis)
     return x
 
 
 @primitive("kernel.transform", evaluate=_transform, traits=[Trait.WHOLE])
-def transform(x: Value, *, axes: Sequence[int], matrix: Matrix) -> Type:
-    """Multiply by a small, fixed matrix along each of `axes`."""
-    check(
-        all(len(row) == x.shape[axis] and any(row) for row in matrix for axis in axes),
-        "the matrix does not fit",
-    )
-    shape = tuple(len(matrix) if axis in axes else size for axis, size in enumerate(x.shape))
+def transform(x: Value, *, axes: Sequence[int], matrices: Sequence[Matrix]) -> Type:
+    """Multiply by some small, fixed matrices in turn, along each of `axes`. Sparse factors save work."""
+    check(axes and matrices, "a transform needs an axis and a matrix")
+    lengths = {x.shape[axis] for axis in axes}
+    for matrix in matrices:
+        check(all({len(row)} == lengths and any(row) for row in matrix), "a matrix does not fit")
+        lengths = {len(matrix)}
+    shape = tuple(len(matrices[-1]) if axis in axes else size for axis, size in enumerate(x.shape))
     return TensorType(x.dtype, shape)
 
 

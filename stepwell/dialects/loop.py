@@ -113,6 +113,11 @@ def prefetch(buffer: Value, *, at: int) -> None:
     _check_buffer(buffer)
 
 
+@statement("loop.keep_order")
+def keep_order() -> None:
+    """Not an instruction. It keeps LLVM from gathering more neighbouring loads than the registers hold."""
+
+
 @primitive("loop.splat")
 def splat(x: Value, *, lanes: int) -> Type:
     """A vector with the scalar in every lane."""

@@ -247,8 +247,8 @@ class Panels(Strategy):
         check(not self.copies or stage["padded"] or not product.has_dots, "dots copy only padded panels")
         can_scale = product.scaled_panel() is not None and not self.copies
         check(can_scale or not self.scales_sums, "scales_sums needs panels with scales, read in place")
-        can_spread = is_float(product.row.dtype) and _is_power_of_two(product.group_size)
-        check(can_spread or not self.spreads_group, "only a power of two of floats can be spread")
+        can_spread = is_float(product.row.dtype) and product.group_size in (2, 4, 8)
+        check(can_spread or not self.spreads_group, "only 2, 4 or 8 floats can be spread")
         check(
             not (self.spreads_group and (self.copies or self.scales_sums)), "a spread group is read plainly"
         )

@@ -41,7 +41,7 @@ _OTHER_CORE_RATE = 20
 # Scratch that overflows a core's cache is at least not wanted by any other.
 _SPILL_RATE = 20
 # A product copies an operand that is not packed into panels, and prefetches one that is.
-_COPY_RATE, _PREFETCH_RATE = 12, 10
+_COPY_RATE, _PREFETCH_RATE = 6, 10
 # A product loses about this many rows' time to cold panels, and a share for each that its last tile lacks.
 _IDLE_ROWS, _SPARE_ROW_COST = 0.7, 0.6
 # Code serves any number of threads. Few are usual, but tiles must not starve more.

@@ -67,7 +67,7 @@ def footprint_of(body: Region) -> Footprint:
         if op is product:
             spend(MULTIPLY_ADD_CYCLES / _products_at_once(op), *sources)
         elif op.name == "kernel.transform":
-            spend(MULTIPLY_ADD_CYCLES * len(op["axes"]) * len(op["matrix"][0]) / 2, at)
+            spend(MULTIPLY_ADD_CYCLES * len(op["axes"]) * len(op["matrices"][0][0]) / 2, at)
         elif op.name == "tensor.reduce":
             spend(MULTIPLY_ADD_CYCLES, *sources)
         elif op.name == "kernel.band" and (limit := band_limit(op, at)):

@@ -5,7 +5,6 @@ Whether a load is a broadcast, a vector load or one load per lane follows from i
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping, Sequence
 
 from stepwell.dialects import arith, flow, loop, tile
@@ -190,8 +189,12 @@ class Elements:
         def weighted(weights: Sequence[float]) -> Value:
             # A part that has a weight of 1 goes first, where it needs no multiplication.
             pairs = sorted(zip(weights, mix.operands, strict=True), key=lambda pair: pair[0] != 1)
-            terms = [(weight, self.value(part, point)) for weight, part in pairs if weight]
-            return functools.reduce(arith.add, [x if weight == 1 else x * weight for weight, x in terms])
+            (first_weight, total), *terms = [(w, self.value(part, point)) for w, part in pairs if w]
+            total = total if first_weight == 1 else total * first_weight
+            for weight, x in terms:
+                term = x if abs(weight) == 1 else x * abs(weight)
+                total = total + term if weight > 0 else total - term
+            return total
 
         row = dims.substitute(mix["row"], point)
         if isinstance(row, int):

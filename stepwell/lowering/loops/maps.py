@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 
-from stepwell.dialects import arith, tile
+from stepwell.dialects import arith, loop, tile
 from stepwell.dialects.schedules import Transposed, Unrolled, Vectors, Windows, covering
 from stepwell.ir import Dim, Op, dims
 from stepwell.ir.types import U64
@@ -91,11 +91,16 @@ class _Loops:
         self.visit(self.written_out(vectors), width)
 
     def written_out(self, points: Sequence[Point]) -> Sequence[Point]:
-        positions = list(itertools.product(*(range(dims.estimate(axis.size)) for axis in self.unrolled)))
-        return [at_all(point, self.unrolled, position) for point in points for position in positions]
+        """The first axis runs fastest, since points that differ only on it mix the same parts."""
+        axes = self.unrolled[::-1]
+        positions = list(itertools.product(*(range(dims.estimate(axis.size)) for axis in axes)))
+        return [at_all(point, axes, position) for point in points for position in positions]
 
 
 def emit_map(stage: Op, elements: Elements) -> None:
+    if isinstance(elements.schedule, Unrolled):
+        _emit_unrolled(stage, elements, elements.schedule)
+        return
     (buffer,), (element,) = stage.operands, stage.regions[0].yielded
     stores_squares = isinstance(elements.schedule, Transposed) and _is_dense_along_last_axis(stage)
 
@@ -113,6 +118,27 @@ def emit_map(stage: Op, elements: Elements) -> None:
             row = dims.substitute(addresses[0], dims.bind([lane], [k]))
             for j, square in enumerate(squares):
                 elements.write(buffer, row + j * width + lane, square[k])
+
+    visit_points(stage, elements, visit)
+
+
+def _emit_unrolled(stage: Op, elements: Elements, schedule: Unrolled) -> None:
+    """More values are live than there are registers, so their order decides how often each is spilled.
+
+    Mixes along the last axis come first, one line at a time. Then each point is stored as it is found.
+    """
+    (buffer,), (element,) = stage.operands, stage.regions[0].yielded
+    last = tile.axes_of(stage)[max(schedule.axes)] if schedule.axes else None
+    mixes = [
+        op for op in stage.regions[0].ops if op.name == "tile.mix" and last and op["row"] == last.variable
+    ]
+
+    def visit(points: Sequence[Point], width: int) -> None:
+        for mix in mixes:
+            elements.values(mix.result, points)
+            loop.keep_order()
+        for point in points:
+            elements.write(buffer, dims.substitute(stage["address"], point), elements.value(element, point))
 
     visit_points(stage, elements, visit)
 

@@ -75,6 +75,8 @@ class Microkernel(NamedTuple):
             if self.prefetch:
                 self.prefetch(dims.linearize([*outer, start], dims.row_major_strides(self.steps)))
             for k in range(length):
+                if k:
+                    loop.keep_order()
                 totals = step([*outer, start + k], totals)
             return totals
 
@@ -92,8 +94,8 @@ class Microkernel(NamedTuple):
         flat: Carried = [total for row in sums for total in row]
         if self.spreads_group:
             zeros = widened_to(self.scope.literal(0, flat[0].dtype), loop.lanes_of(flat[0]) * self.group)
-            spread = run([], [zeros] * len(flat))
-            flat = [total + sums_of_runs(part, self.group) for total, part in zip(flat, spread, strict=True)]
+            parts = sums_of_runs(run([], [zeros] * len(flat)), self.group)
+            flat = [total + part for total, part in zip(flat, parts, strict=True)]
         else:
             flat = run([], flat)
         return [flat[first : first + vectors] for first in range(0, len(flat), vectors)]

@@ -30,12 +30,20 @@ def transposed(values: Sequence[Value]) -> list[Value]:
     return rows
 
 
-def sums_of_runs(vector: Value, run: int) -> Value:
-    """The sum of each run of so many lanes, which is a power of two."""
-    if run == 1:
-        return vector
-    even, odd = (loop.shuffle(vector, vector, lanes=range(k, loop.lanes_of(vector), 2)) for k in (0, 1))
-    return sums_of_runs(even + odd, run // 2)
+def sums_of_runs(vectors: Sequence[Value], run: int) -> list[Value]:
+    """For each vector, the sum of each run of so many lanes, which is a power of two.
+
+    Vectors are added up two at a time, so that they stay whole. Narrower ones would become x86's horizontal
+    adds, which confine the sums before them to half of AVX-512's registers.
+    """
+    width = loop.lanes_of(vectors[0])
+    joined = list(vectors)
+    for _ in range(run.bit_length() - 1):
+        pairs = zip(joined[0::2], [*joined[1::2], joined[-1]], strict=False)
+        even, odd = range(0, 2 * width, 2), range(1, 2 * width, 2)
+        joined = [loop.shuffle(a, b, lanes=even) + loop.shuffle(a, b, lanes=odd) for a, b in pairs]
+    lanes = width // run
+    return [loop.extract(joined[k // run], start=k % run * lanes, lanes=lanes) for k in range(len(vectors))]
 
 
 def across_lanes(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:

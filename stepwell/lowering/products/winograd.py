@@ -14,6 +14,7 @@ import math
 import numpy as np
 
 from stepwell.dialects import arith, kernel, tensor
+from stepwell.dialects.kernel import Matrix
 from stepwell.ir import Array, Dim, Module, Op, Value, dims
 from stepwell.ir.rewriter import Replacement, rewrite, rule
 from stepwell.ir.types import F32
@@ -94,9 +95,9 @@ def _pays(target: Target, height: Dim, width: Dim, channels: int, columns: int) 
     tile_count = dims.ceildiv(rows, _TILE) * dims.ceildiv(across, _TILE)
     if channels < lanes or tile_count < 16 or not 0 < weight_bytes <= _MOST_WEIGHT_BYTES:
         return False
-    vectors = dims.ceildiv(columns, lanes)
+    vectors = max(columns / lanes, 0.5)  # few columns share theirs between several terms
     direct = rows * across * 9 * channels * vectors / 2
-    transforms = (dims.ceildiv(channels, lanes) + vectors) * _TRANSFORM_CYCLES
+    transforms = (dims.ceildiv(channels, lanes) + math.ceil(vectors)) * _TRANSFORM_CYCLES
     products = max(tile_count * _SPAN**2 * channels * vectors / 2 * 1.2, weight_bytes / _BYTES_PER_CYCLE)
     return tile_count * transforms + products < 0.8 * direct
 
@@ -132,13 +133,13 @@ def _squares(image: Value, counts: tuple[Dim, Dim], side: int, step: int) -> Val
 
 def _by_transforms(image: Value, taps: Array, down: Dim, across: Dim) -> Value:
     spectra = kernel.transform(
-        _squares(image, (down, across), _SPAN, _TILE), axes=[3, 4], matrix=_input_matrix()
+        _squares(image, (down, across), _SPAN, _TILE), axes=[3, 4], matrices=_input_matrices()
     )
     products = tensor.contract(
         spectra, tensor.constant(_transformed_weights(taps)), spec="nyxpqc,pqco->nyxpqo"
     )
     return kernel.transform(
-        tensor.permute(products, [0, 1, 3, 2, 4, 5]), axes=[2, 4], matrix=_output_matrix()
+        tensor.permute(products, [0, 1, 3, 2, 4, 5]), axes=[2, 4], matrices=_output_matrices()
     )
 
 
@@ -172,14 +173,45 @@ def _doubtful_tiles(image: Value, height: Dim, width: Dim) -> Value:
     return ~((most <= least * _MOST_UNEVEN**2) & (least > _LEAST_ENERGY) & (most < _MOST_ENERGY))
 
 
-def _input_matrix() -> list[list[float]]:
-    """Row k has the coefficients of the polynomial whose roots are all the points but the k-th."""
-    roots = [[other for other in _POINTS if other != point] for point in (*_POINTS, math.inf)]
-    return [[*np.poly(row)[::-1], 0][:_SPAN] for row in roots]
+def _input_matrices() -> list[Matrix]:
+    """Row k of their product has the coefficients of the polynomial whose roots are all points but the k-th.
+
+    Those of two opposite points share an even and an odd part, which the first matrix gives.
+    """
+    p, q = _POINTS[1], _POINTS[3]
+    all_four = [p * p * q * q, 0, -p * p - q * q, 0, 1]
+    parts = [
+        [*all_four, 0],
+        [0, 0, -q * q, 0, 1, 0],
+        [0, -q * q, 0, 1, 0, 0],
+        [0, 0, -p * p, 0, 1, 0],
+        [0, -p * p, 0, 1, 0, 0],
+        [0, *all_four],
+    ]
+    return [parts, _butterflies(p, q)]
 
 
-def _output_matrix() -> list[list[float]]:
-    return [[*(point**power for point in _POINTS), int(power == _TILE - 1)] for power in range(_TILE)]
+def _output_matrices() -> list[Matrix]:
+    """Row k of their product has the k-th powers of the points, which take sums and differences in turn."""
+    p, q = _POINTS[1], _POINTS[3]
+    powers: Matrix = [
+        [1, 1, 0, 1, 0, 0],
+        [0, 0, p, 0, q, 0],
+        [0, p**2, 0, q**2, 0, 0],
+        [0, 0, p**3, 0, q**3, 1],
+    ]
+    return [_butterflies(1, 1), powers]
+
+
+def _butterflies(p: float, q: float) -> Matrix:
+    return [
+        [1, 0, 0, 0, 0, 0],
+        [0, 1, p, 0, 0, 0],
+        [0, 1, -p, 0, 0, 0],
+        [0, 0, 0, 1, q, 0],
+        [0, 0, 0, 1, -q, 0],
+        [0, 0, 0, 0, 0, 1],
+    ]
 
 
 def _transformed_weights(taps: Array) -> Array:

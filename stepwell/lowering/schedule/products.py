@@ -240,12 +240,15 @@ class _Scheduler:
         return len(axes) if wasted_cycles > division_cycles else 1
 
     def unroll(self, piece_steps: int, *, copies: bool) -> int:
-        """Four steps to a turn were 10 to 19% faster on large products. Dots and short sums gain nothing."""
+        """Four steps to a turn were 10 to 19% faster on large products. Dots and short sums gain nothing,
+        and where each row has one vector, LLVM spills the sums between the steps."""
         is_written_out = (
             self.parts.group_size > 1 and is_float(self.dtype) and not (copies or self.spreads_group)
         )
+        if is_written_out or self.parts.has_dots or self.vectors == 1:
+            return 1
         steps = min(piece_steps, self.setting.estimate(self.parts.depth[-1].size))
-        return 1 if is_written_out or self.parts.has_dots or steps < 16 else 2 if steps < 64 else 4
+        return 1 if steps < 16 else 2 if steps < 64 else 4
 
     def period(self) -> int:
         """After how many steps the numbers that the panels' formula takes from its position repeat."""

@@ -179,13 +179,17 @@ class Formulas:
         return self.add("arith.shift_right", [highest, self.constant(spare, dtype)], dtype)
 
     def _transform(self, op: Op, position: Shape) -> Value:
-        (x,), matrix = op.operands, op["matrix"]
+        (x,) = op.operands
+        *factors, last = op["matrices"]
 
         def mixed(axes: Sequence[int], at: Shape) -> Value:
             if not axes:
                 return self.element(x, at)
-            parts = [mixed(axes[1:], replaced(at, axes[0], k)) for k in range(len(matrix[0]))]
-            return self.add("tile.mix", parts, x.dtype, row=position[axes[0]], matrix=matrix)
+            length = dims.estimate(x.shape[axes[0]])
+            parts = [mixed(axes[1:], replaced(at, axes[0], k)) for k in range(length)]
+            for factor in factors:
+                parts = [self.add("tile.mix", parts, x.dtype, row=0, matrix=[row]) for row in factor]
+            return self.add("tile.mix", parts, x.dtype, row=position[axes[0]], matrix=last)
 
         return mixed(op["axes"], position)
 
