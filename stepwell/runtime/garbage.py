@@ -23,6 +23,21 @@ def paused() -> Iterator[None]:
             gc.enable()
 
 
+@contextlib.contextmanager
+def collected() -> Iterator[None]:
+    """Frees what is made inside, at its end. Older objects are frozen meanwhile, and take no time to skip."""
+    is_first_to_freeze = gc.get_freeze_count() == 0
+    with paused():
+        if is_first_to_freeze:
+            gc.freeze()
+        try:
+            yield
+        finally:
+            gc.collect()
+            if is_first_to_freeze:
+                gc.unfreeze()
+
+
 def collect(model_bytes: int) -> None:
     """Left alone, it runs after so many objects, whatever their size, and a model's call makes few."""
     if model_bytes >= _WORTH_COLLECTING:

@@ -1,5 +1,8 @@
 """`torch.compile(backend="stepwell")`, against eager mode. A graph that is left to PyTorch fails a test."""
 
+import ctypes
+
+import numpy as np
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -80,11 +83,37 @@ def test_changed_weights_give_the_new_answer(mode):
             torch.testing.assert_close(fast(x), net(x), msg=name)
 
 
-def test_a_write_through_an_older_array_is_seen():
+LOANS = {
+    "numpy": lambda tensor: tensor.detach().numpy(),
+    "dlpack": lambda tensor: np.from_dlpack(tensor.detach()),
+    "dlpack of the tensor itself": lambda tensor: np.from_dlpack(tensor.requires_grad_(False)),
+}
+
+
+@pytest.mark.parametrize("calls_before", [0, 3])
+@pytest.mark.parametrize("loan", LOANS)
+def test_a_write_through_an_older_array_is_seen(loan, calls_before):
     net, x = Layer(), torch.randn(2, 4)
-    array, fast = net.linear.weight.detach().numpy(), compiled(net)
-    fast(x), fast(x)
-    array[0, 0] += 1
+    fast = compiled(net)
+    for _ in range(calls_before):
+        fast(x)
+    array = LOANS[loan](net.linear.weight)
+    for _ in range(3):
+        fast(x)
+    array.view(np.uint8)[0, 2] ^= 64  # a byte that is not sampled
+    torch.testing.assert_close(fast(x), net(x))
+
+
+def test_a_write_through_an_older_address_is_seen_and_so_is_every_later_one():
+    net, x = Layer(), torch.randn(2, 4)
+    array = np.ctypeslib.as_array((ctypes.c_float * 12).from_address(net.linear.weight.data_ptr()))
+    fast = compiled(net)
+    for _ in range(3):
+        fast(x)
+    array[:] = np.linspace(0.1, 0.9, 12)
+    for _ in range(3):
+        torch.testing.assert_close(fast(x), net(x))
+    array.view(np.uint8)[2] ^= 64
     torch.testing.assert_close(fast(x), net(x))
 
 

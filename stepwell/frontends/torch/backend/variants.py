@@ -24,6 +24,7 @@ from stepwell.frontends.torch.importer import build
 from stepwell.frontends.torch.program import Call, Declared, Program, Variable
 from stepwell.frontends.torch.tracing.tensors import as_array, as_tensor, weight_array
 from stepwell.ir import Array
+from stepwell.runtime import garbage
 
 MOST_PACKINGS = 4
 """After this many sets of weights, those that differ among them are inputs, so that compiling ends."""
@@ -53,7 +54,8 @@ class Variants:
             weights -= {
                 k for key in self._compiled for k, old in zip(prints, key, strict=True) if old != prints[k]
             }
-        variant = Variant(self._capture, arguments, weights, self._options)
+        with garbage.collected():  # a weight cannot be marked while the IR's remains hold it
+            variant = Variant(self._capture, arguments, weights, self._options)
         if variant.packed != list(prints):
             self._compiled.clear()
         self._packed = variant.packed
