@@ -124,7 +124,7 @@ def as_floats(x: Value) -> Value:
 def padded_to(x: Value, axis: int, multiple: int) -> Value:
     zeros = [0] * x.rank
     spare = dims.round_up(x.shape[axis], multiple) - x.shape[axis]
-    return tensor.pad(x, low=zeros, high=replaced(zeros, axis, spare))
+    return x if spare == 0 else tensor.pad(x, low=zeros, high=replaced(zeros, axis, spare))
 
 
 def _in_whole_groups(a: Value, b: Value, depth: int, group: int) -> tuple[Value, Value]:
