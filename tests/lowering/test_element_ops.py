@@ -103,3 +103,16 @@ def test_every_16_bit_float_widens_exactly_and_its_neighbours_round_to_even(dtyp
         wide, narrow = stepwell.compile(graph.module)(halves, singles)
         np.testing.assert_array_equal(wide, values)
         np.testing.assert_array_equal(narrow.astype(F32), singles.astype(dtype).astype(F32))
+
+
+def test_a_logistic_has_a_shorter_exp_with_the_same_bits():
+    def module_of(function):
+        with stepwell.Graph() as graph:
+            graph.output("y", function(graph.input("x", np.float32, [4096])))
+        return graph.module
+
+    power, logistic = module_of(arith.exp), module_of(lambda x: arith.exp(x) + 1)
+    x = np.float32([np.nan, np.inf, -np.inf, 88.72, 88.73, *np.linspace(-120, 120, 4091)])
+    np.testing.assert_array_equal(stepwell.compile(logistic)(x), stepwell.compile(power)(x) + 1)
+    short, long = (len(list(stepwell.Pipeline.default().run(module).walk())) for module in (logistic, power))
+    assert short < long

@@ -14,7 +14,7 @@ from stepwell.ir.core import Trait
 from stepwell.ir.dims.bounds import upper_bound
 from stepwell.ir.types import F32, I64, is_float, is_integer
 from stepwell.lowering.loops import halves
-from stepwell.lowering.loops.functions import FLOAT32_FUNCTIONS, exp_of_nonpositive
+from stepwell.lowering.loops.functions import FLOAT32_FUNCTIONS, exp_beside_one, exp_of_nonpositive
 from stepwell.lowering.loops.points import Point, at_all, lane_in, runs_straight
 from stepwell.lowering.loops.reductions import Reduction, neutral
 from stepwell.lowering.loops.scope import Carried, Scope, widened_to
@@ -34,6 +34,14 @@ def _is_nonpositive(element: Value) -> bool:
     return (
         element.op is not None and element.op.name == "arith.min" and _number_in(element.op.operands[1]) == 0
     )
+
+
+def _exponent_in_logistic(add: Op) -> Value | None:
+    """x, if this is `exp(x) + 1` in float32."""
+    for power, one in (add.operands, add.operands[::-1]):
+        if power.op and power.op.name == "arith.exp" and power.dtype == F32 and _number_in(one) == 1:
+            return power.op.operands[0]
+    return None
 
 
 def _is_window_sum(op: Op) -> bool:
@@ -99,6 +107,8 @@ class Elements:
                 with self.scope.outside_loops(positions):
                     totals = reduction.totals(points, lane_in(*positions)[1])
                     return [halves.rounded(total, dtype, self.target) for total in totals]
+            case "arith.add" if (exponent := _exponent_in_logistic(op)) is not None:
+                return [exp_beside_one(x) + 1 for x in self.values(exponent, points)]
         operands = [self.values(operand, points) for operand in op.operands]
         return [self._apply(op, values) for values in zip(*operands, strict=True)]
 

@@ -87,6 +87,13 @@ def exp_of_nonpositive(x: Value) -> Value:
     return _polynomial(rest, [c * 2.0**-65 for c in _EXP]) * bitcast(bitcast(shifted, I32) << 23, F32)
 
 
+def exp_beside_one(x: Value) -> Value:
+    """As `exp`, but for results so small that adding 1 leaves nothing of them. It is a quarter shorter."""
+    exponent, rest = _reduced(x, -80)
+    # Half the power of two is finite even where the result only just is.
+    return _polynomial(rest, [2 * c for c in _EXP]) * bitcast((exponent << 23) + (126 << 23), F32)
+
+
 def _log(x: Value) -> Value:
     is_tiny = x < 2.0**-126
     bits = bitcast(where(is_tiny, x * 2.0**23, x), I32)

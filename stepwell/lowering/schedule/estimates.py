@@ -77,8 +77,13 @@ def stage_cycles(stage: Op, setting: Setting) -> float:
 
 def lanes_along(axis: Axis, address: Dim, value: Value, lanes: int) -> tuple[int, ...]:
     """Two vectors at a time where the size is fixed, unless an address is regular only over fewer lanes."""
+    return (regular_lanes(axis, address, value, lanes) or lanes,)
+
+
+def regular_lanes(axis: Axis, address: Dim, value: Value, lanes: int) -> int:
+    """The widest vector within which every address moves steadily, or 0 if none is known."""
     if not isinstance(axis.size, int) or axis.size == 0:
-        return (lanes,)
+        return 0
     addresses = {address, *(dim for op in tile.formula_ops(value) for dim in tile.dims_in(op))}
     whole = [axis.size] if axis.size <= 3 * lanes else []
     for width in (*whole, 2 * lanes, lanes, lanes // 2):
@@ -86,8 +91,8 @@ def lanes_along(axis: Axis, address: Dim, value: Value, lanes: int) -> tuple[int
         start = 0 if width == axis.size else dims.index("strip") * width
         strip = dims.bind([axis.variable], [start + lane])
         if all(dims.coefficient(dims.substitute(address, strip), lane) is not None for address in addresses):
-            return (width,)
-    return (lanes,)
+            return width
+    return 0
 
 
 def step_of(load: Op, axis: Axis) -> Dim | None:

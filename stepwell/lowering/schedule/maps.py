@@ -16,6 +16,7 @@ from stepwell.lowering.schedule.estimates import (
     Setting,
     is_contiguous,
     lanes_along,
+    regular_lanes,
     step_of,
     vector_cycles,
 )
@@ -36,9 +37,8 @@ _LINE = CACHE_LINE // 4
 def schedule_map(stage: Op, setting: Setting) -> Vectors:
     """The first of the strategies that suits the stage."""
     points = _Points(stage, setting)
-    strategy = (
-        points.unrolled() or points.transposed() or points.scalars() or points.windows() or points.vectors()
-    )
+    special = (points.unrolled, points.transposed, points.scalars, points.windows, points.shared_lanes)
+    strategy = next(filter(None, (attempt() for attempt in special)), None) or points.vectors()
     return dataclasses.replace(strategy, sum_lanes=points.sum_lanes(), tasks=points.tasks(strategy))
 
 
@@ -134,6 +134,17 @@ class _Points:
         return Windows(
             lanes=(self.lanes,), pixels=dims.ceildiv(count, dims.ceildiv(count, _MOST_PIXELS)), stride=stride
         )
+
+    def shared_lanes(self) -> Windows | None:
+        """For pixels that share a vector which is put together lane by lane, as in a group norm."""
+        if self.stage.name != "tile.map" or len(self.axes) < 2 or self.reductions:
+            return None
+        *_, row, last = self.axes
+        irregular = [op for op in self.ops if op.name == "tile.load" and step_of(op, last) is None]
+        is_shared = irregular and not any(self.depends(load, row) for load in irregular)
+        is_narrowed = regular_lanes(last, self.stage["address"], self.value, self.lanes) < self.lanes
+        suits = is_shared and is_narrowed and self.fills_a_vector(last) and self.fills_a_vector(row)
+        return Windows(lanes=(self.lanes,), pixels=_MOST_PIXELS) if suits else None
 
     def stride(self, row: tile.Axis, last: tile.Axis) -> int | None:
         """How many taps a short window moves by, for one step along a row."""

@@ -13,7 +13,7 @@ from stepwell.dialects import tensor
 from stepwell.ir import Module, Op, Value, builder, dims
 from stepwell.ir.dims.polynomial import symbols_of
 from stepwell.ir.rewriter import Replacement, rewrite, rule
-from stepwell.lowering.tensor import views
+from stepwell.lowering.tensor import joins, views
 from stepwell.lowering.tensor.folding import is_fixed, stored_constant
 from stepwell.lowering.tensor.simplify import STRUCTURAL, compute_before_broadcast
 
@@ -26,6 +26,7 @@ def choose_layouts(module: Module) -> None:
     # Only an order that a contraction or a window asked for is worth spreading; an input's is not.
     settled: set[Value] = set()
     is_sinking = False
+    before_splits = joins.ops_before_splits(module)
 
     def order_of(value: Value) -> Order | None:
         view = views.producer(value, "tensor.view")
@@ -47,7 +48,18 @@ def choose_layouts(module: Module) -> None:
             settled.update(op.results)
         return None
 
-    rewrite(module, [*STRUCTURAL, compute_before_broadcast, orient_contraction, sink_transposes], merge=True)
+    def is_stuck(value: Value) -> bool:
+        reshape = views.producer(value, "tensor.reshape")
+        return reshape is not None and order_of(reshape.operands[0]) is not None
+
+    @rule("arith.", "tensor.reduce", "tensor.view")
+    def postpone_join(op: Op) -> Replacement:
+        """A reshape that joins axes which lie apart would stop a transpose, as in an exported group norm."""
+        joined = next(filter(is_stuck, op.operands), None)
+        return joins.before_join(op, joined) if joined is not None and op in before_splits else None
+
+    rules = [postpone_join, *STRUCTURAL, compute_before_broadcast, orient_contraction, sink_transposes]
+    rewrite(module, rules, merge=True)
 
 
 @rule("tensor.contract")
