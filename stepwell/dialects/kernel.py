@@ -57,7 +57,11 @@ def _matmul(a: Array, b: Array, *scales: Array, batch: Sequence[int], depth: int
     return tensor_numpy.contract(a, b, spec=f"{left},{shared}{summed}0->{kept}0")
 
 
-@primitive("kernel.matmul", evaluate=_matmul)
+def _positions_in_operand(op: Op) -> Sequence[Dim]:
+    return dims.indices(op.operands[0].rank)
+
+
+@primitive("kernel.matmul", evaluate=_matmul, binds=_positions_in_operand)
 def matmul(
     a: Value,
     b: Value,
@@ -69,12 +73,14 @@ def matmul(
     width: int,
     group: int = 1,
     padded: bool = False,
+    needed: Dim = 0,
 ) -> Type:
     """Sum the last `depth` axes of a against b, which has a's `batch` axes, the summed ones and columns.
 
     The microkernel takes a panel of `width` columns at a time, and `group` neighbours on the last summed
     axis. If `padded`, b can be read on to the end of its last panel. Integers may have float32 scales, which
-    lack the last summed axis, and multiply the sums along it.
+    lack the last summed axis, and multiply the sums along it. `needed` may name a's positions, and is
+    negative only where a term is zero, as it is in a convolution's padding.
     """
     check(0 < depth <= a.rank, f"{a.type} cannot be summed over {depth} axes")
     kept, summed = a.shape[: a.rank - depth], a.shape[a.rank - depth :]
@@ -143,11 +149,7 @@ def transform(x: Value, *, axes: Sequence[int], matrices: Sequence[Matrix]) -> T
     return TensorType(x.dtype, shape)
 
 
-def _band_positions(band: Op) -> Sequence[Dim]:
-    return dims.indices(band.operands[0].rank)
-
-
-@primitive("kernel.band", evaluate=lambda x, **band: x, traits=[Trait.MOVES], binds=_band_positions)
+@primitive("kernel.band", evaluate=lambda x, **band: x, traits=[Trait.MOVES], binds=_positions_in_operand)
 def band(x: Value, *, axis: int, stop: Dim) -> Type:
     """x, for a sum or a maximum along an axis, which may leave out the positions from `stop` on.
 

@@ -205,13 +205,14 @@ def product(
     width: int,
     padded: bool,
     address: Dim,
+    needed: Dim = 0,
     schedule: Any = None,
 ) -> list[Type]:
     """Sum `row` times `panel` over `depth` and `group`, and store what `epilogue` makes of each `tile.sum`.
 
-    `axes` are the rows. `row` does not depend on the columns, nor `panel` on the rows. `width` and `padded`
-    are as for `kernel.matmul`. If they are integers, both may also give a float32 scale, which multiplies the
-    sums along the last of `depth`.
+    `axes` are the rows. `row` does not depend on the columns, nor `panel` on the rows. `width`, `padded` and
+    `needed` are as for `kernel.matmul`. If they are integers, both may also give a float32 scale, which
+    multiplies the sums along the last of `depth`.
     """
     _element_of(epilogue, buffer)
     left, right = _element_of(row), _element_of(panel)

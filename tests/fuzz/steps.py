@@ -310,7 +310,11 @@ def conv(s, x):
     channels = v.shape[-1 if channels_last else 1]
     need(isinstance(channels, int) and 0 < channels <= 130)
     groups = s.pick((1, 1, channels, s.pick([n for n in (1, 2, 3, 4) if channels % n == 0])))
-    each = s.pick((1, 1, 1, 2)) if groups == channels > 1 else s.pick((1, 3, 8, 16, 16, 20, 24, 32, 33, 64))
+    each = (
+        s.pick((1, 1, 1, 2))
+        if groups == channels > 1
+        else s.pick((1, 3, 4, 8, 12, 16, 16, 20, 24, 32, 33, 64))
+    )
     kernel, options = window(s, v, channels_last)
     need(s.most(v.size) * each * math.prod(kernel) <= 100 * MOST_ELEMENTS)
     if s.chance(0.15):
@@ -323,6 +327,16 @@ def conv(s, x):
         weights = s.new(v.dtype, [groups * each, channels // groups, *kernel], s.chance(0.85)).value
         result = nn.conv(v, weights, groups=groups, **options)
     return derived(with_epilogue(s, result, -1 if channels_last else 1), x, rounds=True)
+
+
+@step(2)
+def normalize_joined(s, x):
+    """A group norm after a layer, as exporters write it."""
+    v = conv(s, x).value
+    need(is_float(v.dtype) and isinstance(v.shape[1], int))
+    groups = s.pick([n for n in (1, 2, 4, v.shape[1]) if n and v.shape[1] % n == 0])
+    joined = nn.reshape(v, shape=[v.shape[0], groups, dims.product([v.shape[1] // groups, *v.shape[2:]])])
+    return Tensor(nn.reshape(nn.layer_norm(joined, axis=s.pick((1, 2)), epsilon=0.1), shape=v.shape), False)
 
 
 @step(2)

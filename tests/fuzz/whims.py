@@ -8,6 +8,7 @@ from unittest import mock
 from stepwell.errors import ModelError
 from stepwell.lowering import schedule
 from stepwell.lowering.kernels.chain_costs import Tilings
+from stepwell.lowering.products import taps
 
 
 @contextlib.contextmanager
@@ -43,6 +44,7 @@ def whims(seed):
 
     with (
         mock.patch.object(Tilings, "best", any_tile),
+        mock.patch.object(taps, "_LEAST_CHANNELS", 1),
         mock.patch.multiple(schedule, schedule_product=any_products, schedule_map=any_map),
     ):
         yield

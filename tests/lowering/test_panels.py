@@ -92,3 +92,32 @@ def test_a_vector_of_an_odd_width_is_made_in_the_loop_that_uses_it():
     loops = stepwell.Pipeline.default().run(graph.module, target="x86-64-v3")
     (body,) = [op.regions[0] for op in loops.walk() if op.name == "loop.for"]
     assert [op["lanes"] for op in body.ops if op.name == "loop.load"] == [12, 12]
+
+
+def dilated(weights, rate, sides):
+    with stepwell.Graph() as graph:
+        x = graph.input("x", F32, ["n", *sides, weights.shape[1]])
+        options = {"dilations": [rate] * 2, "padding": [(rate, rate)] * 2, "channels_last": True}
+        graph.output("y", nn.conv(x, tensor.constant(weights), **options))
+    return graph.module
+
+
+@pytest.mark.parametrize("sides", [(11, 17), ("h", "w")])
+@pytest.mark.parametrize("rate", [8, 12, 24])
+def test_taps_in_the_padding_add_nothing(rate, sides):
+    weights = RANDOM.integers(-9, 9, (20, 128, 3, 3)).astype(F32)
+    x = RANDOM.integers(-9, 9, (2, 11, 17, 128)).astype(F32)
+    padded = np.pad(x, [(0, 0), (rate, rate), (rate, rate), (0, 0)])
+    windows = sliding_window_view(padded, [2 * rate + 1] * 2, (1, 2))[..., ::rate, ::rate]
+    expected = np.einsum("nyxcij,ocij->nyxo", windows, weights)
+    np.testing.assert_array_equal(stepwell.compile(dilated(weights, rate, sides))(x), expected)
+
+
+@pytest.mark.parametrize(
+    ("rate", "weight", "are_skipped"), [(12, 0.3, True), (2, 0.3, False), (12, np.inf, False)]
+)
+def test_taps_are_skipped_where_padding_is_wide_and_weights_are_finite(rate, weight, are_skipped):
+    loops = stepwell.Pipeline.default().run(dilated(np.full((16, 128, 3, 3), weight, F32), rate, (24, 24)))
+    in_loops = [inner for op in loops.walk() if op.name == "loop.for" for inner in op.walk()]
+    in_their_branches = {inner.name for op in in_loops if op.name == "flow.if" for inner in op.walk()}
+    assert ("loop.multiply_add" in in_their_branches) == are_skipped

@@ -7,11 +7,13 @@ therefore written once, whatever the shape of the tile and however many rows and
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 
 from stepwell.dialects import arith, tile
 from stepwell.dialects.schedules import Panels, covering
 from stepwell.ir import Dim, Op, Value, dims
+from stepwell.ir.dims.polynomial import symbols_of
 from stepwell.ir.types import is_float
 from stepwell.lowering.loops.elements import Elements
 from stepwell.lowering.loops.epilogues import Block, Epilogue
@@ -155,7 +157,11 @@ class _Task:
 
             def add_tile(k: Dim) -> None:
                 own = scope.moved(sums.buffer, k * division.height * division.block_width)
-                self.multiply(*self.rows_of(k, 1), panels, own, ahead, turn=k, is_first=False)
+                first, count = self.rows_of(k, 1)
+                add = functools.partial(
+                    self.multiply, first, count, panels, own, ahead, turn=k, is_first=False
+                )
+                scope.when(self.is_needed(first, panels.piece), add)
 
             scope.repeat(self.tile_count, add_tile)
             sums.after_piece(number)
@@ -163,6 +169,19 @@ class _Task:
         scope.repeat(dims.product(division.piece_counts), add_piece)
         sums.after_all_pieces()
         self.finish(first_row, rows, division.piece(self.batch, self.block, ()), sums.buffer)
+
+    def is_needed(self, first_row: Dim, piece: Piece) -> Value | bool:
+        """Whether a tile's terms in a piece may be other than zero."""
+        needed = self.division.stage["needed"]
+        within = [*self.product.depth[self.schedule.depth_axis :], self.product.group]
+        if needed == 0 or any(axis.variable.atom in symbols_of(needed) for axis in within):
+            return True
+        rows = [self.row_point(first_row + row) for row in range(self.division.height)]
+        points = [piece.at_steps(row, self.product, [0] * len(piece.steps), 0) for row in rows]
+        return (
+            functools.reduce(arith.maximum, [self.scope.index(dims.substitute(needed, p)) for p in points])
+            >= 0
+        )
 
     def rows_of(self, tile: Dim, tiles: Dim) -> tuple[Dim, Dim]:
         """The first row of some of the task's tiles, and how many rows they have."""

@@ -16,7 +16,7 @@ from stepwell.dialects import arith, kernel, tensor
 from stepwell.ir import Dim, Module, Op, Value, builder, dims
 from stepwell.ir.rewriter import Replacement, rewrite, rule, use_count
 from stepwell.ir.types import F32, I16, is_float
-from stepwell.lowering.products import blocks, dots, registers
+from stepwell.lowering.products import blocks, dots, registers, taps
 from stepwell.lowering.products.narrow import NarrowWeights
 from stepwell.lowering.products.panels import in_panels
 from stepwell.lowering.products.tables import share_tables
@@ -169,6 +169,7 @@ def _as_matmul(product: _Contraction, target: Target, known: dict[Hashable, _Pan
         width=width,
         group=group,
         padded=is_packed,
+        needed=taps.needed_terms(a, operands.weights),
     )
     result = result if operands.correction is None else result + operands.correction
     return tensor.reshape(result, shape=product.shape(product.kept + product.columns))

@@ -205,10 +205,13 @@ class _Scheduler:
             if not is_float(self.parts.sum_dtype):
                 return 0, None, self.all_steps
             fitting = most = Panels.sum_terms // self.parts.group_size
-        if isinstance(total, int) and total <= most:
+        skips_taps = self.stage["needed"] != 0  # which takes a piece for each
+        if isinstance(total, int) and total <= most and not skips_taps:
             return 0, None, max(total, 1)
         axis, inner = len(depth) - 1, 1
-        while axis > 0 and isinstance(size := depth[axis].size, int) and inner * size <= most:
+        while (
+            axis > 0 and not skips_taps and isinstance(size := depth[axis].size, int) and inner * size <= most
+        ):
             axis, inner = axis - 1, max(inner * size, 1)
         steps, size = max(fitting // inner, 1), depth[axis].size
         if isinstance(size, int) and size:

@@ -28,19 +28,13 @@ def _row_reduction(spread: Value, combine: str) -> Value | None:
     """The tensor x, if this value is x combined along its last axis and repeated along it again."""
     position = dims.indices(spread.rank)
     own = tuple(0 if size == 1 else index for index, size in zip(position, spread.shape, strict=True))
-    found, at = _behind_views(spread, own)
+    found, at = views.behind_moves(spread, own)
     reduction = producer(found, "tensor.reduce")
     if reduction is None or (reduction["combine"], reduction["axes"]) != (combine, (spread.rank - 1,)):
         return None
     x = reduction.operands[0]
     x = band.operands[0] if (band := producer(x, "kernel.band")) else x
     return x if at == own[:-1] and x.shape[:-1] == spread.shape[:-1] else None
-
-
-def _behind_views(value: Value, position: dims.Shape) -> tuple[Value, dims.Shape]:
-    while view := producer(value, "tensor.view"):
-        value, position = view.operands[0], views.source_position(view, position)
-    return value, position
 
 
 @rule("arith.exp")

@@ -158,6 +158,7 @@ class Stages:
             width=op["width"],
             padded=op["padded"],
             address=result.address(destination),
+            needed=dims.substitute(op["needed"], dims.bind(dims.indices(a.rank), row[0])),
         )
 
     def fill_border(
@@ -204,7 +205,11 @@ class Stages:
             return tuple(map(tuple, kept))
 
         ops = [op for region in regions for op in region.walk()]
-        addresses = {stage.get("address", 0), *(dim for op in ops for dim in tile.dims_in(op))}
+        addresses = {
+            stage.get("address", 0),
+            stage.get("needed", 0),
+            *(dim for op in ops for dim in tile.dims_in(op)),
+        }
         for key in tile.AXIS_LISTS:
             if key in stage:
                 stage[key] = numbered(stage[key], may_join=key != "targets")
