@@ -121,3 +121,11 @@ def test_taps_are_skipped_where_padding_is_wide_and_weights_are_finite(rate, wei
     in_loops = [inner for op in loops.walk() if op.name == "loop.for" for inner in op.walk()]
     in_their_branches = {inner.name for op in in_loops if op.name == "flow.if" for inner in op.walk()}
     assert ("loop.multiply_add" in in_their_branches) == are_skipped
+
+
+def test_an_empty_sum_is_stored_along_rows_too():
+    with stepwell.Graph() as graph:
+        y = nn.matmul(graph.input("a", F32, [40, 0]), graph.input("b", F32, [0, 16]))
+        graph.output("y", nn.transpose(y, order=[1, 0]) + 1)
+    got = stepwell.compile(graph.module)(np.zeros((40, 0), F32), np.zeros((0, 16), F32))
+    np.testing.assert_array_equal(got, np.ones((16, 40), F32), strict=True)

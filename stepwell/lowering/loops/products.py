@@ -173,7 +173,8 @@ class _Task:
     def is_needed(self, first_row: Dim, piece: Piece) -> Value | bool:
         """Whether a tile's terms in a piece may be other than zero."""
         needed = self.division.stage["needed"]
-        within = [*self.product.depth[self.schedule.depth_axis :], self.product.group]
+        first_within = 0 if self.schedule.depth_steps is None else self.schedule.depth_axis
+        within = [*self.product.depth[first_within:], self.product.group]
         if needed == 0 or any(axis.variable.atom in symbols_of(needed) for axis in within):
             return True
         rows = [self.row_point(first_row + row) for row in range(self.division.height)]
@@ -351,7 +352,7 @@ class _Totals:
         self.each(lambda address: scope.store(self.buffer, address, self.zeros))
 
         terms = dims.product(division.most_steps) * division.product.group_size
-        self.run = scope.simplified(dims.maximum(division.schedule.sum_terms // terms, 1))
+        self.run = scope.simplified(dims.maximum(dims.floordiv(division.schedule.sum_terms, terms), 1))
         self.pieces = dims.product(division.piece_counts)
         is_short = not is_float(division.dtype) or dims.proven(self.pieces <= self.run)
         self.earlier = None if is_short else scope.scratch(most_rows * division.block_width, division.dtype)
