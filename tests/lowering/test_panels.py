@@ -1,10 +1,14 @@
 """Products whose columns are few, or lie far apart in the result, still use whole vectors."""
 
+import re
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import stepwell
+from stepwell.codegen.machine import assembly
+from stepwell.codegen.translate import translate
 from stepwell.dialects import nn, tensor
 from stepwell.ir.types import F32, I16
 from stepwell.target import TARGETS
@@ -129,3 +133,14 @@ def test_an_empty_sum_is_stored_along_rows_too():
         graph.output("y", nn.transpose(y, order=[1, 0]) + 1)
     got = stepwell.compile(graph.module)(np.zeros((40, 0), F32), np.zeros((0, 16), F32))
     np.testing.assert_array_equal(got, np.ones((16, 40), F32), strict=True)
+
+
+@pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4"])
+@pytest.mark.parametrize("columns", [4, 8, 12, 24, 32, 48, 64])
+def test_the_microkernel_keeps_its_sums_in_registers(columns, target):
+    module = stepwell.Pipeline.default().run(layer(np.ones((256, columns), F32)), target=target)
+    listing = assembly(translate(module, TARGETS[target]))
+    innermost_loops = re.findall(r"^(\.LBB\w+):\n((?:\t.*\n)*?)\tj\w+\t\1\n", listing, re.MULTILINE)
+    tallest = max((body for _, body in innermost_loops), key=lambda body: body.count("vfmadd"))
+    assert tallest.count("vfmadd") >= 12
+    assert not re.search(r"mm\d.*\(%rsp\)|\(%rsp\).*mm\d", tallest)

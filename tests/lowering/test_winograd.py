@@ -85,3 +85,14 @@ def test_whole_numbers_sum_exactly(scale):
     x = random.integers(0, 16, (1, 32, 32, 32)).astype(np.float32)
     got = stepwell.compile(convolution(weights, [32, 32]))(x)
     np.testing.assert_array_equal(got[:, 5], direct(x, weights)[:, 5])
+
+
+def test_opposite_points_share_their_halves_of_the_transforms():
+    weights = np.random.default_rng(0).standard_normal((64, 64, 3, 3), np.float32)
+    loops = (
+        stepwell.Pipeline.default().without("chain").run(convolution(weights, [28, 28]), target="x86-64-v3")
+    )
+    counts = [[op.name for op in loop.regions[0].ops] for loop in loops.walk() if loop.name == "loop.for"]
+    (forward,) = [names for names in counts if names.count("loop.store") == 36]
+    # Twelve lines of six, each in 12 steps where the rows of the whole matrix take 16.
+    assert forward.count("arith.add") + forward.count("arith.sub") == 12 * 12
