@@ -15,6 +15,7 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
@@ -43,14 +44,16 @@ class Pieces:
         self.unsent: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         is_large = next(itertools.islice(module.walk(), _LEAST_OPS, None), None) is not None
         self.helper = _started_helper() if is_large else None
-        self.couriers = []
+        self.couriers: list[threading.Thread] = []
         if self.helper is not None:
-            self.couriers = [
-                threading.Thread(target=self.send, args=[self.helper.stdin], daemon=True),
-                threading.Thread(target=self.receive, args=[self.helper.stdout], daemon=True),
-            ]
-        for courier in self.couriers:
-            courier.start()
+            with contextlib.suppress(RuntimeError):  # with no more threads to be had, the helper just waits
+                self.start_courier(self.send, self.helper.stdin)
+                self.start_courier(self.receive, self.helper.stdout)
+
+    def start_courier(self, carry: Callable[[IO[bytes]], None], pipe: IO[bytes] | None) -> None:
+        courier = threading.Thread(target=carry, args=[pipe], daemon=True)
+        courier.start()
+        self.couriers.append(courier)
 
     def add(self, function: Op) -> None:
         """Translate a finished function. Once there is enough text, it leaves the translation as a piece."""

@@ -83,53 +83,58 @@ def test_changed_weights_give_the_new_answer(mode):
             torch.testing.assert_close(fast(x), net(x), msg=name)
 
 
+def at_its_address(tensor):
+    return np.ctypeslib.as_array((ctypes.c_float * tensor.numel()).from_address(tensor.data_ptr()))
+
+
 LOANS = {
     "numpy": lambda tensor: tensor.detach().numpy(),
     "dlpack": lambda tensor: np.from_dlpack(tensor.detach()),
-    "dlpack of the tensor itself": lambda tensor: np.from_dlpack(tensor.requires_grad_(False)),
+    "address": at_its_address,
 }
 
 
-@pytest.mark.parametrize("calls_before", [0, 3])
+@pytest.mark.parametrize("side", [4, 1024])
 @pytest.mark.parametrize("loan", LOANS)
-def test_a_write_through_an_older_array_is_seen(loan, calls_before):
-    net, x = Layer(), torch.randn(2, 4)
-    fast = compiled(net)
-    for _ in range(calls_before):
-        fast(x)
-    array = LOANS[loan](net.linear.weight)
-    for _ in range(3):
-        fast(x)
-    array.view(np.uint8)[0, 2] ^= 64  # a byte that is not sampled
+def test_a_write_through_an_older_array_is_seen(loan, side):
+    net, x = nn.Linear(side, side), torch.ones(2, side)
+    array, fast = LOANS[loan](net.weight), compiled(net)
+    fast(x), fast(x), fast(x)
+    array.flat[-3] += 1
     torch.testing.assert_close(fast(x), net(x))
 
 
-def test_a_write_through_an_older_address_is_seen_and_so_is_every_later_one():
-    net, x = Layer(), torch.randn(2, 4)
-    array = np.ctypeslib.as_array((ctypes.c_float * 12).from_address(net.linear.weight.data_ptr()))
+def test_a_weight_with_gaps_is_watched_to_its_end():
+    net, x = nn.Linear(4, 3), torch.ones(2, 4)
+    net.weight.data = torch.randn(5, 8)[2:, ::2]
     fast = compiled(net)
-    for _ in range(3):
-        fast(x)
-    array[:] = np.linspace(0.1, 0.9, 12)
-    for _ in range(3):
-        torch.testing.assert_close(fast(x), net(x))
-    array.view(np.uint8)[2] ^= 64
+    fast(x)
+    net.weight.data[-1, -1] += 1
     torch.testing.assert_close(fast(x), net(x))
 
 
-@pytest.mark.parametrize("is_mapped", [False, True])
-def test_unchanged_weights_are_not_read_again(monkeypatch, tmp_path, is_mapped):
+def test_a_weight_can_be_offloaded_and_brought_back():
     net, x = Layer(), torch.randn(2, 4)
-    if is_mapped:
-        torch.save(net.state_dict(), tmp_path / "weights.pt")
-        net.load_state_dict(torch.load(tmp_path / "weights.pt", mmap=True), assign=True)
-    fast = compiled(net)
+    fast, storage = compiled(net), net.linear.weight.untyped_storage()
     fast(x), fast(x)
-    with monkeypatch.context() as patch:
-        patch.delattr(watching, "xxhash")
-        torch.testing.assert_close(fast(x), net(x))
-    net.linear.weight.data[0, 0] += 1
+    storage.resize_(0)
+    storage.resize_(net.linear.weight.nbytes)
+    net.linear.weight.data.normal_()
     torch.testing.assert_close(fast(x), net(x))
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_frozen_weights_are_read_again_only_if_they_have_plainly_changed(monkeypatch, mode):
+    with mode():
+        net, x = Layer(), torch.randn(2, 4)
+        fast = compiled(net, options={"freezing": True})
+        fast(x)
+        with monkeypatch.context() as patch:
+            patch.delattr(watching, "checksums")
+            torch.testing.assert_close(fast(x), net(x))
+        for name in ("through numpy", "new data", "checkpoint"):
+            CHANGES[name](net)
+            torch.testing.assert_close(fast(x), net(x), msg=name)
 
 
 def test_instances_of_one_class_have_their_own_weights_and_compiling_ends(compiles):

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import stepwell
 from stepwell.codegen.machine import assembly
 from stepwell.codegen.translate import translate
-from stepwell.dialects import nn, tensor
+from stepwell.dialects import arith, nn, tensor
 from stepwell.ir.types import F32, I16
 from stepwell.target import TARGETS
 from tests.fuzz.emulation import emulated_model
@@ -144,3 +144,26 @@ def test_the_microkernel_keeps_its_sums_in_registers(columns, target):
     tallest = max((body for _, body in innermost_loops), key=lambda body: body.count("vfmadd"))
     assert tallest.count("vfmadd") >= 12
     assert not re.search(r"mm\d.*\(%rsp\)|\(%rsp\).*mm\d", tallest)
+
+
+def test_a_nan_that_is_quantised_spoils_only_the_sums_that_weigh_it():
+    weights = np.zeros((16, 1, 3, 3), I16)
+    weights[:, :, 1, 1] = 2
+    with stepwell.Graph() as graph:
+        whole = arith.round_(arith.minimum(arith.maximum(graph.input("x", F32, [1, 16, 7, 7]), -128), 127))
+        graph.output("y", nn.conv(arith.cast(whole, I16), tensor.constant(weights), groups=16))
+    x = np.full((1, 16, 7, 7), 2, F32)
+    x[:, :, 3, 3] = np.nan
+    y = stepwell.compile(graph.module)(x)
+    assert (np.abs(y[:, :, 2, 2]) <= 256).all()
+    y[:, :, 2, 2] = 4
+    np.testing.assert_array_equal(y, np.full_like(y, 4))
+
+
+def test_a_step_inside_a_window_sum_sees_rounded_products():
+    x = np.arange(4 * 32 * 2 * 64, dtype=F32).reshape(4, 32, 2, 64) % 1000
+    with stepwell.Graph() as graph:
+        terms = arith.floor(graph.input("x", F32, x.shape) * 0.7 + 0.3)
+        graph.output("y", arith.cast(tensor.reduce(terms, axes=[0, 2], combine="add"), I16))
+    expected = np.floor(x * np.float32(0.7) + np.float32(0.3)).sum((0, 2))
+    np.testing.assert_array_equal(stepwell.compile(graph.module)(x), expected)

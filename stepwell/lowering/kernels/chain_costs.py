@@ -41,7 +41,7 @@ _OTHER_CORE_RATE = 20
 # Scratch that overflows a core's cache is at least not wanted by any other.
 _SPILL_RATE = 20
 # A product copies an operand that is not packed into panels, and prefetches one that is.
-_COPY_RATE, _PREFETCH_RATE = 6, 10
+_COPY_RATE, _PREFETCH_RATE = 12, 10
 # A product loses about this many rows' time to cold panels, and a share for each that its last tile lacks.
 _IDLE_ROWS, _SPARE_ROW_COST = 0.7, 0.6
 # Code serves any number of threads. Few are usual, but tiles must not starve more.
@@ -85,8 +85,9 @@ class Scenarios:
                 self._sizes.setdefault(symbol, (1, 1, 1) if is_batch else _SIDES if is_image else lengths)
         # Where a state grows, the sizes that are found at run time tend to be its capacities.
         self._others = _STATE_LENGTHS if _STATE_LENGTHS in self._sizes.values() else _LENGTHS
-        growths = [(sizes := self.values(value.size)) / sizes[_USUAL] for value in inputs] or [np.ones(3)]
-        self.scales = np.array([np.min(growths, 0)[_SMALL], 1, np.max(growths, 0)[_LARGE]])
+        sizes = np.array([self.values(value.size) for value in inputs] or [self.values(1)])
+        growths = sizes / sizes[:, [_USUAL]]
+        self.scales = np.array([growths[:, _SMALL].min(), 1, growths[:, _LARGE].max()])
         """How many times larger than usual the model's inputs are."""
 
     def values(self, dim: Dim) -> Any:

@@ -44,9 +44,17 @@ def _exponent_in_logistic(add: Op) -> Value | None:
     return None
 
 
-def _is_window_sum(op: Op) -> bool:
-    """It has no one order of its terms, and so no last bit to keep."""
-    return op.name == "tile.reduce" and op["combine"] == "add" and len(op["axes"]) > 1
+def _rounded_on_the_way_to(steps: Sequence[Op]) -> set[Op]:
+    """A sum over a window has no one order of its terms, and so no last bit to keep."""
+    found: set[Op] = set()
+    pending = [value for step in steps for value in step.operands]
+    while pending:
+        value = pending.pop()
+        if (op := value.op) is not None and op not in found:
+            found.add(op)
+            is_window_sum = op.name == "tile.reduce" and op["combine"] == "add" and len(op["axes"]) > 1
+            pending += () if is_window_sum else tile.parts_of(value)
+    return found
 
 
 class Elements:
@@ -62,8 +70,7 @@ class Elements:
         self.schedule = schedule
         self.variables = tile.Variables()
         steps = [op for op in stage.walk() if is_step(op, _number_in)]
-        before_steps = set(tile.formula_ops(*(value for op in steps for value in op.operands)))
-        self.decisive = before_steps.difference(*(op.walk() for op in before_steps if _is_window_sum(op)))
+        self.decisive = _rounded_on_the_way_to(steps)
         """The ops whose last bit may decide a step such as `floor`, and so must round as the model's do."""
         self.sum: Value | None = None
         """What a `tile.sum` stands for, while an epilogue is being written."""

@@ -88,7 +88,7 @@ def exp_of_nonpositive(x: Value) -> Value:
 
 
 def exp_beside_one(x: Value) -> Value:
-    """As `exp`, but for results so small that adding 1 leaves nothing of them. It is a quarter shorter."""
+    """Adding 1 to it gives the same bits as with `exp`. It is a quarter shorter, and has no tiny results."""
     exponent, rest = _reduced(x, -80)
     # Half the power of two is finite even where the result only just is.
     return _polynomial(rest, [2 * c for c in _EXP]) * bitcast((exponent << 23) + (126 << 23), F32)

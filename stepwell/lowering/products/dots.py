@@ -6,20 +6,17 @@ target has an exact instruction for them, or where the weights prove that its sa
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 from stepwell.dialects import arith, tensor
 from stepwell.dialects.define import replaced
-from stepwell.ir import Dim, DType, Value, dims
-from stepwell.ir.types import F32, I16, I32, U16, dtype_named, is_integer, sum_dtype, value_range
+from stepwell.ir import DType, Value, dims
+from stepwell.ir.types import I16, I32, U16, dtype_named, sum_dtype, value_range
 from stepwell.lowering.tensor import views
 from stepwell.lowering.tensor.folding import fixed_array, widened_now
 from stepwell.lowering.tensor.ranges import element_range, fits
 from stepwell.lowering.tensor.views import producer
 from stepwell.target import Dot, Target
-
-_EXACT_IN_FLOAT32 = 2**24
 
 
 class Operands(NamedTuple):
@@ -94,31 +91,6 @@ def _cast_before_view(x: Value, dtype: DType) -> Value:
     if view := producer(x, "tensor.view"):
         return tensor.view(arith.cast(view.operands[0], dtype), **view.attributes)
     return arith.cast(x, dtype)
-
-
-def sums_exactly_as_floats(windows: Value, weights: Value, terms: Dim) -> bool:
-    """Whether these are small integers, each used in several windows, whose sums float32 holds exactly.
-
-    Without a dot instruction, one fused multiply-add then does the work of a widening, a product and a sum.
-    """
-    view = producer(windows, "tensor.view")
-    if not is_integer(windows.dtype) or view is None or not views.is_expanding(view):
-        return False
-    largest_term = math.prod(max(map(abs, element_range(x))) for x in (windows, weights))
-    return dims.proven(terms * int(largest_term) <= _EXACT_IN_FLOAT32)
-
-
-def as_floats(x: Value) -> Value:
-    """Integers as float32, converted before any views and pads, or not at all if they were whole floats."""
-    if view := producer(x, "tensor.view"):
-        return tensor.view(as_floats(view.operands[0]), **view.attributes)
-    if pad := producer(x, "tensor.pad"):
-        return tensor.pad(
-            as_floats(pad.operands[0]), low=pad["low"], high=pad["high"], fill=float(pad["fill"])
-        )
-    source = cast.operands[0] if (cast := producer(x, "arith.cast")) else x
-    is_whole = source.dtype == F32 and producer(source, "arith.round") and fits(source, x.dtype)
-    return source if is_whole else arith.cast(x, F32)
 
 
 def padded_to(x: Value, axis: int, multiple: int) -> Value:

@@ -16,7 +16,7 @@ from stepwell.dialects import arith, kernel, tensor
 from stepwell.ir import Dim, Module, Op, Value, builder, dims
 from stepwell.ir.rewriter import Replacement, rewrite, rule, use_count
 from stepwell.ir.types import F32, I16, is_float
-from stepwell.lowering.products import blocks, dots, registers, taps
+from stepwell.lowering.products import blocks, dots, registers, taps, whole_floats
 from stepwell.lowering.products.narrow import NarrowWeights
 from stepwell.lowering.products.panels import in_panels
 from stepwell.lowering.products.tables import share_tables
@@ -115,8 +115,8 @@ def _as_sum_of_products(product: _Contraction, target: Target) -> Value:
     left = [label for label in tensor.contraction_labels(product.op["spec"])[0] if product.sizes[label] != 1]
     is_out_inner = bool(out) and (out[-1] not in left or left[-1] == out[-1])
     labels = out[:-1] + product.summed + out[-1] if is_out_inner else out + product.summed
-    if target.has_fma and dots.sums_exactly_as_floats(a, b, dims.product(product.shape(product.summed))):
-        a, dtype = dots.as_floats(a), F32
+    if target.has_fma and whole_floats.sums_exactly(a, b, dims.product(product.shape(product.summed))):
+        a, dtype = whole_floats.converted(a), F32
     # Other data is widened after its views, so that it stays narrow in memory.
     b = widened_now(b, dtype) if is_fixed(b) else b
     a, b = (arith.cast(product.arranged(x, k, labels), dtype) for k, x in enumerate((a, b)))

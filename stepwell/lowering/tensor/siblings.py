@@ -94,8 +94,8 @@ def _meetings(region: Region) -> dict[Value, Op]:
             found = {sources.get(value, value) for value in op.operands if not _is_of_constants(value)}
             if len(found) == 1:
                 sources[op.result] = found.pop()
-            for source in found:
-                meetings.setdefault(source, op)
+            else:
+                meetings |= {source: op for source in found if source not in meetings}
     return meetings
 
 

@@ -14,7 +14,7 @@ from stepwell.errors import CompilerError, InputError, ModelError, OptionError, 
 from stepwell.frontends.torch.backend.capture import Capture
 from stepwell.frontends.torch.backend.variants import Variants
 
-_OPTIONS = ("target", "pipeline", "dump", "weights")
+_OPTIONS = ("target", "pipeline", "dump", "weights", "freezing")
 
 
 def compile_graph(
@@ -24,7 +24,10 @@ def compile_graph(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Callable[..., Any]:
-    """Compile one of Dynamo's graphs. `options` go to `stepwell.compile`, and every `mode` is alike."""
+    """Compile one of Dynamo's graphs. Every `mode` is alike.
+
+    The option `freezing` is Inductor's, and has its default. The others go to `stepwell.compile`.
+    """
     if unknown := sorted(set(options or ()) - set(_OPTIONS)):
         raise OptionError(f"there is no option {quoted(unknown[0])}; choose from {', '.join(_OPTIONS)}")
     try:

@@ -13,12 +13,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._inductor import config as inductor_config
 
 from stepwell.api import compiling
 from stepwell.errors import UnsupportedError
 from stepwell.frontends.options import ImportOptions, NeedsInputs
 from stepwell.frontends.torch.backend.capture import Capture
-from stepwell.frontends.torch.backend.watching import Watcher
+from stepwell.frontends.torch.backend.watching import FrozenChecksums, checksums
 from stepwell.frontends.torch.complex_parts import with_real_parts
 from stepwell.frontends.torch.importer import build
 from stepwell.frontends.torch.program import Call, Declared, Program, Variable
@@ -33,11 +34,12 @@ MOST_PACKINGS = 4
 class Variants:
     def __init__(self, capture: Capture, options: Mapping[str, Any]) -> None:
         self._capture = capture
-        self._options = options
+        self._options = dict(options)
+        is_frozen = self._options.pop("freezing", inductor_config.freezing)
+        self._checksums = FrozenChecksums() if is_frozen else checksums
         self._compiled: dict[tuple[Hashable, ...], Variant] = {}
         self._packed: list[int] | None = None
         """The positions of the arguments that are compiled in as constants."""
-        self._watcher = Watcher()
         self._lock = threading.Lock()
 
     def find(self, arguments: Sequence[Any]) -> Variant:
@@ -45,7 +47,7 @@ class Variants:
             if self._packed is None:
                 inputs = self._capture.graph.inputs
                 self._packed = [k for k, x in enumerate(arguments) if _is_weight(x, inputs[k])]
-            key = self._watcher.fingerprints([arguments[position] for position in self._packed])
+            key = self._checksums([arguments[position] for position in self._packed])
             return self._compiled.get(key) or self._add(arguments, dict(zip(self._packed, key, strict=True)))
 
     def _add(self, arguments: Sequence[Any], prints: Mapping[int, Hashable]) -> Variant:
@@ -54,7 +56,9 @@ class Variants:
             weights -= {
                 k for key in self._compiled for k, old in zip(prints, key, strict=True) if old != prints[k]
             }
-        with garbage.collected():  # a weight cannot be marked while the IR's remains hold it
+        with (
+            garbage.collected()
+        ):  # beside PyTorch's objects, each full collection takes a quarter of a second
             variant = Variant(self._capture, arguments, weights, self._options)
         if variant.packed != list(prints):
             self._compiled.clear()
