@@ -175,3 +175,16 @@ def test_weights_that_take_several_sweeps_to_pack_are_still_shared(monkeypatch):
     np.testing.assert_allclose(
         stepwell.compile(graph.module)(np.eye(48, dtype=F32)), first @ second @ first, atol=1e-5
     )
+
+
+@pytest.mark.parametrize(("zero_points", "subtractions"), [(np.zeros(512), 0), (np.arange(512) % 2, 1)])
+def test_zero_points_that_are_all_zero_cost_nothing(zero_points, subtractions):
+    stored = np.random.default_rng(0).integers(-100, 100, (256, 512), np.int8)
+    grid = np.full(512, 0.5, np.float32), zero_points.astype(np.int8)
+    with stepwell.Graph() as graph:
+        weights = nn.dequantize(*map(tensor.constant, (stored, *grid)))
+        graph.output("y", nn.matmul(graph.input("x", np.float32, [1, 256]), weights))
+    packed = stepwell.Pipeline.default().until("pack").run(graph.module)
+    assert sum(op.name == "arith.sub" for op in packed.walk()) == subtractions
+    x = np.ones((1, 256), np.float32)
+    np.testing.assert_array_equal(stepwell.compile(graph.module)(x), x @ (stored - zero_points) / 2)

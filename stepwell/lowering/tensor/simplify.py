@@ -9,7 +9,7 @@ from stepwell.ir import Module, Op, Value, builder, dims
 from stepwell.ir.rewriter import Replacement, inline, rewrite, rule, use_count
 from stepwell.ir.types import BOOL, F32, F64, is_float, is_half, is_integer
 from stepwell.lowering.tensor import views
-from stepwell.lowering.tensor.folding import FOLDING, scalar_of
+from stepwell.lowering.tensor.folding import FOLDING, scalar_of, stored_constant
 from stepwell.lowering.tensor.ranges import fits
 from stepwell.lowering.tensor.views import producer
 
@@ -140,6 +140,16 @@ def drop_neutral_operand(op: Op) -> Replacement:
     return x if number == 1 else None
 
 
+@rule("arith.sub")
+def share_equal_offsets(op: Op) -> Replacement:
+    """Symmetric weights have a zero point for each column, and all are the same."""
+    x, offset = op.operands
+    stored = stored_constant(offset)
+    if stored is None or not (x.rank and offset.rank and is_integer(x.dtype)):
+        return None
+    return x - stored.item(0) if stored.size and stored.min() == stored.max() else None
+
+
 @rule("arith.add", "arith.sub")
 def merge_integer_offsets(op: Op) -> Replacement:
     """As where one layer adds a zero point and the next takes it off."""
@@ -199,6 +209,7 @@ RULES = [
     drop_unit_reduction,
     compute_before_broadcast,
     drop_neutral_operand,
+    share_equal_offsets,
     merge_integer_offsets,
     expand_small_power,
     divide_by_power_of_two,
