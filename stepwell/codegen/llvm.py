@@ -17,7 +17,7 @@ Machine = tuple[str, str, str]
 _OPTIONS = {
     "disable-lsr": True,  # the emitters' addresses are simple already, and it took half of LLVM's time
     "x86-machine-combiner": False,  # it regroups integer sums, which then no longer fit the registers
-    "enable-misched": False,  # the emitters order ops to fit the registers; it spilled, and took a seventh
+    "enable-misched": False,  # it spilled sums that fit in the emitters' order, and was slow
 }
 
 

@@ -249,8 +249,7 @@ class Panels(Strategy):
         check(can_scale or not self.scales_sums, "scales_sums needs panels with scales, read in place")
         can_spread = is_float(product.row.dtype) and product.group_size in (2, 4, 8)
         check(can_spread or not self.spreads_group, "only 2, 4 or 8 floats can be spread")
-        check(
-            not (self.spreads_group and (self.copies or self.scales_sums)), "a spread group is read plainly"
-        )
+        is_read_plainly = not self.copies and not self.scales_sums
+        check(is_read_plainly or not self.spreads_group, "a spread group is neither copied nor scaled")
         check(self.copies or not self.copies_along_depth, "copies_along_depth needs copies")
         check(product.group_size == 1 or not self.copies_along_depth, "groups are not transposed")

@@ -39,7 +39,7 @@ def collected() -> Iterator[None]:
 
 
 def collect(model_bytes: int) -> None:
-    """Left alone, it runs after so many objects, whatever their size, and a model's call makes few."""
+    """The collector runs after so many objects, whatever their size, and a model's call makes few."""
     if model_bytes >= _WORTH_COLLECTING:
         gc.collect()
         if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc keeps freed memory until asked

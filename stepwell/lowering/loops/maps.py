@@ -128,10 +128,8 @@ def _emit_unrolled(stage: Op, elements: Elements, schedule: Unrolled) -> None:
     Mixes along the last axis come first, one line at a time. Then each point is stored as it is found.
     """
     (buffer,), (element,) = stage.operands, stage.regions[0].yielded
-    last = tile.axes_of(stage)[max(schedule.axes)] if schedule.axes else None
-    mixes = [
-        op for op in stage.regions[0].ops if op.name == "tile.mix" and last and op["row"] == last.variable
-    ]
+    last = [tile.axes_of(stage)[k].variable for k in schedule.axes[-1:]]
+    mixes = [op for op in stage.regions[0].ops if op.name == "tile.mix" and op["row"] in last]
 
     def visit(points: Sequence[Point], width: int) -> None:
         for mix in mixes:

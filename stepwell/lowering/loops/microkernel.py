@@ -60,9 +60,8 @@ class Microkernel(NamedTuple):
                 return run_last(outer, totals)
             zeros = widened_to(self.scope.literal(0, I32), loop.lanes_of(totals[0]))
             block = run_last(outer, [zeros] * len(totals))
-            return _accumulated(
-                totals, self._scaled_block(*self.read_block_scales, [*outer, 0], block, vectors)
-            )
+            scaled = self._scaled_block(*self.read_block_scales, [*outer, 0], block, vectors)
+            return _accumulated(totals, scaled)
 
         def run_last(outer: list[Dim], totals: Carried) -> Carried:
             count = self.steps[-1]
@@ -136,9 +135,8 @@ class Microkernel(NamedTuple):
             yield arith.cast(part, F32) * row_scale, column_scales
 
     def _dot(self, position: Sequence[Dim], totals: Carried, vectors: int) -> Carried:
-        groups = self._groups(
-            position, len(totals) // vectors, vectors, loop.lanes_of(totals[0]) * self.group
-        )
+        lanes = loop.lanes_of(totals[0]) * self.group
+        groups = self._groups(position, len(totals) // vectors, vectors, lanes)
         return [loop.dot(total, *pair) for total, pair in zip(totals, groups, strict=True)]
 
     def _spread_factors(self, position: Sequence[Dim], like: Carried, vectors: int) -> Iterator[Factors]:

@@ -158,10 +158,10 @@ class _Task:
             def add_tile(k: Dim) -> None:
                 own = scope.moved(sums.buffer, k * division.height * division.block_width)
                 first, count = self.rows_of(k, 1)
-                add = functools.partial(
-                    self.multiply, first, count, panels, own, ahead, turn=k, is_first=False
+                scope.when(
+                    self.is_needed(first, panels.piece),
+                    lambda: self.multiply(first, count, panels, own, ahead, turn=k, is_first=False),
                 )
-                scope.when(self.is_needed(first, panels.piece), add)
 
             scope.repeat(self.tile_count, add_tile)
             sums.after_piece(number)
@@ -179,10 +179,8 @@ class _Task:
             return True
         rows = [self.row_point(first_row + row) for row in range(self.division.height)]
         points = [piece.at_steps(row, self.product, [0] * len(piece.steps), 0) for row in rows]
-        return (
-            functools.reduce(arith.maximum, [self.scope.index(dims.substitute(needed, p)) for p in points])
-            >= 0
-        )
+        margins = [self.scope.index(dims.substitute(needed, point)) for point in points]
+        return functools.reduce(arith.maximum, margins) >= 0
 
     def rows_of(self, tile: Dim, tiles: Dim) -> tuple[Dim, Dim]:
         """The first row of some of the task's tiles, and how many rows they have."""

@@ -177,10 +177,9 @@ class Scope(Builder):
         if factor != 1 or not atoms:
             factors.insert(0, self.literal(factor))
         product, *others = sorted(factors, key=lambda value: self._homes[value].depth)
+        multiply = "loop.saturating_mul" if self.saturates else "arith.mul"
         for other in others:
-            product = self._on_indices(
-                "loop.saturating_mul" if self.saturates else "arith.mul", product, other
-            )
+            product = self._on_indices(multiply, product, other)
         return product
 
     def _atom(self, atom: Atom) -> Value:

@@ -122,9 +122,8 @@ def _as_sum_of_products(product: _Contraction, target: Target) -> Value:
     a, b = (arith.cast(product.arranged(x, k, labels), dtype) for k, x in enumerate((a, b)))
     terms = a * b
     axes = [labels.index(label) for label in product.summed]
-    return arith.cast(
-        tensor.reduce(terms, axes=axes, combine="add") if axes else terms, product.op.result.dtype
-    )
+    total = tensor.reduce(terms, axes=axes, combine="add") if axes else terms
+    return arith.cast(total, product.op.result.dtype)
 
 
 class _Panels(NamedTuple):
@@ -176,9 +175,8 @@ def _as_matmul(product: _Contraction, target: Target, known: dict[Hashable, _Pan
 
 
 def _panel_for(a: Value, b: Value, depth: int, target: Target, dot_group: int) -> registers.Panel:
-    columns = b.shape[-1]
     if not is_float(a.dtype) or b.constant is None or not views.runs_along_memory(a):
-        return registers.Panel(registers.panel_width(target, columns, a.dtype), dot_group)
+        return registers.Panel(registers.panel_width(target, b.shape[-1], a.dtype), dot_group)
     *_, run, columns = b.constant.shape
     terms = math.prod(b.constant.shape[-1 - depth : -1])
     return registers.spread_panel(target, columns, a.dtype, terms=terms, run=run)

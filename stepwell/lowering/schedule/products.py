@@ -131,9 +131,10 @@ class _Scheduler:
         turns_result = not is_for_few_rows and self.is_stored_along_rows()
         # Rows that wait for a piece to be fetched or copied should be many.
         shares_pieces = copies or depth_steps is not None
-        flattened = (
-            1 if turns_result else len(parts.rows) if shares_pieces else self.flattened_axes(tile_cycles)
-        )
+        if turns_result:
+            flattened = 1
+        else:
+            flattened = len(parts.rows) if shares_pieces else self.flattened_axes(tile_cycles)
         heights = self.heights(dims.product(axis.size for axis in parts.rows[-flattened:]))
         # Each chunk widens narrow weights anew, so it is its rows and results that should stay in the cache.
         is_widened_by_chunk = copies and self.stage["padded"]
@@ -205,13 +206,12 @@ class _Scheduler:
             if not is_float(self.parts.sum_dtype):
                 return 0, None, self.all_steps
             fitting = most = Panels.sum_terms // self.parts.group_size
-        skips_taps = self.stage["needed"] != 0  # which takes a piece for each
-        if isinstance(total, int) and total <= most and not skips_taps:
+        # Taps can be skipped only if no piece spans two of them.
+        most_whole = most if self.stage["needed"] == 0 else 0
+        if isinstance(total, int) and total <= most_whole:
             return 0, None, max(total, 1)
         axis, inner = len(depth) - 1, 1
-        while (
-            axis > 0 and not skips_taps and isinstance(size := depth[axis].size, int) and inner * size <= most
-        ):
+        while axis > 0 and isinstance(size := depth[axis].size, int) and inner * size <= most_whole:
             axis, inner = axis - 1, max(inner * size, 1)
         steps, size = max(fitting // inner, 1), depth[axis].size
         if isinstance(size, int) and size:
