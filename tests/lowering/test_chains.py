@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 import stepwell
-from stepwell.dialects import nn, tensor
+from stepwell.dialects import arith, nn, tensor
+from stepwell.driver.job import Job
 from stepwell.ir import dims
 from stepwell.ir.types import F32
 from stepwell.lowering.kernels.chain_costs import Tilings
+from tests.fuzz.guards import GuardedModel
 
 
 @pytest.mark.parametrize("rows", [2, 3, 7])
@@ -50,3 +52,22 @@ def test_a_feed_forward_block_is_chained_if_its_traffic_outweighs_its_weights(ch
     np.testing.assert_allclose(
         stepwell.compile(graph.module)(x), x + np.maximum(x @ up, 0) @ down.T, atol=1e-5
     )
+
+
+@pytest.mark.parametrize("is_narrow", [False, True])
+def test_a_product_that_takes_groups_of_terms_gets_whole_rows_of_a_causal_softmax(is_narrow, monkeypatch):
+    monkeypatch.setattr(
+        Tilings, "best", lambda tilings, units: ((6, None), len(tilings.costs.stages) ** 2 - 1)
+    )
+    random = np.random.default_rng(0)
+    values = random.integers(-8, 8, (96, 704 if is_narrow else 2), np.int8)
+    with stepwell.Graph() as graph:
+        scores = graph.input("scores", F32, [96, 96])
+        row, column = (tensor.spread(tensor.iota(size=96), [96, 96], [axis]) for axis in (0, 1))
+        weights = nn.softmax(arith.where(column <= row, arith.tanh(scores), -np.inf))
+        graph.output("y", nn.matmul(weights, arith.cast(tensor.constant(values), F32)))
+    x = random.standard_normal((96, 96), F32)
+    powers = np.tril(np.exp(np.tanh(x.astype(float))))
+    model = GuardedModel(Job(graph.module), graph.module.copy())
+    (y,) = model.run({"scores": x}, threads=2, at_end=True)
+    np.testing.assert_allclose(y, powers / powers.sum(1, keepdims=True) @ values, atol=1e-5)
