@@ -13,6 +13,7 @@ import torch
 from stepwell.errors import CompilerError, InputError, ModelError, OptionError, UnsupportedError, quoted
 from stepwell.frontends.torch.backend.capture import Capture
 from stepwell.frontends.torch.backend.variants import Variants
+from stepwell.runtime import garbage
 
 _OPTIONS = ("target", "pipeline", "dump", "weights", "freezing")
 
@@ -33,7 +34,8 @@ def compile_graph(
     try:
         _require_inference_on_cpu(module)
         lifted, attributes = _with_attributes_as_inputs(module)
-        compiled = _Compiled(lifted, [*attributes, *example_inputs], options or {})
+        with garbage.collected():
+            compiled = _Compiled(lifted, [*attributes, *example_inputs], options or {})
         return functools.partial(compiled, *attributes)
     except (ModelError, CompilerError) as error:
         _warn(str(error))
