@@ -16,7 +16,7 @@ from stepwell.dialects.nn.indexing import checked_indices, nonzero
 from stepwell.dialects.nn.movement import move_axis, slice_axis, squeeze, unsqueeze, unstack
 from stepwell.dialects.nn.reduction import reduce
 from stepwell.ir import Dim, DType, Value, dims
-from stepwell.ir.types import F64, I64, is_float
+from stepwell.ir.types import F64, I32, I64, is_float
 
 __all__ = ["box_overlap", "non_max_suppression", "roi_align"]
 
@@ -121,7 +121,7 @@ def non_max_suppression(
         arith.scalar(-math.inf, wide.dtype) if score_threshold is None else _one(score_threshold, wide.dtype)
     )
     threshold = _one(overlap_threshold, boxes.dtype)
-    limit = reduce(arith.cast(wide > least, I64), combine="add")
+    limit = _count(wide > least)
     limit = limit if max_count is None else minimum(_one(max_count, I64), limit)
     if sigma is not None and sigma.constant is not None and _one(sigma, F64).constant == 0:
         sigma = None
@@ -141,7 +141,7 @@ def _pick_in_blocks(
     Often a few of the best fill the limit, so only those are sorted, and more whenever they run out.
     """
     runs, keys = _runs_that_pass(scores, least)
-    total = reduce(arith.cast(keys > -math.inf, I64), combine="add")
+    total = _count(keys > -math.inf)
 
     def boxes_at(places: Value) -> Value:
         # Each coordinate gets a row, so that vectors run across boxes.
@@ -176,6 +176,11 @@ def _pick_in_blocks(
     room = tensor.broadcast_to(zero, [tensor.to_dim(limit)])
     _, count, picks = flow.while_(limit > 0, [zero, zero, room], take_best)
     return slice_axis(picks, 0, 0, tensor.to_dim(count))
+
+
+def _count(holds: Value) -> Value:
+    """No axis is too long for int32, which has as many lanes as the scores."""
+    return arith.cast(reduce(arith.cast(holds, I32), combine="add"), I64)
 
 
 def _runs_that_pass(scores: Value, least: Value) -> tuple[Value, Value]:
