@@ -113,14 +113,22 @@ def _follows_inexact_sum(x: Value, steps: int) -> bool:
     if x.op is None or steps == 0:
         return False
     if x.op.name == "tensor.contract":
-        weights = x.op.operands[1].constant
-        _, right, out = tensor.contraction_labels(x.op["spec"])
-        summed = [axis for axis, label in enumerate(right) if label not in out]
-        return weights is not None and not has_coarse_filter(weights, summed)
+        return _is_inexact(x.op)
     is_transparent = x.op.dialect == "arith" or x.op.has(Trait.MOVES)
     return is_transparent and any(
         _follows_inexact_sum(value, steps - 1) for value in x.op.operands if value.rank
     )
+
+
+def _is_inexact(contraction: Op) -> bool:
+    """Every op in the steps after a layer asks, so the answer is kept."""
+    known, key = builder.current().memo, (_is_inexact, contraction)
+    if key not in known:
+        weights = contraction.operands[1].constant
+        _, right, out = tensor.contraction_labels(contraction["spec"])
+        summed = [axis for axis, label in enumerate(right) if label not in out]
+        known[key] = weights is not None and not has_coarse_filter(weights, summed)
+    return bool(known[key])
 
 
 def _scaled(x: Value, factor: Value, steps: int) -> Value | None:
