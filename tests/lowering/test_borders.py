@@ -5,6 +5,7 @@ import pytest
 
 import stepwell
 from stepwell.dialects import nn
+from stepwell.ir import dims
 
 MODES = ["edge", "reflect", "symmetric", "wrap"]
 
@@ -24,8 +25,35 @@ def test_borders_are_numpys_at_any_length(mode):
     np.testing.assert_array_equal(stepwell.compile(padding(mode, len(x)))(x), np.pad(x, (19, 30), mode))
 
 
+def loads_of_longest_stage(module):
+    """Each address that the stage with the most points reads, with that stage's last axis."""
+    stages = [op for op in stepwell.Pipeline.default().until("tile").run(module).walk() if op.name == "tile.map"]
+    longest = max(stages, key=lambda stage: dims.estimate(stage["axes"][-1][1], 500))
+    return [(op["address"], longest["axes"][-1][0]) for op in longest.walk() if op.name == "tile.load"]
+
+
 @pytest.mark.parametrize("length", [500, "n"])
 @pytest.mark.parametrize("mode", MODES)
-def test_the_interior_is_read_as_vectors(mode, length):
-    loops = stepwell.Pipeline.default().run(padding(mode, length))
+def test_the_interior_has_a_stage_with_plain_strides(mode, length):
+    ((address, position),) = loads_of_longest_stage(padding(mode, length))
+    assert dims.coefficient(address, position) == 1
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_border_is_still_read_as_vectors_where_it_is_straight(mode):
+    loops = stepwell.Pipeline.default().run(padding(mode, 30))
     assert any(op.name == "loop.load" and op["lanes"] > 1 for op in loops.body.walk())
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_sum_of_views_that_bend_at_different_places(mode):
+    with stepwell.Graph() as graph:
+        x = graph.input("x", "float32", [3, "n"])
+        early = nn.pad(x, low=[0, 1], high=[1, 12], mode=mode)
+        late = nn.pad(x, low=[1, 8], high=[0, 5], mode="reflect")
+        graph.output("y", nn.slice_axis(early + nn.flip(late, axes=[1]), 1, 1, (x.shape[1] + 13) // 2, 2))
+    model = stepwell.compile(graph.module)
+    for length in (1, 2, 7, 12, 13, 100, 333):
+        x = np.arange(3 * length, dtype=np.float32).reshape(3, length) ** 2
+        expected = np.pad(x, [(0, 1), (1, 12)], mode) + np.pad(x, [(1, 0), (8, 5)], "reflect")[:, ::-1]
+        np.testing.assert_array_equal(model(x), expected[:, 1::2])

@@ -71,9 +71,7 @@ def footprint_of(body: Region) -> Footprint:
         elif op.name == "tensor.reduce":
             spend(MULTIPLY_ADD_CYCLES, *sources)
         elif op.name == "kernel.band" and (limit := band_limit(op, at)):
-            # A product that takes its terms in groups does not stop at the band's edge.
-            if product is None or product["group"] == 1:
-                stops.update([limit])
+            stops.update([limit])
         elif op.dialect == "arith":
             spend(cycles_of(op), at)
         for k, (operand, source) in enumerate(zip(op.operands, sources, strict=True)):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from stepwell.dialects.define import replaced
 from stepwell.dialects.kernel import word_and_field
@@ -27,12 +27,8 @@ def operand_positions(op: Op, position: Shape, over: Callable[[Dim], Dim]) -> li
         case "tensor.gather":
             return [indexed_position(op, position, over), *[position] * (len(op.operands) - 1)]
         case "kernel.matmul":
-            *kept_position, column = position
-            summed = tuple(map(over, op.operands[0].shape[len(kept_position) :]))
-            shared = [position[axis] for axis in op["batch"]]
-            operands = [(*kept_position, *summed), (*shared, *summed, column)]
-            scales = [(*kept_position, *summed[:-1]), (*shared, *summed[:-1], column)]
-            return [*operands, *scales][: len(op.operands)]
+            *outer, step, member = map(over, summed_sizes(op))
+            return factor_positions(op, position, outer, step * op["group"] + member)
         case "kernel.unpack":
             word, _ = word_and_field(op, position[op["axis"]])
             return [replaced(position, op["axis"], word)]
@@ -40,6 +36,21 @@ def operand_positions(op: Op, position: Shape, over: Callable[[Dim], Dim]) -> li
             shape = op.operands[0].shape
             return [tuple(over(shape[axis]) if axis in op["axes"] else i for axis, i in enumerate(position))]
     return [position if operand.rank else () for operand in op.operands]
+
+
+def summed_sizes(product: Op) -> Shape:
+    """The loops of a product's sum. Its last axis goes in steps, each over the members of a group."""
+    *outer, last = product.operands[0].shape[product.result.rank - 1 :]
+    return *outer, last // product["group"], product["group"]
+
+
+def factor_positions(product: Op, position: Shape, outer: Sequence[Dim], term: Dim) -> list[Shape]:
+    """Where a product reads its rows, its panels and any scales of theirs, for one term of one sum."""
+    *kept, column = position
+    shared = [position[axis] for axis in product["batch"]]
+    factors = [(*kept, *outer, term), (*shared, *outer, term, column)]
+    scales = [(*kept, *outer), (*shared, *outer, column)]
+    return [*factors, *scales][: len(product.operands)]
 
 
 def band_limit(band: Op, position: Shape) -> tuple[Symbol, Dim] | None:

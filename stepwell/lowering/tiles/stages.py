@@ -12,7 +12,8 @@ from stepwell.ir import Dim, Op, Region, Shape, Value, attributes, builder, dims
 from stepwell.ir.dims.polynomial import Symbol, symbols_of
 from stepwell.ir.types import I64
 from stepwell.lowering.kernels.groups import domain_of, product_in
-from stepwell.lowering.kernels.positions import destination_of
+from stepwell.lowering.kernels.positions import destination_of, factor_positions, summed_sizes
+from stepwell.lowering.tiles.bends import Map, cut_at_bends
 from stepwell.lowering.tiles.formulas import Formulas, Storage
 
 
@@ -60,7 +61,8 @@ class Stages:
         else:
             axes, position = _axes_over(formulas, box)
             formula = formulas.region(lambda: [formulas.element(body.yielded[0], position)])
-            self._emit("tile.map", result, [formula], axes=axes, address=result.address(position))
+            for part in cut_at_bends(Map(formula, axes, result.address(position))):
+                self._emit("tile.map", result, [part.formula], axes=part.axes, address=part.address)
         return ()
 
     def _is_needed(self, formulas: Formulas, body: Region, box: Sequence[Span]) -> Region:
@@ -122,7 +124,6 @@ class Stages:
     def _product(
         self, formulas: Formulas, body: Region, op: Op, result: Storage, box: Sequence[Span]
     ) -> None:
-        a = op.operands[0]
         kept_axes, kept = _axes_over(formulas, box[:-1])
         shared = tuple(kept[axis] for axis in op["batch"])
         batch = [axis for axis in kept_axes if axis.variable.atom in symbols_of(*shared)]
@@ -130,20 +131,20 @@ class Stages:
         columns = formulas.axis(box[-1].length)
         column = box[-1].first + columns.variable
 
-        outer_depth, outer_steps = formulas.axes(a.shape[len(kept) : -1])
-        steps, group = formulas.axis(a.shape[-1] // op["group"]), formulas.axis(op["group"])
-        summed = (*outer_steps, steps.variable * op["group"] + (group.variable if op["group"] > 1 else 0))
+        *outer_sizes, step_count, group_size = summed_sizes(op)
+        outer_depth, outer_steps = formulas.axes(outer_sizes)
+        steps, group = formulas.axis(step_count), formulas.axis(group_size)
+        term = steps.variable * group_size + (group.variable if group_size != 1 else 0)
+        read_at = factor_positions(op, (*kept, column), outer_steps, term)
         destination = destination_of(body, op.result, (*kept, column))
 
         def epilogue() -> list[Value]:
             formulas.start_from_sum(op.result, [*batch, *rows, columns])
             return [formulas.element(body.yielded[0], destination)]
 
-        row = (*kept, *summed), (*kept, *outer_steps)
-        panel = (*shared, *summed, column), (*shared, *outer_steps, column)
         regions = [
-            formulas.region(lambda: list(map(formulas.element, op.operands[0::2], row))),
-            formulas.region(lambda: list(map(formulas.element, op.operands[1::2], panel))),
+            formulas.region(lambda: list(map(formulas.element, op.operands[0::2], read_at[0::2]))),
+            formulas.region(lambda: list(map(formulas.element, op.operands[1::2], read_at[1::2]))),
             formulas.region(epilogue),
         ]
         self._emit(
@@ -158,7 +159,7 @@ class Stages:
             width=op["width"],
             padded=op["padded"],
             address=result.address(destination),
-            needed=dims.substitute(op["needed"], dims.bind(dims.indices(a.rank), row[0])),
+            needed=dims.substitute(op["needed"], dims.bind(dims.indices(op.operands[0].rank), read_at[0])),
         )
 
     def fill_border(
