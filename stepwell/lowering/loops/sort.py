@@ -1,7 +1,7 @@
 """Emits `tile.sort` as a merge sort of candidates.
 
 Each key is computed once, as an integer. A key becomes a candidate unless enough earlier ones sort before it.
-Whenever the candidates fill their buffer they are sorted, and all but the first `count` are dropped. So a
+Whenever the candidates fill their buffer they are sorted, and merged into the first `count` so far. So a
 whole sort has one round, and the first few of many cost little more than reading them.
 """
 
@@ -39,11 +39,15 @@ def _in_order(x: Value) -> Value:
     return arith.where(arith.equal(x, x), ((bits & largest) ^ sign) - sign, largest)
 
 
-class _Candidates(NamedTuple):
-    """Where they lie in the buffers, which have two halves for merging from one into the other."""
+class _Run(NamedTuple):
+    """Where some keys lie in the buffers, which have two halves for merging from one into the other."""
 
     start: Value
-    length: Value
+    end: Value
+
+    @property
+    def length(self) -> Value:
+        return self.end - self.start
 
 
 class _Row:
@@ -65,9 +69,11 @@ class _Row:
     def sort(self) -> None:
         scope, zero = self.scope, self.scope.index(0)
 
-        def one_round(position: Value, *kept: Value) -> Carried:
-            position, candidates = self.gathered(position, _Candidates(*kept))
-            return [position < self.size, position, self.sorted(candidates), scope.index(self.count)]
+        def one_round(position: Value, start: Value, end: Value) -> Carried:
+            kept = _Run(start, end)
+            position, candidates = self.gathered(position, kept)
+            start = self.first_of(kept, self.sorted(candidates))
+            return [position < self.size, position, start, start + scope.index(self.count)]
 
         _, start, _ = flow.while_(zero < self.size, [zero, zero, zero], one_round)
 
@@ -79,51 +85,63 @@ class _Row:
 
         scope.repeat(self.count, write)
 
-    def gathered(self, first: Value, kept: _Candidates) -> tuple[Value, _Candidates]:
-        """Add candidates from a position on, until there is no room. Also gives the next position."""
+    def gathered(self, first: Value, kept: _Run) -> tuple[Value, _Run]:
+        """Put candidates after those kept, from a position on, while there is room. Also gives the next."""
         takes_all = arith.equal(kept.length, 0)
-        last_kept = self.load(self.keys, kept.start + arith.maximum(kept.length - 1, 0))
+        last_kept = self.load(self.keys, arith.maximum(kept.end - 1, 0))
 
-        def offer(position: Value, length: Value) -> Carried:
+        def offer(position: Value, end: Value) -> Carried:
             key = self.key(position)
-            self.put(kept.start + length, key, position)
-            length += arith.cast(takes_all | (key < last_kept), I64)
+            self.put(end, key, position)
+            end += arith.cast(takes_all | (key < last_kept), I64)
             position += 1
-            return [(position < self.size) & (length < self.room), position, length]
+            return [(position < self.size) & (end < kept.start + self.room), position, end]
 
-        position, length = flow.while_(first < self.size, [first, kept.length], offer)
-        return position, _Candidates(kept.start, length)
+        position, end = flow.while_(first < self.size, [first, kept.end], offer)
+        return position, _Run(kept.end, end)
 
-    def sorted(self, candidates: _Candidates) -> Value:
-        """Merge ever longer runs. Gives the start of the half in which they end up."""
+    def across(self, place: Value) -> Value:
+        """The same place in the other half."""
+        return arith.where(place < self.room, place + self.room, place - self.room)
+
+    def sorted(self, candidates: _Run) -> _Run:
+        """Merge ever longer runs."""
         scope, length = self.scope, candidates.length
 
         def merge_runs(run: Value, source: Value) -> Carried:
-            target = self.room - source
+            target = self.across(source)
 
             def merge_pair(first: Value) -> Carried:
                 middle, end = arith.minimum(first + run, length), arith.minimum(first + 2 * run, length)
-                self.merge(source + first, source + middle, source + end, target + first)
+                left, right = _Run(source + first, source + middle), _Run(source + middle, source + end)
+                self.merge(left, right, _Run(target + first, target + end))
                 return [end < length, end]
 
             flow.while_(run < length, [scope.index(0)], merge_pair)
             return [2 * run < length, 2 * run, target]
 
-        return flow.while_(length > 1, [scope.index(1), candidates.start], merge_runs)[1]
+        _, start = flow.while_(length > 1, [scope.index(1), candidates.start], merge_runs)
+        return _Run(start, start + length)
 
-    def merge(self, first: Value, middle: Value, end: Value, target: Value) -> None:
+    def first_of(self, kept: _Run, candidates: _Run) -> Value:
+        """Where the first `count` of two sorted runs start. In the first round, none are kept yet."""
+        target = self.across(kept.start)
+        self.merge(kept, candidates, _Run(target, target + kept.length))
+        return arith.where(kept.length > 0, target, candidates.start)
+
+    def merge(self, earlier: _Run, later: _Run, target: _Run) -> None:
         """It has no branch on the keys, which would be guessed wrong half the time."""
 
         def take_one(k: Dim, heads: Carried) -> Carried:
             left, right = heads
             is_in_order = self.load(self.keys, left) <= self.load(self.keys, right)
-            from_left = arith.cast((right >= end) | ((left < middle) & is_in_order), I64)
+            from_left = arith.cast((right >= later.end) | ((left < earlier.end) & is_in_order), I64)
             taken = right + (left - right) * from_left
-            place = target + self.scope.index(k)
+            place = target.start + self.scope.index(k)
             self.put(place, self.load(self.keys, taken), self.load(self.positions, taken))
             return [left + from_left, right + 1 - from_left]
 
-        self.scope.fold(self.scope.bind(end - first), take_one, [first, middle])
+        self.scope.fold(self.scope.bind(target.length), take_one, [earlier.start, later.start])
 
     def key(self, position: Value) -> Value:
         point = at(self.point, self.along, self.scope.bind(position))
