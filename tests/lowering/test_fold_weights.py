@@ -50,3 +50,11 @@ def test_a_batch_norm_before_a_leaky_relu_is_still_folded():
     assert [
         ops_after_folding(layer(TRAINED, after)).count(f"arith.{name}") for name in ("add", "sub", "mul")
     ] == [1, 0, 1]
+
+
+def test_a_scale_after_a_bias_is_folded_where_sizes_are_open():
+    bias, scale = RANDOM.uniform(1, 2, (2, 8)).astype(F)
+    module = layer(TRAINED, lambda y, m: (y + m.constant(bias)) / m.constant(scale) * 1.3 + 0.2)
+    assert [name for name in ops_after_folding(module) if name.startswith("arith.")] == ["arith.add"]
+    expected = (ONE_HOT @ np.float64(TRAINED) + bias) / scale * 1.3 + 0.2
+    np.testing.assert_allclose(stepwell.compile(module)(ONE_HOT), expected, atol=1e-6)

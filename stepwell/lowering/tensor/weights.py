@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from stepwell.dialects import tensor
-from stepwell.ir import Array, Module, Op, Trait, Value, builder, located
+from stepwell.ir import Module, Op, Trait, Value, builder, located
 from stepwell.ir.rewriter import Replacement, rewrite, rule, use_count
 from stepwell.ir.types import F32, F64
 from stepwell.lowering.tensor import views
@@ -58,8 +58,11 @@ def _ops_before_steps(module: Module) -> set[Op]:
     return found
 
 
-def _keeps_range(old: Array | None, new: Array | None) -> bool:
+def _keeps_range(before: Value, scaled: Value) -> bool:
     """Whether scaling made no number infinite, and none too small to keep its digits."""
+    # A bias repeats along the other axes, whose sizes may be open.
+    axes = _varying_axes(scaled)
+    old, new = (constant_array(views.with_only(x, axes) if x.rank else x) for x in (before, scaled))
     if old is None or new is None:
         return False
     is_normal = np.abs(new) >= np.finfo(new.dtype).smallest_normal
@@ -93,7 +96,7 @@ def _with_scale_folded(op: Op) -> Value | None:
     x, factor = operands
     if op.name == "arith.div":
         divisor, factor = factor, 1 / factor
-        if not _keeps_range(constant_array(divisor), constant_array(factor)):
+        if not _keeps_range(divisor, factor):
             return None
     if (scaled := _scaled(x, factor, _SCALE_STEPS)) is not None:
         return scaled
@@ -101,7 +104,7 @@ def _with_scale_folded(op: Op) -> Value | None:
     if (
         inner
         and inner[1].rank == factor.rank == 0
-        and _keeps_range(factor.constant, (inner[1] * factor).constant)
+        and _keeps_range(factor, inner[1] * factor)
     ):
         return inner[0] * (inner[1] * factor)
     # In an epilogue, a product is several times cheaper than a quotient.
@@ -148,7 +151,7 @@ def _scaled_result(x: Value, op: Op, factor: Value, steps: int) -> Value | None:
         return None if inner is None else builder.emit_like(op, [inner])
     if shift := _as_shift(x):
         bias = shift[1] * factor
-        if not _keeps_range(constant_array(shift[1]), constant_array(bias)):
+        if not _keeps_range(shift[1], bias):
             return None
         inner = _scaled(shift[0], factor, steps - 1)
         return None if inner is None else inner + bias
@@ -187,7 +190,7 @@ def _scaled_contraction(op: Op, factor: Value) -> Value | None:
     scaled = weights * per_weight
     return (
         tensor.contract(a, scaled, spec=op["spec"])
-        if _keeps_range(weights.constant, scaled.constant)
+        if _keeps_range(weights, scaled)
         else None
     )
 
