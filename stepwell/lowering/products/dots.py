@@ -45,7 +45,7 @@ def for_dot_instructions(a: Value, b: Value, depth: int, target: Target) -> Oper
                 stored, arith.cast(b, dtype_named(dot.weights)), depth, dot.group
             )
             return Operands(rows, weights, dot.group, correction=totals * offset)
-    a, b = _cast_before_view(a, dtype_named(pairs.rows)), widened_now(b, dtype_named(pairs.weights))
+    a, b = _shifted(a, 0, dtype_named(pairs.rows)), widened_now(b, dtype_named(pairs.weights))
     return Operands(*_in_whole_groups(a, b, depth, pairs.group), pairs.group)
 
 
@@ -76,21 +76,15 @@ def _as_bytes(x: Value, dtype: DType) -> tuple[Value, Value] | None:
 
 
 def _shifted(x: Value, shift: int, dtype: DType) -> Value:
-    """x + shift in a narrower dtype, converted before any views and pads, so that the producer can do it."""
-    if view := producer(x, "tensor.view"):
-        return tensor.view(_shifted(view.operands[0], shift, dtype), **view.attributes)
-    if pad := producer(x, "tensor.pad"):
-        inner = _shifted(pad.operands[0], shift, dtype)
-        return tensor.pad(inner, low=pad["low"], high=pad["high"], fill=pad["fill"] + shift)
-    if shift == 0 and (widening := producer(x, "arith.cast")) and widening.operands[0].dtype == dtype:
-        return widening.operands[0]
-    return arith.cast(arith.cast(x, I16) + shift if shift else x, dtype)
+    """x + shift, in a dtype that holds it."""
 
+    def convert(source: Value) -> Value:
+        widening = producer(source, "arith.cast")
+        if shift == 0 and widening and widening.operands[0].dtype == dtype:
+            return widening.operands[0]
+        return arith.cast(arith.cast(source, I16) + shift if shift else source, dtype)
 
-def _cast_before_view(x: Value, dtype: DType) -> Value:
-    if view := producer(x, "tensor.view"):
-        return tensor.view(arith.cast(view.operands[0], dtype), **view.attributes)
-    return arith.cast(x, dtype)
+    return views.before_padding(x, convert, lambda fill: fill + shift)
 
 
 def padded_to(x: Value, axis: int, multiple: int) -> Value:

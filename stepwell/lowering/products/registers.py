@@ -13,7 +13,7 @@ _SUMS_TO_FILL_PIPES = 10
 # Each row of a tile may need a general register for its address.
 _MOST_ROWS = 12
 _VECTORS = (1, 2, 3, 4)
-# Adding up a vector's lanes in pairs takes as long as this many multiply-adds.
+# Adding up a vector's lanes in pairs takes two shuffles and a sum, which count as this many multiply-adds.
 _FOLD_TERMS = 3
 # Its vectors are narrower from then on, so spreading has to save this much.
 _LEAST_GAIN = 1.08

@@ -8,7 +8,7 @@ from stepwell.ir import Dim, Value, dims
 from stepwell.ir.types import is_float
 from stepwell.lowering.tensor.views import producer
 
-# Asking whether a register tile needs a tap takes as long as a dozen channels do.
+# A tap of fewer channels is too short to pay for asking whether a register tile needs it.
 _LEAST_CHANNELS = 96
 _TYPICAL_SIDE = 32
 

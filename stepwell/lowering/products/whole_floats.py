@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import math
 
-from stepwell.dialects import arith, tensor
+from stepwell.dialects import arith
 from stepwell.ir import Dim, Value, dims
 from stepwell.ir.types import F32, is_integer
 from stepwell.lowering.tensor.ranges import element_range, fits
-from stepwell.lowering.tensor.views import is_expanding, producer
+from stepwell.lowering.tensor.views import before_padding, is_expanding, producer
 
 _LARGEST_EXACT = 2**24
 
@@ -27,13 +27,12 @@ def sums_exactly(windows: Value, weights: Value, terms: Dim) -> bool:
 
 
 def converted(x: Value) -> Value:
-    """Integers as float32, before any views and pads. Rounded floats need not become integers first."""
-    if view := producer(x, "tensor.view"):
-        return tensor.view(converted(view.operands[0]), **view.attributes)
-    if pad := producer(x, "tensor.pad"):
-        return tensor.pad(
-            converted(pad.operands[0]), low=pad["low"], high=pad["high"], fill=float(pad["fill"])
-        )
+    """Integers as float32."""
+    return before_padding(x, _as_float, float)
+
+
+def _as_float(x: Value) -> Value:
+    """Rounded floats need not become integers first."""
     source = cast.operands[0] if (cast := producer(x, "arith.cast")) else x
     if source.dtype == F32 and producer(source, "arith.round") and fits(source, x.dtype):
         # A NaN may become any of the integers, but must become one.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from stepwell.dialects import tensor
 from stepwell.ir import Dim, Op, Shape, Trait, Value, dims
@@ -32,6 +32,16 @@ def behind_moves(value: Value, position: Shape) -> tuple[Value, Shape]:
     while (move := value.op) is not None and move.has(Trait.MOVES):
         value, position = move.operands[0], source_position(move, position)
     return value, position
+
+
+def before_padding(x: Value, convert: Callable[[Value], Value], fill: Callable[[float], float]) -> Value:
+    """An element op, done ahead of x's views and pads so that the producer can do it, and its like for fills."""
+    if view := producer(x, "tensor.view"):
+        return tensor.view(before_padding(view.operands[0], convert, fill), **view.attributes)
+    if pad := producer(x, "tensor.pad"):
+        interior = before_padding(pad.operands[0], convert, fill)
+        return tensor.pad(interior, low=pad["low"], high=pad["high"], fill=fill(pad["fill"]))
+    return convert(x)
 
 
 def repeats(value: Value, axis: int, run: int) -> bool:

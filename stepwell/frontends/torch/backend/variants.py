@@ -56,9 +56,8 @@ class Variants:
             weights -= {
                 k for key in self._compiled for k, old in zip(prints, key, strict=True) if old != prints[k]
             }
-        with (
-            garbage.collected()
-        ):  # beside PyTorch's objects, each full collection takes a quarter of a second
+        # Beside PyTorch's objects, each full collection takes a quarter of a second.
+        with garbage.collected():
             variant = Variant(self._capture, arguments, weights, self._options)
         if variant.packed != list(prints):
             self._compiled.clear()

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 from xxhash import xxh3_128_intdigest
 
-# Handing a checksum to another thread takes as long as a fifth of this does.
+# A smaller checksum is not worth handing to another thread.
 _LEAST_SHARED_BYTES = 2 << 20
 _SAMPLED_BYTES = 12
 
