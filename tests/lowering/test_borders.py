@@ -27,7 +27,9 @@ def test_borders_are_numpys_at_any_length(mode):
 
 def loads_of_longest_stage(module):
     """Each address that the stage with the most points reads, with that stage's last axis."""
-    stages = [op for op in stepwell.Pipeline.default().until("tile").run(module).walk() if op.name == "tile.map"]
+    stages = [
+        op for op in stepwell.Pipeline.default().until("tile").run(module).walk() if op.name == "tile.map"
+    ]
     longest = max(stages, key=lambda stage: dims.estimate(stage["axes"][-1][1], 500))
     return [(op["address"], longest["axes"][-1][0]) for op in longest.walk() if op.name == "tile.load"]
 

@@ -45,3 +45,48 @@ def test_bytes_are_multiplied_only_where_that_is_exact(target, extreme, packed):
     lowered = stepwell.Pipeline.default().until("pack").run(module, target=target)
     (matmul,) = [op for op in lowered.body.walk() if op.name == "kernel.matmul"]
     assert name_of(matmul.operands[1].dtype) == packed
+
+
+def with_outliers(outliers):
+    """Small weights, but for some neighbours in one column after another."""
+    weights = np.random.default_rng(0).integers(-50, 50, (256, 24)).astype(np.int16)
+    for column, (row, *neighbours) in enumerate(outliers):
+        weights[row : row + 2, column] = neighbours
+    return weights
+
+
+def centred_product(weights):
+    with stepwell.Graph() as graph:
+        x = graph.input("x", np.uint8, ["batch", "rows", len(weights)])
+        graph.output("y", nn.matmul(nn.centered(x), nn.constant(weights)))
+    return graph.module
+
+
+OUTLIERS = [(0, 127, 2), (0, -128, -128), (30, 64, 65), (101, 127, 127), (140, 255, 255), (254, -255, 255)]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_outliers_sum_exactly(target):
+    weights = with_outliers(OUTLIERS)
+    x = np.random.default_rng(1).integers(0, 256, (2, 7, 256)).astype(np.uint8)
+    x[0, 0] = 255
+    np.testing.assert_array_equal(
+        emulated_model(centred_product(weights), target)(x), x.astype(int) @ weights
+    )
+
+
+@pytest.mark.parametrize(
+    ("outliers", "terms", "packed"),
+    [
+        ([(0, 127, 1), (2, -128, 127), (5, 70, 70)], 256, "i8"),
+        (OUTLIERS[:3], 256 + 16, "i8"),
+        ([(2 * k, 100, 100) for k in range(9)], 256 + 32, "i8"),
+        ([(2 * k, 100, 100) for k in range(24)], 256, "i16"),
+    ],
+    ids=["safe", "few", "more", "many"],
+)
+def test_a_few_outliers_lengthen_the_sum_and_leave_it_bytes(outliers, terms, packed):
+    module = centred_product(with_outliers(outliers))
+    lowered = stepwell.Pipeline.default().until("pack").run(module, target="x86-64-v3")
+    (matmul,) = [op for op in lowered.body.walk() if op.name == "kernel.matmul"]
+    assert (matmul.operands[1].shape[0], name_of(matmul.operands[1].dtype)) == (terms, packed)

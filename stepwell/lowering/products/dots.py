@@ -1,7 +1,7 @@
 """Prepares the operands of 8- and 16-bit integer products for the target's dot instructions.
 
 Sums are always exact. Pairs of int16 serve everywhere. Groups of four bytes are faster, and serve where the
-target has an exact instruction for them, or where the weights prove that its saturating one cannot saturate.
+weights suit the target's instruction for them, or all but a few `outliers` do.
 """
 
 from __future__ import annotations
@@ -12,9 +12,10 @@ from stepwell.dialects import arith, tensor
 from stepwell.dialects.define import replaced
 from stepwell.ir import DType, Value, dims
 from stepwell.ir.types import I16, I32, U16, dtype_named, sum_dtype, value_range
+from stepwell.lowering.products.outliers import split_outliers
 from stepwell.lowering.tensor import views
-from stepwell.lowering.tensor.folding import fixed_array, widened_now
-from stepwell.lowering.tensor.ranges import element_range, fits
+from stepwell.lowering.tensor.folding import widened_now
+from stepwell.lowering.tensor.ranges import element_range
 from stepwell.lowering.tensor.views import producer
 from stepwell.target import Dot, Target
 
@@ -38,23 +39,23 @@ def for_dot_instructions(a: Value, b: Value, depth: int, target: Target) -> Oper
         return Operands(arith.cast(a, I32), widened_now(b, I32))
     *faster, pairs = target.dots
     for dot in faster:
-        if _suits_weights(dot, b, depth) and (found := _as_bytes(a, dtype_named(dot.rows))):
-            stored, offset = found
-            totals = tensor.constant(fixed_array(b).sum(tuple(range(depth)), I32))
-            rows, weights = _in_whole_groups(
-                stored, arith.cast(b, dtype_named(dot.weights)), depth, dot.group
-            )
-            return Operands(rows, weights, dot.group, correction=totals * offset)
+        if (operands := _in_bytes(a, b, depth, dot)) is not None:
+            return operands
     a, b = _shifted(a, 0, dtype_named(pairs.rows)), widened_now(b, dtype_named(pairs.weights))
     return Operands(*_in_whole_groups(a, b, depth, pairs.group), pairs.group)
 
 
-def _suits_weights(dot: Dot, b: Value, depth: int) -> bool:
-    if b.constant is None or b.rank != depth + 1 or not fits(b, dtype_named(dot.weights)):
-        return False
-    largest_row = max(map(abs, value_range(dtype_named(dot.rows))))
-    largest_weight = max(map(abs, element_range(b)))
-    return dot.pair_limit is None or 2 * largest_row * largest_weight < dot.pair_limit
+def _in_bytes(a: Value, b: Value, depth: int, dot: Dot) -> Operands | None:
+    if b.constant is None or b.rank != depth + 1:
+        return None
+    found = _as_bytes(a, dtype_named(dot.rows))
+    if found is None or (split := split_outliers(b.constant, dot)) is None:
+        return None
+    stored, offset = found
+    totals = tensor.constant(b.constant.sum(tuple(range(depth)), I32))
+    weights = tensor.constant(split.weights, dtype_named(dot.weights))
+    rows, weights = _in_whole_groups(split.lengthened(stored), weights, depth, dot.group)
+    return Operands(rows, weights, dot.group, correction=totals * offset)
 
 
 def _as_bytes(x: Value, dtype: DType) -> tuple[Value, Value] | None:

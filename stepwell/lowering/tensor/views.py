@@ -35,7 +35,7 @@ def behind_moves(value: Value, position: Shape) -> tuple[Value, Shape]:
 
 
 def before_padding(x: Value, convert: Callable[[Value], Value], fill: Callable[[float], float]) -> Value:
-    """An element op, done ahead of x's views and pads so that the producer can do it, and its like for fills."""
+    """Convert elements ahead of x's views and pads, where the producer can do it. `fill` converts a pad's."""
     if view := producer(x, "tensor.view"):
         return tensor.view(before_padding(view.operands[0], convert, fill), **view.attributes)
     if pad := producer(x, "tensor.pad"):

@@ -101,11 +101,7 @@ def _with_scale_folded(op: Op) -> Value | None:
     if (scaled := _scaled(x, factor, _SCALE_STEPS)) is not None:
         return scaled
     inner = _with_constant(producer(x, "arith.mul"))
-    if (
-        inner
-        and inner[1].rank == factor.rank == 0
-        and _keeps_range(factor, inner[1] * factor)
-    ):
+    if inner and inner[1].rank == factor.rank == 0 and _keeps_range(factor, inner[1] * factor):
         return inner[0] * (inner[1] * factor)
     # In an epilogue, a product is several times cheaper than a quotient.
     return x * factor if op.name == "arith.div" else None
@@ -188,11 +184,7 @@ def _scaled_contraction(op: Op, factor: Value) -> Value | None:
     weight_axes = [right.index(out[axis]) for axis in varying]
     per_weight = tensor.spread(views.with_only(factor, varying), weights.shape, weight_axes)
     scaled = weights * per_weight
-    return (
-        tensor.contract(a, scaled, spec=op["spec"])
-        if _keeps_range(weights, scaled)
-        else None
-    )
+    return tensor.contract(a, scaled, spec=op["spec"]) if _keeps_range(weights, scaled) else None
 
 
 def _with_shifts_merged(op: Op) -> Value | None:
