@@ -92,6 +92,8 @@ class _Arithmetic:
             return self.intrinsic(self.name + "imum", a, b)
         if _number_in(y) is None:
             a, b, y = b, a, x
+        if _number_in(y) == 0:  # LLVM would choose a plain zero with a mask, which takes two instructions
+            b = self.intrinsic("arithmetic.fence", b)
         # This comparison and choice are one instruction, which passes on a NaN in `a` alone.
         chosen = self.select(self.binary("fcmp ogt" if self.name == "max" else "fcmp olt", b, a), b, a)
         return chosen if _number_in(y) is not None else self.select(self.binary("fcmp uno", b, b), b, chosen)

@@ -61,7 +61,8 @@ def _loop(
 ) -> None:
     """A loop that tests at its end. `body` gives whether to go on, and then the next arguments."""
     before, head, end = writer.block, writer.fresh("loop"), writer.fresh("end")
-    writer.do(f"br i1 {enters}, label %{head}, label %{end}")
+    may_skip = enters != "true"
+    writer.do(f"br i1 {enters}, label %{head}, label %{end}" if may_skip else f"br label %{head}")
     writer.start(head)
     phi_line = len(writer.lines)
     writer.lines.append("")
@@ -71,7 +72,7 @@ def _loop(
     sources = (initial, before), (following, writer.block)
     writer.lines[phi_line] = "\n".join(_phis(writer, arguments, *sources))
     writer.start(end)
-    writer.lines += _phis(writer, results, *sources)
+    writer.lines += _phis(writer, results, *(sources if may_skip else sources[1:]))
 
 
 def _counted_loop(

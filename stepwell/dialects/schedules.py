@@ -209,6 +209,8 @@ class Panels(Strategy):
     """Whether a scale that a group's members share multiplies their sum, and not each of them."""
     turns_result: bool = False
     """Whether a task's sums are transposed, so that the epilogue's vectors run along the last of the rows."""
+    finishes_tiles: bool = False
+    """Whether a whole tile of the first height runs the epilogue on its registers, with no buffer between."""
     prefetches_panels: bool = False
     """Whether the next piece or block is fetched while rows pass over this one."""
     lookahead: int | None = None
@@ -241,6 +243,8 @@ class Panels(Strategy):
         check(list(self.heights) == sorted(set(self.heights), reverse=True), "the heights must fall")
         check(self.chunk is not None or not self.keeps_sums, "sums that wait for the epilogue need a chunk")
         check(self.flattened == 1 or not self.turns_result, "a turned result runs along one axis of rows")
+        is_plain = not self.keeps_sums and self.spans[0] == 1 and self.lanes == (self.sum_lanes,)
+        check(is_plain or not self.finishes_tiles, "finishes_tiles needs whole sums, one panel and its lanes")
         check(0 <= self.depth_axis < len(product.depth), "depth_axis must be a summed axis")
         has_whole_panels = stage["padded"] or dims.proven(dims.equal(product.columns.size % width, 0))
         check(self.copies or has_whole_panels, "a last panel that is not whole must be copied")

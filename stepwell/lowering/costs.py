@@ -11,6 +11,9 @@ STORE_CYCLES = 1.0
 FEW_ROWS = 3
 """A product of up to so many rows waits for its weights and its threads, more than for its arithmetic."""
 
+ROWS_FOR_A_PIECE = 144
+"""The rows that pass over one piece of a product's panels. With fewer, fetching or copying it shows."""
+
 # Two or three simple instructions issue in a cycle.
 _SIMPLE_CYCLES = 0.4
 _FUNCTION_CYCLES = {

@@ -26,7 +26,7 @@ def whims(seed):
 
     def any_products(stage, setting):
         return [
-            varied(stage, variant, product_fields(random, stage))
+            varied(stage, variant, product_fields(random, stage, variant.sum_lanes))
             for variant in schedule_product(stage, setting)
         ]
 
@@ -56,7 +56,9 @@ def map_fields(random):
     yield {"sum_terms": random.choice([1, 7, 40])}
 
 
-def product_fields(random, stage):
+def product_fields(random, stage, sum_lanes):
+    yield {"finishes_tiles": False}
+    yield {"finishes_tiles": True, "lanes": (sum_lanes,)}
     yield {"lanes": random.choice([(1,), (4,), (8, 2), (3,), (16, 4)])}
     yield {"heights": (3, 2), "spans": (random.randint(1, 2), random.randint(1, 3))}
     yield {"unroll": random.randint(1, 3)}

@@ -102,6 +102,31 @@ def test_the_named_op_is_the_same_one_kernel():
     )
 
 
+def self_attention(causal_past):
+    with stepwell.Graph() as graph:
+        q = graph.input("q", F32, [HEADS, "length", DEPTH])
+        k, v = (graph.input(name, F32, [GROUPS, "length", DEPTH]) for name in "kv")
+        graph.output("y", nn.attention(q, k, v, causal_past=causal_past))
+    return graph.module
+
+
+def test_keys_and_values_are_packed_once_unless_they_may_be_a_cache():
+    def are_packed(module):
+        return [op["padded"] for op in ops_after("pack", module) if op.name == "kernel.matmul"]
+
+    assert are_packed(self_attention(None)) == [True, True]
+    assert are_packed(attention(MASKS["chosen"])) == [False, False]
+    (chain,) = [op for op in ops_after("chain", self_attention(None)) if op.name == "kernel.chain"]
+    assert sum(op.name == "kernel.group" for op in chain.walk()) == 4
+
+
+def test_packed_keys_give_the_formula_at_any_length():
+    model, rng = stepwell.compile(self_attention(0)), np.random.default_rng(0)
+    for length in 1, 2, 15, 16, 17, 65, LONGEST:
+        q, k, v = (rng.standard_normal((n, length, DEPTH), F32) for n in (HEADS, GROUPS, GROUPS))
+        np.testing.assert_allclose(model(q, k, v), causal_formula(q, k, v), atol=2e-6)
+
+
 def test_one_head_cannot_have_the_keys_of_two():
     with pytest.raises(stepwell.ModelError, match="1 heads cannot share 2 groups"), stepwell.Graph() as graph:
         keys = graph.input("k", F32, [2, 5, DEPTH])

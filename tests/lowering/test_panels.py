@@ -1,4 +1,4 @@
-"""Products whose columns are few, or lie far apart in the result, still use whole vectors."""
+"""Products use whole vectors and keep their sums in registers, whatever their shape and layout."""
 
 import re
 
@@ -167,3 +167,36 @@ def test_a_step_inside_a_window_sum_sees_rounded_products():
         graph.output("y", arith.cast(tensor.reduce(terms, axes=[0, 2], combine="add"), I16))
     expected = np.floor(x * np.float32(0.7) + np.float32(0.3)).sum((0, 2))
     np.testing.assert_array_equal(stepwell.compile(graph.module)(x), expected)
+
+
+def activated_layer(weights, activation):
+    with stepwell.Graph() as graph:
+        x = graph.input("x", F32, ["rows", len(weights)])
+        graph.output("y", activation(nn.matmul(x, tensor.constant(weights)) + tensor.constant(weights[0])))
+    return graph.module
+
+
+@pytest.mark.parametrize(
+    ("depth", "activation", "is_in_registers"),
+    [(32, nn.relu, True), (512, nn.relu, False), (32, arith.tanh, False)],
+)
+def test_a_quick_epilogue_of_short_sums_runs_in_registers(depth, activation, is_in_registers):
+    module = activated_layer(np.ones((depth, 64), F32), activation)
+    assert schedule_of(module).finishes_tiles == is_in_registers
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("columns", [43, 64, 301])
+def test_what_whole_tiles_leave_over_is_finished_too(columns, target):
+    weights = RANDOM.integers(-9, 9, (7, columns)).astype(F32)
+    model = emulated_model(activated_layer(weights, nn.relu), target)
+    for rows in 1, 12, 29:
+        x = RANDOM.integers(-9, 9, (rows, 7)).astype(F32)
+        np.testing.assert_array_equal(model(x), np.maximum(x @ weights + weights[0], 0))
+
+
+def test_a_relu_is_one_instruction():
+    module = activated_layer(np.ones((512, 64), F32), nn.relu)
+    lowered = stepwell.Pipeline.default().run(module, target="x86-64-v3")
+    listing = assembly(translate(lowered, TARGETS["x86-64-v3"]))
+    assert "vmaxps" in listing and "vandps" not in listing

@@ -47,7 +47,8 @@ def test_passes_bring_the_required_ones_that_they_build_on():
     ("old", "new", "words"),
     [
         (r"sum_lanes = 8", "sum_lanes = 12", "power of two"),
-        (r"chunk = \d+, cycles = \d+\}", "chunk = 0, cycles = 1}", "chunk must be"),
+        (r"(panels = \d+), chunk = \d+", r"\1, chunk = 0", "chunk must be"),
+        (r"finishes_tiles = true", "finishes_tiles = true, depth_steps = 4", "finishes_tiles needs"),
         (r", schedule = \[panels.*\}\]", "", "no schedule"),
         (r"schedule = \[panels.*\}\]", "schedule = [vectors{lanes = [8]}]", "product cannot"),
         (r"schedule = \[panels.*\}\]", "schedule = []", "one or more"),

@@ -284,7 +284,7 @@ class _Costs:
         for k in footprint.panel_reads:
             value, box = bounds.reads[k]
             read = self.bytes_in(box, value)
-            if value.constant is None:
+            if not footprint.is_packed:
                 self.apart = self.apart + self.bytes_of(value) / _COPY_RATE
                 self.work = self.work + read / _COPY_RATE
             else:

@@ -113,8 +113,9 @@ class _Chainer:
 def _longest_chain(last: Op, order: dict[Op, int], readers: dict[Value, set[Op]]) -> list[Op]:
     """A group, and the groups that nothing else needs, each after all those that read it."""
     stages = [last]
+    operands = _chainable_operands(last)
     while len(stages) < _MOST_STAGES:
-        producers = {value.op for stage in stages for value in stage.operands if value.op in order}
+        producers = {value.op for value in operands if value.op in order}
         ready = [
             op
             for op in producers.difference(stages)
@@ -123,7 +124,15 @@ def _longest_chain(last: Op, order: dict[Op, int], readers: dict[Value, set[Op]]
         if not ready:
             break
         stages.append(max(ready, key=order.__getitem__))
+        operands += _chainable_operands(stages[-1])
     return stages
+
+
+def _chainable_operands(group: Op) -> list[Value]:
+    """Panels are packed so that each tile need not do that."""
+    (body,) = group.regions
+    packed = {op.operands[0] for op in body.ops if op.name == "kernel.panels"}
+    return [value for value, inner in zip(group.operands, body.arguments, strict=True) if inner not in packed]
 
 
 def _copy_interiors(region: Region) -> set[Op]:

@@ -27,6 +27,8 @@ class Footprint:
     """For the indices that run along a band: where it ends."""
     panel_reads: list[int]
     """Which of those reads make up a product's second operand."""
+    is_packed: bool
+    """Whether that operand lies in panels, and need not be copied into them."""
     work: dict[frozenset[Symbol], float]
     """The cycles for one vector that are spent at each point of a set of indices."""
     panel_width: int | None
@@ -88,10 +90,21 @@ def footprint_of(body: Region) -> Footprint:
     if root.op is not None and root.op.has(Trait.ASSEMBLES):  # its operands are written in place
         work.clear()
     is_rare = root.op is not None and root.op.name == "kernel.only_where"
+    is_packed = product is not None and product["padded"]
     width = product["width"] if product else None
     rows = [axis for axis in range(domain.rank - 1) if axis not in product["batch"]] if product else []
     return Footprint(
-        domain.shape, position, destination, reads, stops, panel_reads, dict(work), width, rows, is_rare
+        domain.shape,
+        position,
+        destination,
+        reads,
+        stops,
+        panel_reads,
+        is_packed,
+        dict(work),
+        width,
+        rows,
+        is_rare,
     )
 
 

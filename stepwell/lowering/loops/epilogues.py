@@ -1,14 +1,15 @@
-"""Runs a product's epilogue over the sums that the microkernel has left in a buffer."""
+"""Runs a product's epilogue over the sums that the microkernel has left, in a buffer or in registers."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from stepwell.dialects import tile
 from stepwell.dialects.schedules import Panels, covering
 from stepwell.ir import Dim, Op, Value, dims
 from stepwell.lowering.loops.elements import Elements
+from stepwell.lowering.loops.microkernel import Sums
 from stepwell.lowering.loops.points import Point, at
 from stepwell.lowering.loops.shuffles import transposed
 
@@ -74,6 +75,12 @@ class Epilogue:
             scope.repeat(scope.extent(block.columns, first, side), lambda k: finish_column(first, k))
 
         scope.repeat(dims.ceildiv(block.columns, side), lambda k: finish_columns(k * side))
+
+    def in_registers(self, sums: Sums, rows: Sequence[Point], first_column: Dim) -> None:
+        lanes = self.schedule.sum_lanes
+        for row, vectors in zip(rows, sums, strict=True):
+            for k, vector in enumerate(vectors):
+                self.finish(vector, row, first_column + k * lanes + dims.lane(lanes))
 
     def finish(self, sums: Value, row: Point, column: Dim) -> None:
         point = at(row, self.product.columns, column)

@@ -2,7 +2,8 @@
 
 A task takes a chunk of rows across one block of columns, in three steps: it finds the panels, has the
 microkernel leave each tile's sums in a buffer, and runs the epilogue over that buffer. The epilogue is
-therefore written once, whatever the shape of the tile and however many rows and columns are left over.
+therefore written once, whatever the shape of the tile and however many rows and columns are left over. Only
+where the schedule `finishes_tiles` is it also written out for each sum of a whole tile.
 """
 
 from __future__ import annotations
@@ -138,9 +139,21 @@ class _Task:
         def finish_tile(k: Dim) -> None:
             first_row, rows = self.rows_of(k, 1)
             self.multiply(first_row, rows, panels, sums, ahead, turn=self.first_tile + k, is_first=True)
-            self.finish(first_row, rows, piece, sums)
+            done = self.finished_columns(rows, piece)
+            rest = piece._replace(first_column=piece.first_column + done, columns=piece.columns - done)
+            self.scope.when(
+                done == 0 or rest.columns >= 1,
+                lambda: self.finish(first_row, rows, rest, self.scope.moved(sums, done)),
+            )
 
         self.scope.repeat(self.tile_count, finish_tile)
+
+    def finished_columns(self, rows: Dim, piece: Piece) -> Dim:
+        """How many of a block's columns lie in whole tiles that run their own epilogue."""
+        if not self.schedule.finishes_tiles:
+            return 0
+        width = self.division.stage["width"]
+        return self.scope.simplified(rows // self.division.height * (piece.columns // width) * width)
 
     def emit_by_pieces(self) -> None:
         """All the tiles pass over one piece before the next, and their sums wait in between."""
@@ -256,9 +269,19 @@ class _Task:
             if ahead and len(points) == division.height:
                 prefetch = ahead.prefetcher(turn, [first, *later], piece.steps)
             totals = self.microkernel(points, panels, vectors, prefetch).added_to(initial)
-            for row, row_totals in zip(addresses, totals, strict=True):
-                for address, total in zip(row, row_totals, strict=True):
-                    scope.store(sums, address, total)
+
+            def store() -> None:
+                for row, row_totals in zip(addresses, totals, strict=True):
+                    for address, total in zip(row, row_totals, strict=True):
+                        scope.store(sums, address, total)
+
+            def finish() -> None:
+                epilogue = Epilogue(division.stage, division.elements)
+                epilogue.in_registers(totals, points, piece.first_column + first * width)
+
+            is_finished = self.schedule.finishes_tiles and len(points) == division.height
+            is_whole = division.product.columns.size % width == 0 or (first + 1) * width <= piece.columns
+            scope.when(is_finished and is_whole, finish, store)
 
         scope.cover(0, rows, division.heights, multiply_rows)
 

@@ -165,22 +165,28 @@ class Scope(Builder):
         """The i64 value of a dim."""
         if not isinstance(dim, Expr):
             return self.literal(dim)
+        if dim.atom is not None:
+            return self._atom(dim.atom)
         if (known := self.recall(dim)) is not None:
             return known
-        total, *others = itertools.starmap(self._term, sorted(dim.ordered_terms(), key=self._depth_of_term))
-        for term in others:
-            total = self._on_indices("arith.add", total, term)
+        # Terms that share their innermost atom share its product, and their cofactor leaves its loop.
+        cofactors: dict[Atom | None, dict[Monomial, int]] = defaultdict(dict)
+        for term, factor in dim.ordered_terms():
+            k = max(range(len(term)), key=lambda k: self._depth_of(term[k].symbols), default=0)
+            cofactors[term[k] if term else None][term[:k] + term[k + 1 :]] = factor
+        products = [self._times(from_terms(terms), atom) for atom, terms in cofactors.items()]
+        total, *others = sorted(products, key=lambda value: self._homes[value].depth)
+        for product in others:
+            total = self._on_indices("arith.add", total, product)
         return self.remember(dim, total)
 
-    def _term(self, atoms: Sequence[Atom], factor: int) -> Value:
-        factors = [self._atom(atom) for atom in atoms]
-        if factor != 1 or not atoms:
-            factors.insert(0, self.literal(factor))
-        product, *others = sorted(factors, key=lambda value: self._homes[value].depth)
+    def _times(self, cofactor: Dim, atom: Atom | None) -> Value:
+        if atom is None:
+            return self.index(cofactor)
+        if cofactor == 1:
+            return self._atom(atom)
         multiply = "loop.saturating_mul" if self.saturates else "arith.mul"
-        for other in others:
-            product = self._on_indices(multiply, product, other)
-        return product
+        return self._on_indices(multiply, self.index(cofactor), self._atom(atom))
 
     def _atom(self, atom: Atom) -> Value:
         if not isinstance(atom, Call):

@@ -16,6 +16,7 @@ from stepwell.dialects import arith, kernel, tensor
 from stepwell.ir import Dim, Module, Op, Value, builder, dims
 from stepwell.ir.rewriter import Replacement, rewrite, rule, use_count
 from stepwell.ir.types import F32, I16, is_float
+from stepwell.lowering.costs import ROWS_FOR_A_PIECE
 from stepwell.lowering.products import blocks, dots, registers, taps, whole_floats
 from stepwell.lowering.products.narrow import NarrowWeights
 from stepwell.lowering.products.panels import in_panels
@@ -28,6 +29,8 @@ from stepwell.target import Target, target_named
 # The weights that a sweep has replaced are freed only after it, so a large model takes about this many.
 _SWEEPS = 6
 _LEAST_SWEPT_BYTES = 128 << 20
+# No attention has wider heads.
+_SHORT_SIDE = 256
 
 
 def pack(module: Module) -> None:
@@ -132,8 +135,22 @@ class _Panels(NamedTuple):
     is_packed: bool
 
 
-def _panels(matrix: Value, batch_rank: int, width: int, group: int) -> _Panels:
-    if matrix.constant is not None or group > 1:
+def _is_reread(matrix: Value, batch_rank: int, rows: Dim) -> bool:
+    """Whether so many rows pass over a computed matrix that it is best packed once, and not by each task.
+
+    That holds for the keys and values of self-attention at any length, and never for a decoder's cache.
+    """
+    view = views.producer(matrix, "tensor.view")
+    if is_fixed(matrix) or (view is not None and views.is_expanding(view)):
+        return False
+    sides = dims.product(matrix.shape[batch_rank:-1]), matrix.shape[-1]
+    grows_with_rows = not all(isinstance(side, int) for side in sides)
+    is_small_beside_rows = all(dims.proven(side <= rows + _SHORT_SIDE) for side in sides)
+    return is_small_beside_rows and (grows_with_rows or dims.proven(rows > ROWS_FOR_A_PIECE))
+
+
+def _panels(matrix: Value, batch_rank: int, width: int, group: int, *, is_reread: bool = False) -> _Panels:
+    if matrix.constant is not None or group > 1 or is_reread:
         return _Panels(in_panels(matrix, batch_rank, width, group), group, is_packed=True)
     if is_fixed(matrix) and matrix.size != 0:
         weights = NarrowWeights(matrix, batch_rank, width)
@@ -158,7 +175,8 @@ def _as_matmul(product: _Contraction, target: Target, known: dict[Hashable, _Pan
     key = (product.op["spec"], batch, b.type, width, group, builder.current().region)
     # How integers are centred depends on the rows too.
     if key not in known or not is_float(b.dtype):
-        known[key] = _panels(b, len(batch), width, group)
+        rows = dims.product(product.sizes[label] for label in product.kept if label not in batch)
+        known[key] = _panels(b, len(batch), width, group, is_reread=_is_reread(b, len(batch), rows))
     b, group, is_packed = known[key]
     result = kernel.matmul(
         a,

@@ -10,10 +10,10 @@ import dataclasses
 
 from stepwell.dialects import tile
 from stepwell.dialects.schedules import Panels, covering
-from stepwell.ir import Dim, Op, dims
+from stepwell.ir import Dim, Op, Trait, dims
 from stepwell.ir.dims.polynomial import symbols_of
 from stepwell.ir.types import is_float
-from stepwell.lowering.costs import FEW_ROWS
+from stepwell.lowering.costs import FEW_ROWS, ROWS_FOR_A_PIECE
 from stepwell.lowering.products import registers
 from stepwell.lowering.schedule.estimates import (
     TASK_CYCLES,
@@ -31,10 +31,10 @@ _MOST_BLOCK_COLUMNS = 256
 _LEAST_SUMS, _LEAST_WIDENED_SUMS = 8, 3
 # For each row of a flattened tile, by a constant and by a dim.
 _FIXED_DIVISION_CYCLES, _DIVISION_CYCLES = 20, 40
-# The rows that pass over one piece of a block. With fewer, fetching or copying the piece shows.
-_ROWS_FOR_A_PIECE = 144
 # The rest of a turned row goes lane by lane, and its tiles do not run on into the next.
 _LEAST_TURNED_VECTORS = 3
+# An epilogue in registers took 2 to 5% off attention, and lost on sums of 384. Each sum repeats its code.
+_MOST_QUICK_STEPS, _MOST_QUICK_OPS = 96, 3
 _PERIODS = (1, 2, 4, 8)
 # Lines that lie further apart than this compete for a few sets of the cache.
 _MOST_STRIDE_BYTES = 1024
@@ -138,8 +138,12 @@ class _Scheduler:
         heights = self.heights(dims.product(axis.size for axis in parts.rows[-flattened:]))
         # Each chunk widens narrow weights anew, so it is its rows and results that should stay in the cache.
         is_widened_by_chunk = copies and self.stage["padded"]
+        is_plain = (
+            not is_for_few_rows and not turns_result and depth_steps is None and heights[0] == self.height
+        )
+        finishes_tiles = is_plain and self.is_quick_to_finish()
         return Panels(
-            lanes=(self.lanes,) if turns_result else self.epilogue_lanes(panels),
+            lanes=(self.lanes,) if turns_result or finishes_tiles else self.epilogue_lanes(panels),
             sum_lanes=self.vector_columns,
             heights=heights,
             spans=self.spans(heights, panels, _LEAST_SUMS),
@@ -157,6 +161,7 @@ class _Scheduler:
             prefetches_panels=is_large and self.stage["padded"] and not copies,
             lookahead=None if self.stage["padded"] else _LOOKAHEAD,
             turns_result=turns_result,
+            finishes_tiles=finishes_tiles,
             prefetches_result=depth_steps is None and not turns_result and self.has_cold_result(),
             cycles=None if setting.is_in_tile else max(tile_cycles, 1),
         )
@@ -174,6 +179,18 @@ class _Scheduler:
         is_long = self.setting.estimate(row.size) >= _LEAST_TURNED_VECTORS * self.lanes
         return is_across_columns and is_long and dims.coefficient(address, row.variable) == 1
 
+    def is_quick_to_finish(self) -> bool:
+        """Whether sums and epilogue are both so short that a buffer between them would show."""
+        parts = self.parts
+        operations = [op for op in tile.formula_ops(parts.epilogue) if op.dialect == "arith"]
+        is_short = self.all_steps <= _MOST_QUICK_STEPS and len(operations) <= _MOST_QUICK_OPS
+        is_dense = dims.coefficient(self.stage["address"], parts.columns.variable) == 1
+        has_whole_panel = not dims.refuted(parts.columns.size >= self.width)
+        are_vectors = (
+            is_dense and not self.spreads_group and is_contiguous(parts.epilogue, parts.columns, self.setting)
+        )
+        return is_short and has_whole_panel and are_vectors and all(op.has(Trait.CHEAP) for op in operations)
+
     def has_cold_result(self) -> bool:
         """A result that overflows the cache stalls the epilogue. Fetching it gained up to 15%."""
         parts = self.parts
@@ -184,7 +201,7 @@ class _Scheduler:
 
     def chunk(self, tile_cycles: int, *, wants_many_rows: bool) -> int | None:
         if wants_many_rows:
-            return dims.ceildiv(_ROWS_FOR_A_PIECE, self.height)
+            return dims.ceildiv(ROWS_FOR_A_PIECE, self.height)
         return None if self.setting.is_in_tile else max(TASK_CYCLES // max(tile_cycles, 1), 1)
 
     def spans(self, heights: tuple[int, ...], panels: int, least_sums: int) -> tuple[int, ...]:
