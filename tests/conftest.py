@@ -37,10 +37,15 @@ def cli(monkeypatch, capsys, tmp_path):
     return run
 
 
+@pytest.fixture(autouse=True)
+def unextended(monkeypatch):
+    """What one test registers must not turn the cache off for the next."""
+    monkeypatch.setattr("stepwell.frontends.provenance.extenders", set())
+
+
 @pytest.fixture
 def converters(monkeypatch):
     """Undoes the converters that a test registers."""
-    monkeypatch.setattr("stepwell.frontends.provenance.extenders", set())
     for name in ("onnx", "paddle", "tensorflow", "tflite", "torch"):
         table = importlib.import_module(f"stepwell.frontends.{name}").CONVERTERS
         monkeypatch.setattr(table, "converters", dict(table.converters))

@@ -1,9 +1,7 @@
 ; What a call runs in: its context, and the arena's slots. `support.py` lists the context's fields, and
 ; says how to name them. This and threads.ll need only libc and pthreads, and have no mutable globals.
 
-%slot = type { ptr, i64 } ; memory, capacity in bytes
 %worker = type { i64, ptr, i64, i64, [12 x i64] } ; next task, context, number, pthread; two cache lines
-%context = type { $CONTEXT }
 
 declare i32 @posix_memalign(ptr, i64, i64)
 declare void @free(ptr)
@@ -22,7 +20,9 @@ define internal ptr @allocate(i64 %bytes, i64 %alignment) nounwind {
 ; A context runs one call at a time. Null if there is no memory for it.
 define ptr @$PREFIX_create(i64 %wanted) nounwind {
   %threads = call i64 @llvm.smax.i64(i64 %wanted, i64 1)
-  %end = getelementptr %context, ptr null, i64 1
+  %slots = load i64, ptr @slot_count
+  %head = getelementptr %context, ptr null, i64 1
+  %end = getelementptr %slot, ptr %head, i64 %slots
   %size = ptrtoint ptr %end to i64
   %start = and i64 %size, -128
   %workers.start = add i64 %start, 128
@@ -68,7 +68,8 @@ freeing:
   %memory = load ptr, ptr %slot
   call void @free(ptr %memory)
   %s.next = add i64 %s, 1
-  %again = icmp ult i64 %s.next, $SLOTS
+  %slots = load i64, ptr @slot_count
+  %again = icmp ult i64 %s.next, %slots
   br i1 %again, label %freeing, label %done
 done:
   call i32 @pthread_cond_destroy(ptr $c.condition)
@@ -78,7 +79,7 @@ done:
 }
 
 ; A slot's memory, grown if need be. Null if it cannot be.
-define internal ptr @reserve(ptr %c, i64 %number, i64 %bytes) nounwind noinline {
+define $LINKAGE ptr @reserve(ptr %c, i64 %number, i64 %bytes) nounwind noinline {
   %slot = getelementptr %slot, ptr $c.slots, i64 %number
   %capacity.at = getelementptr %slot, ptr %slot, i64 0, i32 1
   %capacity = load i64, ptr %capacity.at
@@ -137,7 +138,8 @@ searching:
   br i1 %found, label %give, label %next
 next:
   %s.next = add i64 %s, 1
-  %again = icmp ult i64 %s.next, $SLOTS
+  %slots = load i64, ptr @slot_count
+  %again = icmp ult i64 %s.next, %slots
   br i1 %again, label %searching, label %none
 give:
   store %slot zeroinitializer, ptr %slot
@@ -146,7 +148,7 @@ none:
   ret i64 0
 }
 
-define internal void @swap(ptr %c, i64 %first, i64 %second) nounwind noinline {
+define $LINKAGE void @swap(ptr %c, i64 %first, i64 %second) nounwind noinline {
   %a = getelementptr %slot, ptr $c.slots, i64 %first
   %b = getelementptr %slot, ptr $c.slots, i64 %second
   %x = load %slot, ptr %a
@@ -156,7 +158,7 @@ define internal void @swap(ptr %c, i64 %first, i64 %second) nounwind noinline {
   ret void
 }
 
-define internal i64 @saturating_mul(i64 %a, i64 %b) nounwind noinline {
+define $LINKAGE i64 @saturating_mul(i64 %a, i64 %b) nounwind noinline {
   %x = sext i64 %a to i128
   %y = sext i64 %b to i128
   %product = mul i128 %x, %y
@@ -166,7 +168,7 @@ define internal i64 @saturating_mul(i64 %a, i64 %b) nounwind noinline {
   ret i64 %result
 }
 
-define internal i64 @nanoseconds() nounwind noinline {
+define $LINKAGE i64 @nanoseconds() nounwind noinline {
   %time = alloca [2 x i64]
   call i32 @timespec_get(ptr %time, i32 1)
   %seconds = load i64, ptr %time
@@ -178,7 +180,7 @@ define internal i64 @nanoseconds() nounwind noinline {
 }
 
 ; Asks the caller's function, at most every 34 ms, whether to give up.
-define internal i1 @is_cancelled(ptr %c) nounwind noinline {
+define $LINKAGE i1 @is_cancelled(ptr %c) nounwind noinline {
   %ask = load ptr, ptr $c.cancel_hook
   %nobody = icmp eq ptr %ask, null
   br i1 %nobody, label %no, label %clock

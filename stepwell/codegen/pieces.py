@@ -30,7 +30,7 @@ from stepwell.runtime.threads import thread_count
 
 # At the end, both processes may compile the same piece. Each further piece costs them about a millisecond.
 _PIECE_CHARACTERS = 24_000
-# The helper takes as long to start as lowering this many ops does.
+# A model of fewer ops is done before the helper has started.
 _LEAST_OPS = 24
 _HELPER_FAULTS = (OSError, ValueError, EOFError, pickle.UnpicklingError)
 
@@ -42,6 +42,7 @@ class Pieces:
         self.texts: list[str] = []
         self.objects: dict[int, bytes] = {}
         self.unsent: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        self.queue_piece(translation.split_off_support())
         is_large = next(itertools.islice(module.walk(), _LEAST_OPS, None), None) is not None
         self.helper = _started_helper() if is_large else None
         self.couriers: list[threading.Thread] = []
@@ -60,8 +61,11 @@ class Pieces:
         write_function(self.translation, function)
         characters = sum(map(len, self.translation.functions.values()))
         if function["name"] != "main" and characters >= _PIECE_CHARACTERS:
-            self.texts.append(self.translation.split_off())
-            self.unsent.put(self.texts[-1])
+            self.queue_piece(self.translation.split_off())
+
+    def queue_piece(self, text: str) -> None:
+        self.texts.append(text)
+        self.unsent.put(text)
 
     def send(self, pipe: IO[bytes]) -> None:
         # A program may have asked to be ended by a broken pipe, but did not mean this one.

@@ -5,6 +5,7 @@ In `context.ll` and `threads.ll`, `$c.NAME` is the address of a field of the con
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 from importlib import resources
@@ -13,8 +14,6 @@ from stepwell.codegen.instructions import instructions_for
 from stepwell.ir.types import MAX_BYTES
 from stepwell.runtime.program import MOST_ERROR_VALUES
 from stepwell.target import Target
-
-DECLARED_FOR_KERNELS = "declare hidden void @parallel(ptr, ptr, ptr, i64, i64)"
 
 # The first three fields are the owner's to use, and part of the .swell format.
 _CONTEXT = {
@@ -36,8 +35,10 @@ _CONTEXT = {
     "gap_after_job": "[9 x i64]",
     "mutex": "[16 x i64]",
     "condition": "[16 x i64]",
-    "slots": "[$SLOTS x %slot]",
+    "slots": "[0 x %slot]",  # as many as @slot_count, each with its memory and its capacity in bytes
 }
+
+TYPES = f"%slot = type {{ ptr, i64 }}\n%context = type {{ {', '.join(_CONTEXT.values())} }}"
 
 
 def context_field(name: str) -> str:
@@ -45,18 +46,28 @@ def context_field(name: str) -> str:
     return f"getelementptr %context, ptr %c, i64 0, i32 {list(_CONTEXT).index(name)}"
 
 
-def support_code(target: Target, prefix: str, slots: int, linkage: str) -> str:
+@functools.cache
+def _source() -> str:
+    files = resources.files(__package__)
+    return "\n".join((files / name).read_text(encoding="utf-8") for name in ("context.ll", "threads.ll"))
+
+
+@functools.cache
+def declarations() -> str:
+    """What a model's own code calls, for a module that has it elsewhere."""
+    signatures = re.findall(r"^define \$LINKAGE (.*) \{$", _source(), re.MULTILINE)
+    return "\n".join(f"declare hidden {signature}" for signature in signatures)
+
+
+def support_code(target: Target, prefix: str, linkage: str) -> str:
     values = {
-        "$CONTEXT": ", ".join(_CONTEXT.values()),
         "$PREFIX": prefix,
         "$LINKAGE": linkage,
-        "$SLOTS": str(max(slots, 1)),
         "$MAX_BYTES": str(MAX_BYTES),
         "$PAUSE": instructions_for(target).pause,
         "$HAS_HUGE_PAGES": str("linux" in target.triple).lower(),
     }
-    files = resources.files(__package__)
-    text = "\n".join((files / name).read_text(encoding="utf-8") for name in ("context.ll", "threads.ll"))
+    text = _source()
     for placeholder, value in values.items():
         text = text.replace(placeholder, value)
     lines, numbers = [], itertools.count()

@@ -30,20 +30,31 @@ class Translation:
     failures: dict[Failure, int] = field(default_factory=dict)
     calls: list[Op] = field(default_factory=list)
     slots: int = 0
+    has_support: bool = True
+    """Whether the arena and the thread pool are still part of it."""
 
     @property
     def text(self) -> str:
-        runtime = support.support_code(self.target, self.prefix, self.slots, self.linkage)
+        slot_count = f"@slot_count = {self.linkage} constant i64 {max(self.slots, 1)}"
+        runtime = self._support_code() if self.has_support else support.declarations()
         elsewhere = [
             f"declare {text}" for symbol, text in self.signatures.items() if symbol not in self.functions
         ]
-        return self._module(runtime, *elsewhere)
+        return self._module(slot_count, runtime, *elsewhere)
+
+    def split_off_support(self) -> str:
+        """Take the arena and the thread pool out, before there are kernels, as a module of their own."""
+        self.has_support = False
+        return self._module("@slot_count = external hidden constant i64", self._support_code())
 
     def split_off(self) -> str:
         """Take the kernels so far out, as a module of their own."""
-        text = self._module(support.DECLARED_FOR_KERNELS)
+        text = self._module(support.declarations())
         self.functions.clear()
         return text
+
+    def _support_code(self) -> str:
+        return support.support_code(self.target, self.prefix, self.linkage)
 
     def _module(self, *opening: str) -> str:
         features = ",".join("+" + feature for feature in self.target.features)
@@ -52,5 +63,10 @@ class Translation:
             f'attributes #0 = {{ nounwind "target-cpu"="{self.target.cpu}" "target-features"="{features}" '
             f'"prefer-vector-width"="{width}" "min-legal-vector-width"="{width}" }}'
         )
-        parts = [f'target triple = "{self.target.triple}"', *opening, *self.declarations.values()]
+        parts = [
+            f'target triple = "{self.target.triple}"',
+            support.TYPES,
+            *opening,
+            *self.declarations.values(),
+        ]
         return "\n\n".join([*parts, *self.functions.values(), attributes]) + "\n"

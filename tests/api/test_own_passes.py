@@ -19,8 +19,7 @@ DEFAULT = stepwell.Pipeline.default()
 
 
 @pytest.fixture(autouse=True)
-def forgetting_passes(monkeypatch):
-    monkeypatch.setattr("stepwell.frontends.provenance.extenders", set())
+def forgetting_passes():
     with mock.patch.dict(pipeline.ADDITIONS):
         yield
 

@@ -5,7 +5,6 @@ import pytest
 
 import stepwell
 from stepwell.driver.job import Job
-from stepwell.frontends import provenance
 from tests.export.libraries import command
 from tests.models import Case
 
@@ -50,7 +49,6 @@ def test_an_input_settles_a_deferred_model(tmp_path):
 
 def test_commands_share_the_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("STEPWELL_CACHE", str(tmp_path))
-    monkeypatch.setattr(provenance, "extenders", set())
     case = Case(CASE)
     first = command("run", case.path)
     monkeypatch.delattr(Job, "program")

@@ -9,7 +9,6 @@ import pytest
 import stepwell
 from stepwell.driver import cache
 from stepwell.driver.job import Job
-from stepwell.frontends import provenance
 from stepwell.frontends.onnx import CONVERTERS
 from tests import models
 from tests.models import Case
@@ -20,7 +19,6 @@ SMALL = "onnx/weights_in_external_file"
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("STEPWELL_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(provenance, "extenders", set())
     return tmp_path / "cache"
 
 

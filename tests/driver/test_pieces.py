@@ -37,7 +37,7 @@ def layers():
 
 def test_a_model_in_pieces_is_saved_and_loaded_whole(tmp_path):
     model, x = layers(), np.ones((300, WIDTHS[0]), np.float32)
-    assert len(model._program.objects) == 1 + len(WEIGHTS)
+    assert len(model._program.objects) == 2 + len(WEIGHTS)
     model.save(tmp_path / "model.swell")
     expected = np.linalg.multi_dot([x.astype(float), *WEIGHTS])
     np.testing.assert_allclose(stepwell.load(tmp_path / "model.swell")(x), expected, atol=1e-7)

@@ -89,7 +89,6 @@ def test_a_pickle_or_a_copy_goes_on_alone(model):
 
 def test_saved_and_cached_models_start_again(tmp_path, monkeypatch):
     monkeypatch.setenv("STEPWELL_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("stepwell.frontends.provenance.extenders", set())
     path = decoder(tmp_path / "m.onnx")
     assert len(stepwell.compile(path).inputs) == 3
     for _ in range(2):

@@ -219,7 +219,6 @@ def test_shapes_overrides_a_fixed_size():
 
 def test_metadata_lasts(tmp_path, monkeypatch, compiles):
     monkeypatch.setenv("STEPWELL_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("stepwell.frontends.provenance.extenders", set())
     proto, metadata = onnx_model(SUM, w=X[0]), {"character": 'a\n"é{}', "": ""}
     onnx.helper.set_model_props(proto, metadata)
     onnx.save(proto, tmp_path / "m.onnx")

@@ -30,7 +30,8 @@ def test_each_launch_of_a_shared_kernel_gets_scratch_for_its_own_sizes():
         for name in "ab":
             x = graph.input(name, "float32", [2, f"{name}_steps", 8])
             graph.output(f"{name}_mixed", nn.attention(x, x, x))
-    assert len(stepwell.Pipeline.default().until("tile").run(graph.module).body.ops) == 2
+    functions = stepwell.Pipeline.default().until("tile").run(graph.module).body.ops
+    assert sum(op.name == "tile.grid" for function in functions for op in function.walk()) == 1
     inputs = [np.random.default_rng(n).standard_normal((2, n, 8), np.float32) for n in (2, 900)]
     for x, y in zip(inputs, stepwell.compile(graph.module)(*inputs), strict=True):
         weights = np.exp(x.astype(float) @ x.swapaxes(1, 2) / 8**0.5)

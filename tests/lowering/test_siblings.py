@@ -36,7 +36,10 @@ def test_queries_keys_and_values_are_one_kernel_with_their_biases(is_narrow):
         x = graph.input("x", F32, ["steps", DEPTH])
         layers = [layer(x, columns, k, is_narrow=is_narrow) for k, columns in enumerate([224, 224, 240])]
         graph.output("y", nn.attention(*(y for y, _ in layers)))
-    assert count("tile.launch", graph.module, "tile") == 2
+    assert count("tile.product", graph.module, "tile") == 3
+    assert (
+        count("tile.launch", graph.module, "tile") == 4
+    )  # with the attention, and its keys' and values' panels
     x = RANDOM(9).standard_normal((7, DEPTH), F32)
     q, k, v = (formula(x) for _, formula in layers)
     weights = np.exp(q @ k.T / 224**0.5)

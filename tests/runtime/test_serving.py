@@ -137,7 +137,7 @@ def test_dropping_a_model_frees_its_threads_code_and_weights(saved):
         time.sleep(0.2)  # a thread that has been joined is listed for a moment longer
         print(*numpy.subtract(held(), before))
     """
-    assert models.python(script, saved).splitlines() == ["2 1 1", "0 0 0"]
+    assert models.python(script, saved).splitlines() == ["2 2 1", "0 0 0"]
 
 
 @pytest.mark.parametrize(("memberships", "files", "cpus"), QUOTAS)

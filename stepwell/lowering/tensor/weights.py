@@ -198,4 +198,5 @@ def _with_shifts_merged(op: Op) -> Value | None:
     if first is None or left is None or not np.isfinite(left).all():
         return None
     # Adding and taking away a large number is how programs round.
-    return shift[0] + total if np.abs(first).max() <= _MOST_CANCELLATION * np.median(np.abs(left)) else None
+    is_kept = np.abs(first).max() <= _MOST_CANCELLATION * np.abs(left)
+    return shift[0] + total if is_kept.mean() >= 0.5 else None
