@@ -96,3 +96,47 @@ def test_opposite_points_share_their_halves_of_the_transforms():
     (forward,) = [names for names in counts if names.count("loop.store") == 36]
     # Twelve lines of six, each in 12 steps where the rows of the whole matrix take 16.
     assert forward.count("arith.add") + forward.count("arith.sub") == 12 * 12
+
+
+def test_a_fixed_batch_makes_up_for_small_images():
+    weights = np.random.default_rng(0).standard_normal((32, 32, 3, 3), np.float32)
+    with stepwell.Graph() as graph:
+        x = graph.input("x", np.float32, [8, 32, 8, 8])
+        graph.output("y", nn.conv(x, nn.constant(weights), padding=[(1, 1), (1, 1)]))
+    assert uses_winograd(graph.module)
+    assert not uses_winograd(convolution(weights, [8, 8]))
+
+
+def byte_convolution(weights, dtype=np.uint8):
+    with stepwell.Graph() as graph:
+        x = graph.input("x", dtype, ["batch", weights.shape[1], "h", "w"])
+        steps = nn.centered(x, graph.input("zero_point", dtype, []))
+        graph.output("y", nn.conv(steps, nn.constant(weights.astype(np.int16)), padding=[(1, 1), (1, 1)]))
+    return graph.module
+
+
+@pytest.mark.parametrize("target", ["x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64"])
+@pytest.mark.parametrize("channels", [65, 112])
+def test_on_bytes_it_is_exact_up_to_the_largest_sums(channels, target):
+    random = np.random.default_rng(0)
+    weights = random.integers(-128, 128, (70, channels, 3, 3))
+    weights[0], weights[1] = 127, -128
+    module = byte_convolution(weights)
+    assert uses_winograd(module, target=target)
+    model = emulated_model(module, target)
+    for height, width in (1, 1), (13, 18):
+        x = random.integers(0, 256, (4, channels, height, width), np.uint8)
+        x[1], x[2] = 255, 0
+        x[3] = (np.indices((height, width)) // 2).sum(0) % 2 * 255  # what transforming enlarges most
+        for zero_point in 0, 100, 255:
+            expected = direct(x.astype(int) - zero_point, weights)
+            np.testing.assert_array_equal(model(x, np.uint8(zero_point)), expected)
+
+
+def test_on_bytes_it_is_left_out_where_it_could_overflow_or_gains_nothing():
+    weights = np.random.default_rng(0).integers(-128, 128, (64, 128, 3, 3))
+    assert uses_winograd(byte_convolution(weights))
+    assert not uses_winograd(byte_convolution(weights), target="x86-64-v3-vnni")
+    assert not uses_winograd(byte_convolution(np.full_like(weights, 127)))
+    weights[0, 0] = 255
+    assert not uses_winograd(byte_convolution(weights))
