@@ -5,10 +5,9 @@ from __future__ import annotations
 import ctypes
 import math
 import os
-import struct
 import weakref
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from stepwell.runtime.blocks import Array, Block
 from stepwell.runtime.native import Context, Library
 from stepwell.runtime.program import Program
 from stepwell.runtime.state import NO_BLOCK, Kept, State
+from stepwell.runtime.table import Table
 
 Shapes = tuple[tuple[int, ...], ...]
 
@@ -27,7 +27,18 @@ _LARGE_BYTES = 1 << 20
 _FROM_DATA = frozenset("?$")
 """The marks of sizes that are found as the model runs."""
 
+_address_of = ctypes.addressof
+_as_c_bytes: Callable[[Array], ctypes.c_char] = ctypes.c_char.from_buffer  # type: ignore[assignment]
+
 _executables: weakref.WeakSet[Executable] = weakref.WeakSet()
+
+
+class _Offer(NamedTuple):
+    """Inputs of the same shapes mostly give outputs of the same shapes, so those are offered to be filled."""
+
+    output_shapes: Shapes
+    entries: list[int]
+    """The table, but for addresses and state."""
 
 
 class Executable:
@@ -39,27 +50,16 @@ class Executable:
         self.state = State() if state is None else state
         self._library = Library(program)
         self._weights = program.weights.ctypes.data
-        self._check_weights = program.check_weights or (lambda: None)
+        self._check_weights = program.check_weights
         self._inputs = [(spec.name, np.dtype(spec.dtype)) for spec in program.inputs]
         self._output_dtypes = [np.dtype(spec.dtype) for spec in program.outputs]
         self._state_names = [spec.name for spec in program.state]
 
-        state_ranks = [spec.initial.ndim for spec in program.state]
-        input_ranks = [len(spec.shape or ()) for spec in program.inputs] + state_ranks
-        output_ranks = [len(spec.shape or ()) for spec in program.outputs]
-        end = len(input_ranks) + sum(input_ranks)
-        places = []
-        for rank in output_ranks + state_ranks:
-            places.append((end, slice(end + 2, end + 2 + rank)))
-            end += 2 + rank
-        self._table = struct.Struct(f"{end}q")
-        # Where in the table each result has its address and its sizes.
-        self._output_places = places[: len(output_ranks)]
-        self._state_places = places[len(output_ranks) :]
+        self._table = table = Table(program)
+        self._address_places = [place.address for place in (*table.inputs, *table.outputs)]
 
-        # Inputs of the same shapes mostly give outputs of the same shapes, so those are offered to be filled.
-        self._offers: dict[Shapes, Shapes] = {}
-        self._no_offer = tuple((0,) * rank for rank in output_ranks)
+        self._offers: dict[Shapes, _Offer] = {}
+        self._no_outputs = tuple((0,) * len(spec.shape or ()) for spec in program.outputs)
         input_dims = {size for spec in program.inputs for size in spec.shape or ()}
         self._is_foreseeable = [
             all(size in input_dims or _FROM_DATA.isdisjoint(str(size)) for size in spec.shape or ())
@@ -70,36 +70,36 @@ class Executable:
         _executables.add(self)
 
     def new_context(self) -> Context:
-        return Context(self._library, self.program, self.threads, self._table.size // 8)
+        return Context(self._library, self.program, self.threads, self._table.length)
 
     def run(
         self, inputs: Mapping[str, Any], context: Context | None = None, state: State | None = None
     ) -> list[Array]:
         """A caller may bring its own context or state."""
-        arrays = self._ready_arrays(inputs)
-        shapes = tuple([array.shape for array in arrays or ()])
-        if arrays is None or shapes not in self._offers:
-            arrays = self._checked_arrays(inputs)
-            shapes = tuple([array.shape for array in arrays])
+        arrays, offer = self._prepared(inputs)
         if not self._state_names:
-            return self._call(arrays, shapes, (), context)[0]
+            return self._call(arrays, offer, (), context)[0]
         state = self.state if state is None else state
         with state.turn:
-            outputs, kept = self._call(arrays, shapes, self._before_call(state, arrays), context)
+            outputs, kept = self._call(arrays, offer, self._before_call(state, arrays), context)
             state.replace(self._state_names, kept)
         return outputs
 
-    def _ready_arrays(self, inputs: Mapping[str, Any]) -> list[Array] | None:
-        """The inputs in order, if they need no conversion at all."""
-        if type(inputs) is not dict or len(inputs) != len(self._inputs):
-            return None
-        arrays = []
-        for name, dtype in self._inputs:
-            array = inputs.get(name)
-            if type(array) is not np.ndarray or array.dtype != dtype or not array.flags.carray:
-                return None
-            arrays.append(array)
-        return arrays
+    def _prepared(self, inputs: Mapping[str, Any]) -> tuple[list[Array], _Offer | None]:
+        """The inputs in order. Those that need no conversion, in shapes seen before, need no checks."""
+        if type(inputs) is dict and len(inputs) == len(self._inputs):
+            arrays, shapes = [], []
+            for name, dtype in self._inputs:
+                array = inputs.get(name)
+                if type(array) is not np.ndarray or array.dtype != dtype or not array.flags.carray:
+                    break
+                arrays.append(array)
+                shapes.append(array.shape)
+            else:
+                if offer := self._offers.get(tuple(shapes)):
+                    return arrays, offer
+        arrays = self._checked_arrays(inputs)
+        return arrays, self._offers.get(_shapes_of(arrays))
 
     def _checked_arrays(self, inputs: Mapping[str, Any]) -> list[Array]:
         for name in self.program.defaults:
@@ -122,73 +122,91 @@ class Executable:
             spec.check(shape, sizes)
         return tensors
 
+    def _offer(self, arrays: Sequence[Array], output_shapes: Shapes) -> _Offer:
+        entries = [0] * self._table.length
+        for place, array in zip(self._table.inputs, arrays, strict=True):
+            entries[place.sizes] = array.shape
+        for place, shape, dtype in zip(self._table.outputs, output_shapes, self._output_dtypes, strict=True):
+            entries[place.whole] = 0, math.prod(shape) * dtype.itemsize, *shape
+        return _Offer(output_shapes, entries)
+
     def _call(
-        self, arrays: Sequence[Array], shapes: Shapes, state: Sequence[Kept], given: Context | None
+        self, arrays: list[Array], known: _Offer | None, state: Sequence[Kept], given: Context | None
     ) -> tuple[list[Array], Sequence[Kept]]:
-        offer = self._offers.get(shapes, self._no_offer)
+        output_shapes, entries = known or self._offer(arrays, self._no_outputs)
         try:
-            outputs = list(map(np.empty, offer, self._output_dtypes))
+            outputs = list(map(np.empty, output_shapes, self._output_dtypes))
         except MemoryError:  # the call itself says which result has no room
-            outputs = list(map(np.empty, self._no_offer, self._output_dtypes))
-        rooms = [
-            NO_BLOCK if is_own_room else kept.room_for_next()
-            for kept, is_own_room in zip(state, self._has_spare_rows, strict=True)
-        ]
-        entries: list[int] = []
-        for array in arrays:
-            entries += (_address(array), *array.shape)
-        for kept in state:
-            entries += (kept.block.address, *kept.shape)
-        for array in outputs:
-            entries += (_address(array), array.nbytes, *array.shape)
-        for k, room in enumerate(rooms):
-            entries += (room.address, room.memory.size, *state[k].shape)
+            if known is None:
+                raise
+            return self._call(arrays, None, state, given)
+        entries = entries.copy()
+        for k, array in zip(self._address_places, arrays + outputs):  # noqa: B905 (it is quicker so)
+            try:
+                entries[k] = _address_of(_as_c_bytes(array))
+            except (TypeError, ValueError):  # read-only, empty or bfloat16; this way is four times slower
+                entries[k] = array.ctypes.data
+        rooms = self._enter_state(entries, state) if state else ()
         try:
             context = given or self._idle.pop()
         except IndexError:
             context = self.new_context()
         try:
-            self._table.pack_into(context.table, 0, *entries)
-            self._check_weights()
-            status = self._library.run(context.address, self._weights, context.table)
-            self._check_weights()
+            context.table[:] = sent = self._table.format.pack(*entries)
+            if self._check_weights:
+                self._check_weights()
+            status = self._library.run(context.address, self._weights, context.table_address)
+            if self._check_weights:
+                self._check_weights()
             if status:
                 raise context.error(status)
-            table = self._table.unpack_from(context.table)
-            if offer is self._no_offer or table != tuple(entries):
+            if known is None or state or context.table.tobytes() != sent:
+                table = self._table.format.unpack(context.table)
                 outputs = self._collected(outputs, table, context)
-                self._remember(shapes, outputs)
-            if state:
+                if known is None or _shapes_of(outputs) != output_shapes:
+                    self._remember(arrays, outputs)
                 state = self._after_call(state, rooms, table, context)
         finally:
             if given is None:
                 self._idle.append(context)
         return outputs, state
 
+    def _enter_state(self, entries: list[int], state: Sequence[Kept]) -> list[Block]:
+        """Gives the room that is offered for each next value."""
+        rooms = []
+        for kept, has_spare_rows, place, next_place in zip(
+            state, self._has_spare_rows, self._table.state, self._table.next_state, strict=True
+        ):
+            rooms.append(room := NO_BLOCK if has_spare_rows else kept.room_for_next())
+            entries[place.whole] = kept.block.address, *kept.shape
+            entries[next_place.whole] = room.address, room.memory.size, *kept.shape
+        return rooms
+
     def _collected(self, offered: Sequence[Array], table: tuple[int, ...], context: Context) -> list[Array]:
         """The outputs, from wherever the table says that they are."""
         outputs = []
-        for array, (address, sizes) in zip(offered, self._output_places, strict=True):
+        for array, (address, sizes) in zip(offered, self._table.outputs, strict=True):
             if table[sizes] != array.shape:
                 array = _own_array(context, table[address], table[sizes], array.dtype)
             outputs.append(array)
         return outputs
 
-    def _remember(self, shapes: Shapes, outputs: Sequence[Array]) -> None:
+    def _remember(self, arrays: Sequence[Array], outputs: Sequence[Array]) -> None:
         """A large output whose size may come from data says nothing of the next call's."""
         if len(self._offers) >= _MOST_REMEMBERED_SHAPES:
             self._offers.clear()
-        self._offers[shapes] = tuple(
+        output_shapes = tuple(
             array.shape if is_foreseeable or array.nbytes < _LARGE_BYTES else (0,) * array.ndim
             for array, is_foreseeable in zip(outputs, self._is_foreseeable, strict=True)
         )
+        self._offers[_shapes_of(arrays)] = self._offer(arrays, output_shapes)
 
     def _after_call(
         self, state: Sequence[Kept], rooms: Sequence[Block], table: tuple[int, ...], context: Context
     ) -> list[Kept]:
         found = []
         for k, (kept, block, (address, sizes)) in enumerate(
-            zip(state, rooms, self._state_places, strict=True)
+            zip(state, rooms, self._table.next_state, strict=True)
         ):
             has_spare_rows, shape = self._has_spare_rows[k], table[sizes]
             if has_spare_rows and (table[address], shape) == (kept.block.address, kept.shape):
@@ -219,11 +237,8 @@ def _own_array(
     return array
 
 
-def _address(array: Array) -> int:
-    try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
-    except (TypeError, ValueError):  # read-only, empty or bfloat16; this way is four times slower
-        return array.ctypes.data
+def _shapes_of(arrays: Sequence[Array]) -> Shapes:
+    return tuple([array.shape for array in arrays])
 
 
 def _drop_contexts_of_parent() -> None:

@@ -72,7 +72,9 @@ class Context:
         self.address = library.create(threads)
         if not self.address:
             raise MemoryError
-        self.table = (ctypes.c_int64 * table_size)()
+        entries = (ctypes.c_int64 * table_size)()
+        self.table = memoryview(entries).cast("B")
+        self.table_address = ctypes.addressof(entries)
         self.head = _ContextHead.from_address(self.address)
         self._interrupts: list[BaseException] = []
         watcher = _watch_for_signals(self._interrupts)
