@@ -12,6 +12,7 @@ from stepwell.ir import Module, Op, Region
 from stepwell.ir.levels import dialects_in, has_kernels, has_memory
 from stepwell.ir.passes import Pass
 from stepwell.lowering.kernels.groups import KERNELS, root_name
+from stepwell.lowering.memory.borders import inherited_borders
 from stepwell.lowering.pipeline import PASSES
 
 _STANDARD = {step.name for step in PASSES}
@@ -65,12 +66,13 @@ def kernel_calls(fused: Module, calls: Sequence[Op]) -> dict[Op, Op]:
 
 
 def _launched(region: Region) -> Iterator[Op]:
-    """An empty kernel has nothing to do, and nor has a concat, whose parts are written in place."""
+    """An empty kernel has nothing to do, nor has a concat, nor a pad whose border is filled already."""
+    inherited = inherited_borders(region)
     for op in region.ops:
         if op.name not in KERNELS:
             for inner in op.regions:
                 yield from _launched(inner)
-        elif 0 not in op.result.shape and root_name(op) != "tensor.concat":
+        elif 0 not in op.result.shape and root_name(op) != "tensor.concat" and op.result not in inherited:
             yield op
 
 

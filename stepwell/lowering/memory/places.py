@@ -12,6 +12,7 @@ from stepwell.ir import Location, Module, Op, Region, Shape, Value, located
 from stepwell.ir.builder import Builder
 from stepwell.ir.types import MemoryType
 from stepwell.lowering.kernels.groups import KERNELS, assembly_of, corners, root_name
+from stepwell.lowering.memory.borders import inherited_borders
 from stepwell.lowering.memory.copies import scatter_target
 
 
@@ -42,8 +43,10 @@ class _Placer(Builder):
         self.places: dict[Value, Value] = {}
         self.wholes: dict[Value, tuple[Value, Shape]] = {}
         """For each part of a pad or a concat: the tensor that it is part of, and its corner there."""
+        self.inherited: dict[Value, Value] = {}
 
     def visit(self, region: Region) -> None:
+        self.inherited |= inherited_borders(region)
         ops, region.ops = region.ops, []
         for op in ops:
             if assembly := assembly_of(op):
@@ -57,7 +60,7 @@ class _Placer(Builder):
     def place(self, op: Op) -> None:
         op.operands = tuple(self.places.get(value, value) for value in op.operands)
         if assembly := assembly_of(op):
-            if assembly.name == "tensor.pad":
+            if assembly.name == "tensor.pad" and op.result not in self.inherited:
                 memory.fill_border(self.destination(op.result), **assembly.attributes)
         elif op.name in KERNELS:
             if root_name(op) == "tensor.scatter":
@@ -78,6 +81,8 @@ class _Placer(Builder):
             if value in self.wholes:
                 whole, corner = self.wholes[value]
                 self.places[value] = memory.window(self.destination(whole), corner=corner, shape=value.shape)
+            elif value in self.inherited:
+                self.places[value] = self.places[self.inherited[value]]
             else:
                 self.places[value] = memory.allocate(shape=value.shape, dtype=value.dtype)
         return self.places[value]
