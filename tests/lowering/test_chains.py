@@ -71,3 +71,32 @@ def test_a_product_that_takes_groups_of_terms_gets_whole_rows_of_a_causal_softma
     model = GuardedModel(Job(graph.module), graph.module.copy())
     (y,) = model.run({"scores": x}, threads=2, at_end=True)
     np.testing.assert_allclose(y, powers / powers.sum(1, keepdims=True) @ values, atol=1e-5)
+
+
+def chains_of(build, shape):
+    with stepwell.Graph() as graph:
+        graph.output("y", build(graph.input("x", "float32", shape)))
+    chained = stepwell.Pipeline.default().until("chain").run(graph.module, target="x86-64-v3")
+    return [op for op in chained.walk() if op.name == "kernel.chain"]
+
+
+@pytest.mark.parametrize("shape", [["batch", 64], ["batch", "length", 64], ["batch", 64, 64, 64]])
+@pytest.mark.parametrize(
+    "build",
+    [lambda x: nn.softmax(x, axis=0), lambda x: x / nn.reduce(abs(x), combine="max", keep_dims=True)],
+    ids=["softmax", "scaled"],
+)
+def test_no_tile_repeats_a_reduction_over_the_batch(build, shape):
+    for chain in chains_of(build, shape):
+        reductions = [op for op in chain.walk() if op.name == "tensor.reduce"]
+        assert chain["tile"][:1] in [(), (None,)] or not any(0 in op["axes"] for op in reductions)
+
+
+def test_a_batch_of_small_samples_has_many_in_a_tile():
+    def layers(x):
+        for width in 32, 32, 4:
+            x = nn.relu(nn.matmul(x, tensor.constant(np.ones((x.shape[1], width), np.float32))))
+        return x
+
+    (chain,) = chains_of(layers, ["batch", 16])
+    assert chain["tile"][0] >= 24

@@ -61,6 +61,8 @@ _QUADRATIC_MARGIN = 1.5
 _SIDES, _LENGTHS = (96, 320, 800), (1, 256, 2048)
 # A state is long even when a call is short, as when a language model decodes.
 _STATE_LENGTHS = (256, 256, 2048)
+# Small samples come in batches of about this many elements.
+_LARGE_BATCH_ELEMENTS = 1 << 16
 _MOST_CANDIDATES = 2000
 
 
@@ -68,11 +70,12 @@ _SMALL, _USUAL, _LARGE = 0, 1, 2
 
 
 class Scenarios:
-    """The small, usual and large values of each dim, for one image or one sequence of tokens."""
+    """The small, usual and large values of each dim. A batch is one sample, unless nothing else can grow."""
 
     def __init__(self, module: Module) -> None:
         self._sizes: dict[Symbol, tuple[int, int, int]] = {}
         self._known: dict[Dim, Any] = {}
+        batches: set[Symbol] = set()
         inputs = module.main.regions[0].arguments
         for k, value in enumerate(inputs):
             lengths = _LENGTHS if k < len(module.main["inputs"]) else _STATE_LENGTHS
@@ -82,7 +85,13 @@ class Scenarios:
             is_image = value.rank >= 4 and (has_few_channels or len(set(symbols.values()) - {0}) > 1)
             for symbol, axis in symbols.items():
                 is_batch = axis == 0 and value.rank > 1 and value.size != 0  # else it only keeps a length
+                if is_batch and symbol not in self._sizes:
+                    batches.add(symbol)
                 self._sizes.setdefault(symbol, (1, 1, 1) if is_batch else _SIDES if is_image else lengths)
+        if batches and batches.issuperset(self._sizes):
+            sample = sum(dims.estimate(value.size, 1) for value in inputs)
+            samples = min(max(_LARGE_BATCH_ELEMENTS // max(sample, 1), 1), _LENGTHS[_USUAL])
+            self._sizes = dict.fromkeys(batches, (1, 1, samples))
         # Where a state grows, the sizes that are found at run time tend to be its capacities.
         self._others = _STATE_LENGTHS if _STATE_LENGTHS in self._sizes.values() else _LENGTHS
         sizes = np.array([self.values(value.size) for value in inputs] or [self.values(1)])
@@ -109,6 +118,9 @@ class Tilings:
         self.is_fixed = is_fixed
         self.result_bytes = 0
         self.has_weights = False
+        self.open_axes = {axis for axis, size in enumerate(shape[:-1]) if not isinstance(size, int)}
+        self.repeats_a_stage = False
+        """Whether the tiles along an open axis each do the same. A sum over that axis would be quadratic."""
         self.options = _tile_sizes(shape, scenarios)
         self.grids = np.ix_(*self.options)
         self.costs = _Costs(shape, self.grids, self.size_of, target)
@@ -122,6 +134,8 @@ class Tilings:
 
     def add(self, stage: Op, footprint: Footprint, bounds: StageBounds) -> None:
         self.has_weights |= any(bounds.reads[k][0].constant is not None for k in footprint.panel_reads)
+        followed = {reach.axis for reach in bounds.domain if reach is not None}
+        self.repeats_a_stage |= not followed >= self.open_axes
         weight = _MEMORY_WEIGHT if self.is_worth_not_storing(stage.result) else 1
         self.costs.add(stage, footprint, bounds, weight)
 
@@ -138,7 +152,7 @@ class Tilings:
 
     def best(self, units: Sequence[int]) -> tuple[Tile, float]:
         """The best tile whose sizes are multiples of these, and the cycles that it saves at usual sizes."""
-        if len(self.costs.stages) == 1:
+        if len(self.costs.stages) == 1 or self.repeats_a_stage:
             return (), 0
         apart, chained = self.costs.apart, self.costs.chained()
         is_allowed: Any = True
