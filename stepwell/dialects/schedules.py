@@ -90,7 +90,8 @@ class Vectors(Strategy):
     """A reduction of more terms than this goes in about as many runs, each of from a quarter as many terms to
     `sum_terms`. Both the runs and their total then stay short."""
     sum_lanes: tuple[int, ...] = (1,)
-    """As `lanes`, for a reduction outside the vectors, which is vectorised along its own last axis."""
+    """As `lanes`, for a reduction outside the vectors, which is vectorised along its own last axis. A sort
+    skips the first of these at once, if none of them is a candidate."""
     tasks: Tasks | None = None
     """None to stay on one thread."""
 

@@ -5,6 +5,7 @@ import pytest
 
 import stepwell
 from stepwell.dialects import nn, tensor
+from stepwell.ir import dims
 from stepwell.ir.types import F32
 
 RANDOM = np.random.default_rng(0)
@@ -48,3 +49,15 @@ def test_a_join_that_a_later_layer_reads_stays_where_it_is():
         graph.output("y", nn.matmul(joined, tensor.constant(np.ones((32, 8), F32))))
     arranged = stepwell.Pipeline.default().until("layout").run(graph.module)
     assert {op.operands[0].shape for op in arranged.walk() if op.name == "tensor.reduce"} == {(4, 32)}
+
+
+def test_a_split_of_an_open_axis_is_read_with_plain_strides():
+    with stepwell.Graph() as graph:
+        graph.output("y", nn.space_to_depth(graph.input("x", "float32", [1, 3, "h", "w"]), block=2))
+    (stage,) = [
+        op
+        for op in stepwell.Pipeline.default().until("tile").run(graph.module).walk()
+        if op.name == "tile.map"
+    ]
+    (load,) = [op for op in stage.walk() if op.name == "tile.load"]
+    assert dims.coefficient(load["address"], stage["axes"][-1][0]) == 2

@@ -435,7 +435,9 @@ def _join_remainder(dim: Expr, may_keep_quotient: bool) -> Dim | None:
             scale, rest = divide_terms(dim, atom.dim)
             joined = rest + scale * (a - floordiv(a, b) * b)
             quotients = calls(floordiv(a, b)) - calls(a) - calls(b)
-            if len(calls(joined)) < len(calls(dim)) and (may_keep_quotient or not quotients & calls(joined)):
+            keeps_quotient = not quotients.isdisjoint(calls(joined))
+            is_shorter = len(calls(joined)) < len(calls(dim)) and (may_keep_quotient or not keeps_quotient)
+            if is_shorter or (quotients and not keeps_quotient):
                 return joined
     return None
 

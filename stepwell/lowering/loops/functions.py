@@ -46,6 +46,19 @@ _ERF = (
     (1.1283792, 0.19024608, 0.052719217, 0.0037562985, 0.0002842409, 2.0456941e-06),
     (1.0, 0.5019341, 0.11403511, 0.014951181, 0.0011594564, 3.801261e-05),
 )
+# (f(x) / x - 1) / x^2, in x^2: up to 1 for the arctangent, and up to a half for the arcsine.
+_ATAN = (
+    -0.333333,
+    0.19998549,
+    -0.14264242,
+    0.10952186,
+    -0.084034495,
+    0.057957582,
+    -0.031177832,
+    0.010914598,
+    -0.0017936197,
+)
+_ASIN = (0.16666752, 0.074952975, 0.04547038, 0.024179503, 0.04216633)
 # erfc(x) * exp(x * x), from 0 to where erfc rounds to 0.
 _SCALED_ERFC = (
     (1.0, 1.2372752, 0.7303105, 0.22855914, 0.032639943),
@@ -169,6 +182,37 @@ def _cos(x: Value) -> Value:
     return _wave(x, 0.5, arith.cos)
 
 
+def _with_sign_of(x: Value, size: Value) -> Value:
+    return bitcast(bitcast(size, I32) | bitcast(x, I32) & -(1 << 31), F32)
+
+
+def _atan(x: Value) -> Value:
+    is_steep = abs(x) > 1
+    slope = where(is_steep, 1 / abs(x), abs(x))
+    square = slope * slope
+    angle = slope * square * _polynomial(square, _ATAN) + slope
+    return _with_sign_of(x, where(is_steep, math.pi / 2 - angle, angle))
+
+
+def _small_angle(x: Value) -> tuple[Value, Value]:
+    """Whether |x| is over a half. If so, half its arccosine; and otherwise its arcsine."""
+    is_large = abs(x) > 0.5
+    square = where(is_large, (1 - abs(x)) * 0.5, x * x)
+    sine = where(is_large, arith.sqrt(square), abs(x))
+    return is_large, sine * square * _polynomial(square, _ASIN) + sine
+
+
+def _asin(x: Value) -> Value:
+    is_large, angle = _small_angle(x)
+    return _with_sign_of(x, where(is_large, math.pi / 2 - angle * 2, angle))
+
+
+def _acos(x: Value) -> Value:
+    is_large, angle = _small_angle(x)
+    near_an_end = where(x < 0, math.pi - angle * 2, angle * 2)
+    return where(is_large, near_an_end, math.pi / 2 - _with_sign_of(x, angle))
+
+
 FLOAT32_FUNCTIONS: dict[str, Callable[[Value], Value]] = {
     "arith.exp": _exp,
     "arith.expm1": _expm1,
@@ -177,6 +221,9 @@ FLOAT32_FUNCTIONS: dict[str, Callable[[Value], Value]] = {
     "arith.tanh": _tanh,
     "arith.sin": _sin,
     "arith.cos": _cos,
+    "arith.asin": _asin,
+    "arith.acos": _acos,
+    "arith.atan": _atan,
     "arith.erf": _erf,
     "arith.erfc": _erfc,
 }

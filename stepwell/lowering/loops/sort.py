@@ -10,12 +10,14 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from stepwell.dialects import arith, flow, tile
+from stepwell.dialects.schedules import Vectors
 from stepwell.ir import Dim, DType, Op, Value, dims
 from stepwell.ir.types import I32, I64, is_float, value_range
 from stepwell.lowering.loops.elements import Elements
 from stepwell.lowering.loops.maps import visit_points
 from stepwell.lowering.loops.points import Point, at
 from stepwell.lowering.loops.scope import Carried
+from stepwell.lowering.loops.shuffles import across_lanes
 
 
 def emit_sort(stage: Op, elements: Elements) -> None:
@@ -57,6 +59,8 @@ class _Row:
         self.scope = scope = elements.scope
         self.point = point
         (self.along,) = tile.axes_of(stage, "along")
+        assert isinstance(elements.schedule, Vectors)
+        self.lanes = elements.schedule.sum_lanes[0]
         self.formula = stage.regions[0].yielded[0]
         self.size = scope.index(self.along.size)
         self.count = dims.minimum(stage["count"], self.along.size)
@@ -90,15 +94,41 @@ class _Row:
         takes_all = arith.equal(kept.length, 0)
         last_kept = self.load(self.keys, arith.maximum(kept.end - 1, 0))
 
-        def offer(position: Value, end: Value) -> Carried:
-            key = self.key(position)
-            self.put(end, key, position)
-            end += arith.cast(takes_all | (key < last_kept), I64)
-            position += 1
-            return [(position < self.size) & (end < kept.start + self.room), position, end]
+        def has_room(position: Value, stop: Value, end: Value) -> Value:
+            return (position < stop) & (end < kept.start + self.room)
 
-        position, end = flow.while_(first < self.size, [first, kept.end], offer)
+        def offer_until(stop: Value, position: Value, end: Value) -> Carried:
+            def offer(position: Value, end: Value) -> Carried:
+                key = self.keys_from(position, 1)
+                self.put(end, key, position)
+                end += arith.cast(takes_all | (key < last_kept), I64)
+                return [has_room(position + 1, stop, end), position + 1, end]
+
+            return flow.while_(position < stop, [position, end], offer)
+
+        def offer_next_vector(position: Value, end: Value) -> Carried:
+            position = flow.if_(takes_all, lambda: [position], lambda: [self.skipped(position, last_kept)])[0]
+            position, end = offer_until(arith.minimum(position + self.lanes, self.size), position, end)
+            return [has_room(position, self.size, end), position, end]
+
+        if self.lanes == 1:
+            position, end = offer_until(self.size, first, kept.end)
+        else:
+            position, end = flow.while_(first < self.size, [first, kept.end], offer_next_vector)
         return position, _Run(kept.end, end)
+
+    def skipped(self, first: Value, last_kept: Value) -> Value:
+        """The position after the whole vectors that hold no candidate."""
+
+        def skip(position: Value) -> Carried:
+            has_none = across_lanes(self.keys_from(position, self.lanes), arith.minimum) >= last_kept
+            following = position + self.lanes
+            return [
+                has_none & (following + self.lanes <= self.size),
+                arith.where(has_none, following, position),
+            ]
+
+        return flow.while_(first + self.lanes <= self.size, [first], skip)[0]
 
     def across(self, place: Value) -> Value:
         """The same place in the other half."""
@@ -143,8 +173,8 @@ class _Row:
 
         self.scope.fold(self.scope.bind(target.length), take_one, [earlier.start, later.start])
 
-    def key(self, position: Value) -> Value:
-        point = at(self.point, self.along, self.scope.bind(position))
+    def keys_from(self, position: Value, lanes: int) -> Value:
+        point = at(self.point, self.along, self.scope.bind(position) + dims.lane(lanes))
         key = _in_order(self.elements.value(self.formula, point))
         return ~key if self.stage["descending"] else key
 

@@ -29,6 +29,8 @@ _SUM_VECTORS = 4
 # A function of more cycles is a long chain of instructions that wait for each other, so two run side by side.
 _LONG_CYCLES = 6
 _SORT_STEPS, _SCAN_STEPS = 40, 2
+# In a row of fewer elements for each that a sort keeps, too many vectors hold a candidate.
+_LEAST_SKIPPED = 100
 # The thread pool runs a kernel of fewer cycles on the caller's thread anyway.
 _LEAST_SHARED_CYCLES = 6000
 _LINE = CACHE_LINE // 4
@@ -166,7 +168,7 @@ class _Points:
 
     def vectors(self) -> Vectors:
         last = self.axes[-1]
-        if self.reductions_along(last):
+        if self.reductions_along(last) or self.stage.name == "tile.scan":
             return Vectors(lanes=(_SUM_VECTORS * self.lanes, self.lanes))
         if not isinstance(last.size, int) and any(
             op.dialect == "arith" and cycles_of(op) > _LONG_CYCLES for op in self.ops
@@ -175,10 +177,20 @@ class _Points:
         return Vectors(lanes=lanes_along(last, self.stage["address"], self.value, self.lanes))
 
     def sum_lanes(self) -> tuple[int, ...]:
+        if self.stage.name == "tile.sort":
+            return (2 * self.lanes if self.has_few_candidates() else 1,)
         if not self.reductions:
             return (1,)
         has_latency = all(is_float(reduction.result.dtype) for reduction in self.reductions)
         return (_SUM_VECTORS * self.lanes, self.lanes) if has_latency else (self.lanes,)
+
+    def has_few_candidates(self) -> bool:
+        """Whether a sort may keep so few of a row that most vectors of it hold none."""
+        (along,) = tile.axes_of(self.stage, "along")
+        is_long = not dims.refuted(along.size >= _LEAST_SKIPPED * self.stage["count"])
+        return (
+            is_long and along.size != self.stage["count"] and is_contiguous(self.value, along, self.setting)
+        )
 
     def point_cycles(self, strategy: Vectors) -> float:
         is_vectorised = strategy.lanes[0] > 1 or self.reductions
