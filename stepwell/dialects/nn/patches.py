@@ -11,7 +11,7 @@ from stepwell.dialects.nn.creation import full, positions
 from stepwell.dialects.nn.elementwise import sign, widened
 from stepwell.dialects.nn.indexing import checked_indices
 from stepwell.dialects.nn.linear import einsum
-from stepwell.dialects.nn.movement import reshape, split, unstack
+from stepwell.dialects.nn.movement import move_axis, reshape, split, unstack
 from stepwell.dialects.nn.normalization import along_axis
 from stepwell.dialects.nn.windows import Padding, explicit_padding, per_axis, spans
 from stepwell.dialects.shapes import as_size
@@ -57,10 +57,12 @@ def fold_windows(
     size, kernel = [as_size(n) for n in size], [as_size(n) for n in kernel]
     places = _tap_positions(size, kernel, strides, dilations, padding)
     batch, channels = x.shape[0], dims.floordiv(x.shape[1], dims.product(kernel))
-    updates = reshape(x, shape=[batch, channels, *places[0].shape])
-    indices = [tensor.broadcast_to(place, updates.shape) for place in places]
-    images = full(arith.scalar(0, x.dtype), shape=[batch, channels, *size])
-    return tensor.scatter(images, updates, *indices, axes=[0, 1, *[None] * len(size)], combine="add")
+    # With the channels last, one position serves a whole vector of them.
+    updates = move_axis(reshape(x, shape=[batch, channels, *places[0].shape]), 1, -1)
+    indices = [tensor.spread(place, updates.shape, range(1, updates.rank - 1)) for place in places]
+    images = full(arith.scalar(0, x.dtype), shape=[batch, *size, channels])
+    axes = [0, *[None] * len(size), updates.rank - 1]
+    return move_axis(tensor.scatter(images, updates, *indices, axes=axes, combine="add"), -1, 1)
 
 
 @composite
