@@ -1,5 +1,7 @@
 """Time each family of ops at two sizes beside ONNX Runtime, and fail if one is over twice as slow.
 
+The large job is timed again in a model that leaves open the sizes that grew.
+
 python benchmarks/ops.py [NAME...] [--threads N]
 """
 
@@ -53,6 +55,7 @@ CASES = {
     "add": case("Add", lambda n: [matrix(n), normal(512)]),
     "activation": case("Gelu", lambda n: [matrix(n)]),
     "sine": case("Sin", lambda n: [matrix(n)]),
+    "arctangent": case("Atan", lambda n: [matrix(n)]),
     "where": case("Where", lambda n: [matrix(n) > 0, matrix(n), matrix(n)]),
     "cast": case("Cast", lambda n: [matrix(n)], to=onnx.TensorProto.FLOAT16),
     "sum of rows": case("ReduceSum", lambda n: [matrix(n), [1]]),
@@ -60,9 +63,13 @@ CASES = {
     "argmax": case("ArgMax", lambda n: [matrix(n)], axis=1),
     "running sum": case("CumSum", lambda n: [matrix(n), 1]),
     "softmax": case("Softmax", lambda n: [matrix(n)]),
+    "softmax of columns": case("Softmax", lambda n: [matrix(n)], axis=0),
     "layer norm": case("LayerNormalization", lambda n: [matrix(n), weights(512)]),
     "instance norm": case("InstanceNormalization", lambda n: [image(n), weights(32), weights(32)]),
     "matmul": case("MatMul", lambda n: [matrix(n), weights(512, 512)]),
+    "integer matmul": case(
+        "MatMulInteger", lambda n: [np.uint8(below(256, *shape)) for shape in [(128 * n, 512), (512, 512)]]
+    ),
     "einsum": case("Einsum", lambda n: [normal(4 * n, 64, 64)] * 2, equation="bik,bjk->bij"),
     "conv": case("Conv", lambda n: [image(n), weights(32, 32, 3, 3)]),
     "depthwise conv": case("Conv", lambda n: [image(n), weights(32, 1, 3, 3)], group=32),
@@ -78,6 +85,7 @@ CASES = {
     ),
     "quantize": case("DynamicQuantizeLinear", lambda n: [matrix(n)], outputs=3),
     "transpose": case("Transpose", lambda n: [matrix(n)]),
+    "space to depth": case("SpaceToDepth", lambda n: [normal(1, 32, 48, 48 * n)], blocksize=2),
     "concat": case("Concat", lambda n: [matrix(n), matrix(n)], axis=1),
     "slice": case("Slice", lambda n: [matrix(n), [1], [500], [1], [2]]),
     "pad": case("Pad", lambda n: [matrix(n), [2, 2, 2, 2]], mode="reflect"),
@@ -88,6 +96,7 @@ CASES = {
     "nonzero": case("NonZero", lambda n: [matrix(n) > 0]),
     "top 1": case("TopK", lambda n: [matrix(n), [1]], outputs=2),
     "top 10": case("TopK", lambda n: [matrix(n), [10]], outputs=2),
+    "top 50 of one row": case("TopK", lambda n: [normal(1, 65536 * n), [50]], outputs=2),
     "sort": case("TopK", lambda n: [normal(16384 * n), [16384 * n]], outputs=2),
     "unique, few": case("Unique", lambda n: [below(100, 16384 * n)], outputs=4),
     "unique, many": case("Unique", lambda n: [normal(16384 * n)], outputs=4),
@@ -101,15 +110,16 @@ CASES = {
 }
 
 
-def model_of(op, operands, outputs, attributes):
-    """A model of one node, and its inputs."""
+def model_of(op, operands, outputs, attributes, others=None):
+    """A model of one node, and its inputs. Sizes are open where they differ from those of `others`."""
     names = ["" if x is None else f"x{k}" for k, x in enumerate(operands)]
     inputs, declared, constants = {}, [], []
-    for name, x in zip(names, operands, strict=True):
+    for name, x, other in zip(names, operands, others or operands, strict=True):
         if isinstance(x, np.ndarray):
             inputs[name] = x
+            shape = [a if a == b else f"size{a}" for a, b in zip(x.shape, other.shape, strict=True)]
             declared.append(
-                helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+                helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), shape)
             )
         elif x is not None:
             array = np.array(x)
@@ -152,15 +162,18 @@ def main():
     if not chosen:
         parser.error(f"the cases are: {'; '.join(CASES)}")
     print(f"The large job is {SCALES[1]} times the small one. A ratio is our time over ONNX Runtime's.\n")
-    print("| Op | Small, ms | Ratio | Large, ms | Ratio | Growth | ONNX Runtime's |\n|---" + "|--:" * 6 + "|")
+    columns = ["Small, ms", "Ratio", "Large, ms", "Ratio", "Open, ms", "Ratio", "Growth", "ONNX Runtime's"]
+    print(f"| Op | {' | '.join(columns)} |\n|---{'|--:' * len(columns)}|")
     slow = []
     for name in chosen:
         op, operands, *rest = CASES[name]
-        small, large = (race(*model_of(op, operands(n), *rest), arguments.threads) for n in SCALES)
-        cells = [f"{ours * 1e3:.3f} | {ours / theirs:.2f}" for ours, theirs in (small, large)]
+        few, many = map(operands, SCALES)
+        models = model_of(op, few, *rest), model_of(op, many, *rest), model_of(op, many, *rest, others=few)
+        small, large, _ = times = [race(*model, arguments.threads) for model in models]
+        cells = [f"{ours * 1e3:.3f} | {ours / theirs:.2f}" for ours, theirs in times]
         cells += [f"{growth:.1f}" for growth in large / small]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
-        if any(ours > SLOWEST * theirs for ours, theirs in (small, large)):
+        if any(ours > SLOWEST * theirs for ours, theirs in times):
             slow.append(name)
     if slow:
         sys.exit(f"Over {SLOWEST} times slower than ONNX Runtime: {'; '.join(slow)}")
