@@ -131,13 +131,13 @@ class Executable:
         return _Offer(output_shapes, entries)
 
     def _call(
-        self, arrays: list[Array], known: _Offer | None, state: Sequence[Kept], given: Context | None
+        self, arrays: list[Array], offer: _Offer | None, state: Sequence[Kept], given: Context | None
     ) -> tuple[list[Array], Sequence[Kept]]:
-        output_shapes, entries = known or self._offer(arrays, self._no_outputs)
+        output_shapes, entries = offer or self._offer(arrays, self._no_outputs)
         try:
             outputs = list(map(np.empty, output_shapes, self._output_dtypes))
         except MemoryError:  # the call itself says which result has no room
-            if known is None:
+            if offer is None:
                 raise
             return self._call(arrays, None, state, given)
         entries = entries.copy()
@@ -160,12 +160,12 @@ class Executable:
                 self._check_weights()
             if status:
                 raise context.error(status)
-            if known is None or state or context.table.tobytes() != sent:
+            if offer is None or state or context.table.tobytes() != sent:
                 table = self._table.format.unpack(context.table)
                 outputs = self._collected(outputs, table, context)
-                if known is None or _shapes_of(outputs) != output_shapes:
+                if offer is None or _shapes_of(outputs) != output_shapes:
                     self._remember(arrays, outputs)
-                state = self._after_call(state, rooms, table, context)
+                state = self._after_call(state, rooms, table, context) if state else ()
         finally:
             if given is None:
                 self._idle.append(context)

@@ -90,3 +90,15 @@ def test_a_few_outliers_lengthen_the_sum_and_leave_it_bytes(outliers, terms, pac
     lowered = stepwell.Pipeline.default().until("pack").run(module, target="x86-64-v3")
     (matmul,) = [op for op in lowered.body.walk() if op.name == "kernel.matmul"]
     assert (matmul.operands[1].shape[0], name_of(matmul.operands[1].dtype)) == (terms, packed)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_rows_that_were_narrowed_have_wrapped_around(dtype, target):
+    weights = np.full((8, 32), 100, dtype)
+    with stepwell.Graph() as graph:
+        x = graph.input("x", np.int16, ["rows", 8])
+        graph.output("y", nn.matmul(nn.cast(x, dtype), nn.constant(weights)))
+    x = np.array([[300] * 8, [-200] * 8], np.int16)
+    expected = x.astype(dtype).astype(int) @ weights.astype(int)
+    np.testing.assert_array_equal(emulated_model(graph.module, target)(x), expected)

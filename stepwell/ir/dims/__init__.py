@@ -436,8 +436,10 @@ def _join_remainder(dim: Expr, may_keep_quotient: bool) -> Dim | None:
             joined = rest + scale * (a - floordiv(a, b) * b)
             quotients = calls(floordiv(a, b)) - calls(a) - calls(b)
             keeps_quotient = not quotients.isdisjoint(calls(joined))
-            is_shorter = len(calls(joined)) < len(calls(dim)) and (may_keep_quotient or not keeps_quotient)
-            if is_shorter or (quotients and not keeps_quotient):
+            # Only the numerator's own calls are left then, which may be more but are less deep.
+            if quotients and not keeps_quotient:
+                return joined
+            if len(calls(joined)) < len(calls(dim)) and (may_keep_quotient or not keeps_quotient):
                 return joined
     return None
 

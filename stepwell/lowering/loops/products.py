@@ -141,15 +141,22 @@ class _Task:
             self.multiply(first_row, rows, panels, sums, ahead, turn=self.first_tile + k, is_first=True)
             done = self.finished_columns(rows, piece)
             rest = piece._replace(first_column=piece.first_column + done, columns=piece.columns - done)
+            is_any_left = rest.columns >= 1 if self.schedule.finishes_tiles else True
             self.scope.when(
-                done == 0 or rest.columns >= 1,
-                lambda: self.finish(first_row, rows, rest, self.scope.moved(sums, done)),
+                is_any_left, lambda: self.finish(first_row, rows, rest, self.scope.moved(sums, done))
             )
 
         self.scope.repeat(self.tile_count, finish_tile)
 
+    def finishes_itself(self, height: int, panel: Dim, piece: Piece) -> dims.Truth:
+        """Whether a register tile runs its own epilogue."""
+        if not self.schedule.finishes_tiles or height != self.division.height:
+            return False
+        width = self.division.stage["width"]
+        return True if self.product.columns.size % width == 0 else (panel + 1) * width <= piece.columns
+
     def finished_columns(self, rows: Dim, piece: Piece) -> Dim:
-        """How many of a block's columns lie in whole tiles that run their own epilogue."""
+        """How many of a block's columns lie in such tiles, for the rows of one."""
         if not self.schedule.finishes_tiles:
             return 0
         width = self.division.stage["width"]
@@ -279,9 +286,7 @@ class _Task:
                 epilogue = Epilogue(division.stage, division.elements)
                 epilogue.in_registers(totals, points, piece.first_column + first * width)
 
-            is_finished = self.schedule.finishes_tiles and len(points) == division.height
-            is_whole = division.product.columns.size % width == 0 or (first + 1) * width <= piece.columns
-            scope.when(is_finished and is_whole, finish, store)
+            scope.when(self.finishes_itself(len(points), first, piece), finish, store)
 
         scope.cover(0, rows, division.heights, multiply_rows)
 

@@ -76,7 +76,7 @@ class _Row:
         def one_round(position: Value, start: Value, end: Value) -> Carried:
             kept = _Run(start, end)
             position, candidates = self.gathered(position, kept)
-            start = self.first_of(kept, self.sorted(candidates))
+            start = self.start_of_best(kept, self.sorted(candidates))
             return [position < self.size, position, start, start + scope.index(self.count)]
 
         _, start, _ = flow.while_(zero < self.size, [zero, zero, zero], one_round)
@@ -90,7 +90,7 @@ class _Row:
         scope.repeat(self.count, write)
 
     def gathered(self, first: Value, kept: _Run) -> tuple[Value, _Run]:
-        """Put candidates after those kept, from a position on, while there is room. Also gives the next."""
+        """Put candidates after those kept while there is room. Gives the position to go on from, and them."""
         takes_all = arith.equal(kept.length, 0)
         last_kept = self.load(self.keys, arith.maximum(kept.end - 1, 0))
 
@@ -153,7 +153,7 @@ class _Row:
         _, start = flow.while_(length > 1, [scope.index(1), candidates.start], merge_runs)
         return _Run(start, start + length)
 
-    def first_of(self, kept: _Run, candidates: _Run) -> Value:
+    def start_of_best(self, kept: _Run, candidates: _Run) -> Value:
         """Where the first `count` of two sorted runs start. In the first round, none are kept yet."""
         target = self.across(kept.start)
         self.merge(kept, candidates, _Run(target, target + kept.length))

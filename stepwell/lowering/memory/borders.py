@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Hashable
+from typing import NamedTuple
 
 from stepwell.ir import Op, Region, Value, attributes
 from stepwell.lowering.kernels.groups import KERNELS, assembly_of, root_name
 
 # A block that waits longer has left the cache, and keeps its slot from other tensors meanwhile.
 _MOST_IDLE_OPS = 8
+
+
+class _Block(NamedTuple):
+    padded: Value
+    last_read: int
 
 
 def inherited_borders(region: Region) -> dict[Value, Value]:
@@ -21,8 +27,7 @@ def inherited_borders(region: Region) -> dict[Value, Value]:
             readers[value].append(op)
 
     inherited = {}
-    last_reads: dict[Hashable, dict[Value, int]] = defaultdict(dict)
-    """For each form of pad, those whose blocks no other has taken."""
+    blocks: dict[Hashable, deque[_Block]] = defaultdict(lambda: deque(maxlen=_MOST_IDLE_OPS))
     for op in region.ops:
         pad = assembly_of(op)
         if pad is None or pad.name != "tensor.pad":
@@ -30,14 +35,15 @@ def inherited_borders(region: Region) -> dict[Value, Value]:
         (interior,) = op.operands
         if interior.op is None or not all(map(_shares_no_memory, [interior.op, *readers[op.result]])):
             continue
-        alike = last_reads[op.result.type, attributes.fingerprint(pad.attributes)]
-        if idle := [
-            value for value, read in alike.items() if 0 < steps[interior.op] - read <= _MOST_IDLE_OPS
-        ]:
-            inherited[op.result] = idle[-1]
-            del alike[idle[-1]]
+        alike = blocks[op.result.type, attributes.fingerprint(pad.attributes)]
+        for block in reversed(alike):
+            if 0 < steps[interior.op] - block.last_read <= _MOST_IDLE_OPS:
+                inherited[op.result] = block.padded
+                alike.remove(block)
+                break
         # The interior may be read under its own name, as by a residual sum.
-        alike[op.result] = max(steps[reader] for reader in (*readers[interior], *readers[op.result]))
+        last_read = max(steps[reader] for reader in (*readers[interior], *readers[op.result]))
+        alike.append(_Block(op.result, last_read))
     return inherited
 
 

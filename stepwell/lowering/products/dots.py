@@ -15,7 +15,7 @@ from stepwell.ir.types import I16, I32, U16, dtype_named, sum_dtype, value_range
 from stepwell.lowering.products.outliers import split_outliers
 from stepwell.lowering.tensor import views
 from stepwell.lowering.tensor.folding import widened_now
-from stepwell.lowering.tensor.ranges import element_range
+from stepwell.lowering.tensor.ranges import element_range, fits
 from stepwell.lowering.tensor.views import producer
 from stepwell.target import Dot, Target
 
@@ -80,9 +80,10 @@ def _shifted(x: Value, shift: int, dtype: DType) -> Value:
     """x + shift, in a dtype that holds it."""
 
     def convert(source: Value) -> Value:
-        widening = producer(source, "arith.cast")
-        if shift == 0 and widening and widening.operands[0].dtype == dtype:
-            return widening.operands[0]
+        cast = producer(source, "arith.cast")
+        is_widened = cast and cast.operands[0].dtype == dtype and fits(cast.operands[0], source.dtype)
+        if shift == 0 and cast and is_widened:
+            return cast.operands[0]
         return arith.cast(arith.cast(source, I16) + shift if shift else source, dtype)
 
     return views.before_padding(x, convert, lambda fill: fill + shift)

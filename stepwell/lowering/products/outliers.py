@@ -18,7 +18,6 @@ from stepwell.target import Dot
 
 # On Zen 3, bytes are 1.3 times as fast as pairs of int16.
 _MOST_GROWTH = 1 / 6
-# The terms that are added are this many times a power of two, so that like layers still share their code.
 _FEWEST_ADDED = 16
 
 
@@ -46,20 +45,23 @@ def split_outliers(weights: Array, dot: Dot) -> Split | None:
     room = int(len(weights) * _MOST_GROWTH)
     rest = weights.astype(I16).reshape(-1, 2, weights.shape[-1])
     terms = np.arange(len(weights)).reshape(-1, 2)
-    parts, repeated = [rest], np.zeros(0, int)
+    parts, repeated = [], np.zeros(0, int)
     while (is_large := _are_too_large(rest, dot)).any():
         terms = terms[is_large]
         repeated = np.append(repeated, terms)
         if repeated.size > room:
             return None
-        large = rest[is_large]
-        rest[is_large] = kept = large.clip(least, most)
-        rest = large - kept
-        parts.append(rest)
-    added = _FEWEST_ADDED << ((repeated.size - 1) // _FEWEST_ADDED).bit_length() if repeated.size else 0
-    spare = min(added, room) - repeated.size
-    matrix = np.concatenate(parts).reshape(-1, weights.shape[-1])
+        kept = np.where(is_large[:, None, None], rest.clip(least, most), rest)
+        parts.append(kept)
+        rest = rest[is_large] - kept[is_large]
+    spare = min(_common_count(repeated.size), room) - repeated.size
+    matrix = np.concatenate([*parts, rest]).reshape(-1, weights.shape[-1])
     return Split(np.pad(matrix, [(0, spare), (0, 0)]), np.pad(repeated, (0, spare)))
+
+
+def _common_count(added: int) -> int:
+    """It is rounded up to a power of two, so that like layers still share their code."""
+    return max(1 << (added - 1).bit_length(), _FEWEST_ADDED) if added else 0
 
 
 def _safe_range(dot: Dot) -> tuple[int, int]:

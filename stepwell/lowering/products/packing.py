@@ -29,7 +29,7 @@ from stepwell.target import Target, target_named
 # The weights that a sweep has replaced are freed only after it, so a large model takes about this many.
 _SWEEPS = 6
 _LEAST_SWEPT_BYTES = 128 << 20
-# No attention has wider heads.
+# A side this short, as a head of attention is, does not need as many rows.
 _SHORT_SIDE = 256
 
 
@@ -172,11 +172,12 @@ def _as_matmul(product: _Contraction, target: Target, known: dict[Hashable, _Pan
     operands = dots.for_dot_instructions(a, b, len(product.summed), target)
     a, b = operands.rows, operands.weights
     width, group = _panel_for(a, b, len(product.summed), target, operands.group)
-    key = (product.op["spec"], batch, b.type, width, group, builder.current().region)
+    rows = dims.product(product.sizes[label] for label in product.kept if label not in batch)
+    is_reread = _is_reread(b, len(batch), rows)
+    key = (product.op["spec"], batch, b.type, width, group, is_reread, builder.current().region)
     # How integers are centred depends on the rows too.
     if key not in known or not is_float(b.dtype):
-        rows = dims.product(product.sizes[label] for label in product.kept if label not in batch)
-        known[key] = _panels(b, len(batch), width, group, is_reread=_is_reread(b, len(batch), rows))
+        known[key] = _panels(b, len(batch), width, group, is_reread=is_reread)
     b, group, is_packed = known[key]
     result = kernel.matmul(
         a,

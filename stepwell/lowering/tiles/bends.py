@@ -6,6 +6,7 @@ of its own for that part then reads whole vectors, with no test for each.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from stepwell.dialects import tile
@@ -34,13 +35,17 @@ def cut_at_bends(whole: Map) -> list[Map]:
         return [whole]
     axis = whole.axes[-1]
     run = _Run(axis)
-    addresses = {address: run.straightened(address) for op in ops for address in tile.dims_in(op)}
+    addresses = {address: run.straighten(address) for op in ops for address in tile.dims_in(op)}
     first = dims.minimum(dims.maximum(*run.starts), axis.size)
     end = dims.maximum(dims.minimum(*run.ends), first)
     is_long = _typical(end - first) >= max(_LEAST_RUN, _typical(axis.size) // 2)
     if not is_long or all(bent == straight for bent, straight in addresses.items()):
         return [whole]
-    parts = [_part(whole, 0, first), _part(whole, first, end, addresses), _part(whole, end, axis.size)]
+    parts = [
+        _part(whole, 0, first, {}),
+        _part(whole, first, end, addresses),
+        _part(whole, end, axis.size, {}),
+    ]
     return [part for part in parts if part.axes[-1].size != 0]
 
 
@@ -48,20 +53,19 @@ def _typical(dim: Dim) -> int:
     return dims.evaluate(dim, lambda symbol: 0 if symbol.kind.is_position else _TYPICAL_SIZE)
 
 
-def _part(whole: Map, first: Dim, end: Dim, replaced: dict[Dim, Dim] | None = None) -> Map:
+def _part(whole: Map, first: Dim, end: Dim, straight: Mapping[Dim, Dim]) -> Map:
     *outer, (variable, _) = whole.axes
     moved = dims.bind([variable], [variable + first])
     formula = clone_region(whole.formula, {})
     for op in formula.walk():
-        if replaced and op.name in ("tile.load", "tile.index"):
-            key = "address" if op.name == "tile.load" else "value"
-            op.attributes[key] = replaced[op[key]]
+        if tile.dims_in(op):
+            op.attributes = {key: straight.get(given, given) for key, given in op.attributes.items()}
         op.attributes = attributes.substitute(op.attributes, moved)
     return Map(formula, [*outer, Axis(variable, end - first)], dims.substitute(whole.address, moved))
 
 
 class _Run:
-    """The positions around the middle of an axis at which no address bends. It shrinks as they are shown."""
+    """The positions around the middle of an axis at which none of the addresses so far bends."""
 
     def __init__(self, axis: Axis) -> None:
         self.variable = axis.variable
@@ -72,17 +76,17 @@ class _Run:
     def at_middle(self, dim: Dim) -> int:
         return _typical(dims.substitute(dim, self.middle))
 
-    def straightened(self, dim: Dim) -> Dim:
-        """What a dim is equal to within the run."""
+    def straighten(self, dim: Dim) -> Dim:
+        """Narrow the run to where a dim is straight, and give what the dim equals there."""
         if dims.coefficient(dim, self.variable) is not None:
             return dim
         terms = terms_of(dim).items()
-        return dims.total(dims.product(map(self.straightened_atom, term)) * factor for term, factor in terms)
+        return dims.total(dims.product(map(self.straighten_atom, term)) * factor for term, factor in terms)
 
-    def straightened_atom(self, atom: Atom) -> Dim:
+    def straighten_atom(self, atom: Atom) -> Dim:
         if not isinstance(atom, Call) or self.variable.atom not in atom.symbols:
             return atom.dim
-        arguments = list(map(self.straightened, atom.arguments))
+        arguments = list(map(self.straighten, atom.arguments))
         match atom.function, arguments:
             case "min", _:
                 side = min(arguments, key=self.at_middle)

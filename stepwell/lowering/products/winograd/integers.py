@@ -1,4 +1,4 @@
-"""Winograd's method on bytes, where it is exact.
+"""Winograd's method on integers as small as bytes, where it is exact.
 
 With whole points, the transformed inputs and weights fit int16. Leaving out the weights' denominators makes
 each result 576 = 9 * 64 times too large, and sums may wrap around. But 9 has an inverse modulo 2^32, and the
@@ -31,7 +31,7 @@ def result_tiles(image: Value, taps: Array, height: Dim, width: Dim) -> Value | 
     image = before_padding(image, lambda x: arith.cast(x, I16), int)
     scaled = by_transforms(image, tile_counts(height, width), _POINTS, weights.astype(I16))
     inverse: int = np.array(pow(_ODD_FACTOR, -1, 2**32)).astype(I32).item()
-    return scaled * inverse >> _SPARE_BITS
+    return (scaled * inverse) >> _SPARE_BITS
 
 
 def _largest_sum(taps: Array, low: float, high: float) -> float:
