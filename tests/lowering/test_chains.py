@@ -100,3 +100,20 @@ def test_a_batch_of_small_samples_has_many_in_a_tile():
 
     (chain,) = chains_of(layers, ["batch", 16])
     assert chain["tile"][0] >= 24
+
+
+def test_a_chain_that_loses_much_is_not_costed_any_further(monkeypatch):
+    lengths = []
+
+    def best(tilings, units, own=Tilings.best):
+        lengths.append(len(tilings.costs.stages))
+        return own(tilings, units)
+
+    def layers(x):
+        for _ in range(8):
+            x = nn.softmax(nn.softmax(x, axis=0), axis=1)
+        return x
+
+    monkeypatch.setattr(Tilings, "best", best)
+    chains_of(layers, ["batch", 64])
+    assert 2 <= max(lengths) < 10

@@ -48,6 +48,8 @@ _IDLE_ROWS, _SPARE_ROW_COST = 0.7, 0.6
 _THREADS = ((2, 0.95), (8, 0.05))
 # Below this share of its time, a gain is within the model's error.
 _LEAST_GAIN = 0.03
+# In 19 models, no chain that took even 1.2 times as long as its stages apart went on to gain with more.
+_HOPELESS = 1.3
 # What a chain may lose on the smallest inputs.
 _MOST_LOSS, _NEGLIGIBLE_CYCLES = 0.1, 30_000
 # How much its speed on those, for each of their elements, counts in the choice of a tile.
@@ -121,6 +123,8 @@ class Tilings:
         self.open_axes = {axis for axis, size in enumerate(shape[:-1]) if not isinstance(size, int)}
         self.repeats_a_stage = False
         """Whether the tiles along an open axis each do the same. A sum over that axis would be quadratic."""
+        self.is_hopeless = False
+        """Whether `best` has found that no longer chain will gain."""
         self.options = _tile_sizes(shape, scenarios)
         self.grids = np.ix_(*self.options)
         self.costs = _Costs(shape, self.grids, self.size_of, target)
@@ -152,7 +156,8 @@ class Tilings:
 
     def best(self, units: Sequence[int]) -> tuple[Tile, float]:
         """The best tile whose sizes are multiples of these, and the cycles that it saves at usual sizes."""
-        if len(self.costs.stages) == 1 or self.repeats_a_stage:
+        self.is_hopeless = self.repeats_a_stage
+        if len(self.costs.stages) == 1 or self.is_hopeless:
             return (), 0
         apart, chained = self.costs.apart, self.costs.chained()
         is_allowed: Any = True
@@ -163,7 +168,9 @@ class Tilings:
             is_allowed = chaineds[_SMALL] <= aparts[_SMALL] * (1 + _MOST_LOSS) + _NEGLIGIBLE_CYCLES
             on_small_inputs = chaineds[_SMALL] / self.scenarios.scales[_SMALL] * _SMALL_WEIGHT
             apart, chained = self.weighed(aparts), self.weighed(chaineds)
-        if np.min(chained) > apart * (1 - _LEAST_GAIN):
+        least = np.min(chained)
+        self.is_hopeless = bool(least > apart * _HOPELESS)
+        if least > apart * (1 - _LEAST_GAIN):
             return (), 0
         for grid, unit, size in zip(self.grids, units, self.shape, strict=True):
             is_allowed = is_allowed & ((grid % unit == 0) | (grid == _whole(size)))

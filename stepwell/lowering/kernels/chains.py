@@ -108,6 +108,8 @@ class _Chainer:
             found = bounds.add(stage, footprint, interior=self.footprint(interior) if interior else None)
             tilings.add(stage, footprint, found)
             yield tilings.best(bounds.units)
+            if tilings.is_hopeless:
+                return
 
 
 def _longest_chain(last: Op, order: dict[Op, int], readers: dict[Value, set[Op]]) -> list[Op]:
