@@ -14,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from stepwell.ir import Dim, Module, Op, Shape, Value, dims
-from stepwell.ir.dims.polynomial import Symbol
+from stepwell.ir import Dim, Op, Shape, Value, dims
 from stepwell.ir.types import F32
 from stepwell.lowering.kernels.bounds import Box, Reach, StageBounds
 from stepwell.lowering.kernels.footprints import Footprint
 from stepwell.lowering.kernels.groups import assembly_of
+from stepwell.lowering.kernels.scenarios import LARGE, SMALL, USUAL, Scenarios
 from stepwell.lowering.products import registers
 from stepwell.target import Target
 
@@ -59,55 +59,7 @@ _SMALL_WEIGHT = 0.05
 _MOST_SPARE_BYTES, _MEMORY_WEIGHT = 8 << 20, 8
 # Padding and rounding make a linear size grow a little unevenly.
 _QUADRATIC_MARGIN = 1.5
-# The small, usual and large values of a size that only run time knows.
-_SIDES, _LENGTHS = (96, 320, 800), (1, 256, 2048)
-# A state is long even when a call is short, as when a language model decodes.
-_STATE_LENGTHS = (256, 256, 2048)
-# Small samples come in batches of about this many elements.
-_LARGE_BATCH_ELEMENTS = 1 << 16
 _MOST_CANDIDATES = 2000
-
-
-_SMALL, _USUAL, _LARGE = 0, 1, 2
-
-
-class Scenarios:
-    """The small, usual and large values of each dim. A batch is one sample, unless nothing else can grow."""
-
-    def __init__(self, module: Module) -> None:
-        self._sizes: dict[Symbol, tuple[int, int, int]] = {}
-        self._known: dict[Dim, Any] = {}
-        batches: set[Symbol] = set()
-        inputs = module.main.regions[0].arguments
-        for k, value in enumerate(inputs):
-            lengths = _LENGTHS if k < len(module.main["inputs"]) else _STATE_LENGTHS
-            symbols = dims.bound_symbols(value.shape)
-            places_of_channels = (*value.shape[1:2], *value.shape[-1:])
-            has_few_channels = any(isinstance(size, int) and size <= 4 for size in places_of_channels)
-            is_image = value.rank >= 4 and (has_few_channels or len(set(symbols.values()) - {0}) > 1)
-            for symbol, axis in symbols.items():
-                is_batch = axis == 0 and value.rank > 1 and value.size != 0  # else it only keeps a length
-                if is_batch and symbol not in self._sizes:
-                    batches.add(symbol)
-                self._sizes.setdefault(symbol, (1, 1, 1) if is_batch else _SIDES if is_image else lengths)
-        if batches and batches.issuperset(self._sizes):
-            sample = sum(dims.estimate(value.size, 1) for value in inputs)
-            samples = min(max(_LARGE_BATCH_ELEMENTS // max(sample, 1), 1), _LENGTHS[_USUAL])
-            self._sizes = dict.fromkeys(batches, (1, 1, samples))
-        # Where a state grows, the sizes that are found at run time tend to be its capacities.
-        self._others = _STATE_LENGTHS if _STATE_LENGTHS in self._sizes.values() else _LENGTHS
-        sizes = np.array([self.values(value.size) for value in inputs] or [self.values(1)])
-        growths = sizes / sizes[:, [_USUAL]]
-        self.scales = np.array([growths[:, _SMALL].min(), 1, growths[:, _LARGE].max()])
-        """How many times larger than usual the model's inputs are."""
-
-    def values(self, dim: Dim) -> Any:
-        if dim not in self._known:
-            self._known[dim] = np.array([max(self._value(dim, k), 1) for k in range(3)], float)
-        return self._known[dim]
-
-    def _value(self, dim: Dim, scenario: int) -> int:
-        return dims.evaluate(dim, lambda symbol: self._sizes.get(symbol, self._others)[scenario])
 
 
 class Tilings:
@@ -134,7 +86,7 @@ class Tilings:
         if isinstance(dim, int):
             return max(dim, 1)
         values = self.scenarios.values(dim)
-        return values[_USUAL] if self.is_fixed else values.reshape(3, *[1] * len(self.shape))
+        return values[USUAL] if self.is_fixed else values.reshape(3, *[1] * len(self.shape))
 
     def add(self, stage: Op, footprint: Footprint, bounds: StageBounds) -> None:
         self.has_weights |= any(bounds.reads[k][0].constant is not None for k in footprint.panel_reads)
@@ -149,7 +101,7 @@ class Tilings:
             map(self.scenarios.values, value.shape), start=np.full(3, value.dtype.itemsize)
         )
         self.result_bytes = self.result_bytes or large
-        is_quadratic = large > usual * self.scenarios.scales[_LARGE] * _QUADRATIC_MARGIN
+        is_quadratic = large > usual * self.scenarios.scales[LARGE] * _QUADRATIC_MARGIN
         # Between layers with weights, sizes differ only by their counts of channels.
         is_inflated = not self.has_weights and large > max(_MOST_SPARE_BYTES, 8 * self.result_bytes)
         return bool(is_quadratic or is_inflated)
@@ -165,8 +117,8 @@ class Tilings:
         if not self.is_fixed:
             aparts = np.broadcast_to(np.ravel(apart), 3)
             chaineds = np.broadcast_to(chained, (3, *map(len, self.options)))
-            is_allowed = chaineds[_SMALL] <= aparts[_SMALL] * (1 + _MOST_LOSS) + _NEGLIGIBLE_CYCLES
-            on_small_inputs = chaineds[_SMALL] / self.scenarios.scales[_SMALL] * _SMALL_WEIGHT
+            is_allowed = chaineds[SMALL] <= aparts[SMALL] * (1 + _MOST_LOSS) + _NEGLIGIBLE_CYCLES
+            on_small_inputs = chaineds[SMALL] / self.scenarios.scales[SMALL] * _SMALL_WEIGHT
             apart, chained = self.weighed(aparts), self.weighed(chaineds)
         least = np.min(chained)
         self.is_hopeless = bool(least > apart * _HOPELESS)
@@ -183,7 +135,7 @@ class Tilings:
 
     def weighed(self, cycles: Any) -> Any:
         """The mean over usual and large inputs, brought to the usual size."""
-        return (cycles[_USUAL] + cycles[_LARGE] / self.scenarios.scales[_LARGE]) / 2
+        return (cycles[USUAL] + cycles[LARGE] / self.scenarios.scales[LARGE]) / 2
 
 
 def _whole(size: Dim) -> int:
@@ -195,7 +147,7 @@ def _tile_sizes(shape: Shape, scenarios: Scenarios) -> list[list[int]]:
     """The sizes to try along each axis. Only the last axis may be whole if its size is open."""
 
     def along(axis: int, size: Dim) -> list[int]:
-        count = int(scenarios.values(size)[_LARGE])
+        count = int(scenarios.values(size)[LARGE])
         if axis == len(shape) - 1:  # vectors run along it
             is_even = [isinstance(size, int) and size % (16 * parts) == 0 for parts in (2, 4)]
             return [

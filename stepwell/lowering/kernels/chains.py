@@ -15,9 +15,10 @@ from typing import NamedTuple
 from stepwell.ir import Module, Op, Region, Trait, Value
 from stepwell.ir.dims.polynomial import symbols_of
 from stepwell.lowering.kernels.bounds import Bounds
-from stepwell.lowering.kernels.chain_costs import Scenarios, Tile, Tilings
+from stepwell.lowering.kernels.chain_costs import Tile, Tilings
 from stepwell.lowering.kernels.footprints import Footprint, footprint_of
 from stepwell.lowering.kernels.groups import assembly_of, copy_of, root_name, root_of, structure_of
+from stepwell.lowering.kernels.scenarios import Scenarios
 from stepwell.target import target_named
 
 # Winograd's method has nine. Longer chains gain little more, and are less often equal to one another.
