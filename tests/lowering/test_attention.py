@@ -102,6 +102,17 @@ def test_the_named_op_is_the_same_one_kernel():
     )
 
 
+@pytest.mark.parametrize(("queries", "keys"), [("queries", "keys"), ("n", "n"), (512, 4096), (4096, 4096)])
+def test_scores_are_not_stored_because_the_values_are_computed_late(queries, keys):
+    with stepwell.Graph() as graph:
+        q = graph.input("q", F32, [HEADS, queries, DEPTH])
+        k, v = (graph.input(name, F32, [HEADS, keys, DEPTH]) for name in "kv")
+        weights = nn.softmax(nn.matmul(q, nn.move_axis(k, -1, -2)))
+        graph.output("y", nn.matmul(weights, arith.erf(v)))
+    blocks = [op.result for op in ops_after("place", graph.module) if op.name == "memory.allocate"]
+    assert weights.shape not in [block.shape for block in blocks]
+
+
 def self_attention(causal_past):
     with stepwell.Graph() as graph:
         q = graph.input("q", F32, [HEADS, "length", DEPTH])

@@ -17,7 +17,14 @@ from stepwell.ir.dims.polynomial import symbols_of
 from stepwell.lowering.kernels.bounds import Bounds
 from stepwell.lowering.kernels.chain_costs import Tile, Tilings
 from stepwell.lowering.kernels.footprints import Footprint, footprint_of
-from stepwell.lowering.kernels.groups import assembly_of, copy_of, root_name, root_of, structure_of
+from stepwell.lowering.kernels.groups import (
+    assembly_of,
+    copy_of,
+    product_in,
+    root_name,
+    root_of,
+    structure_of,
+)
 from stepwell.lowering.kernels.scenarios import Scenarios
 from stepwell.target import target_named
 
@@ -114,11 +121,15 @@ class _Chainer:
 
 
 def _longest_chain(last: Op, order: dict[Op, int], readers: dict[Value, set[Op]]) -> list[Op]:
-    """A group, and the groups that nothing else needs, each after all those that read it."""
+    """A group, and the groups that nothing else needs, each after all those that read it.
+
+    Every tile of rows needs all of a product's second operand, so those that compute one are taken last.
+    """
     stages = [last]
-    operands = _chainable_operands(last)
+    second_operands: set[Value] = set()
     while len(stages) < _MOST_STAGES:
-        producers = {value.op for value in operands if value.op in order}
+        second_operands.update(_second_operands(stages[-1]))
+        producers = {value.op for stage in stages for value in stage.operands if value.op in order}
         ready = [
             op
             for op in producers.difference(stages)
@@ -126,16 +137,19 @@ def _longest_chain(last: Op, order: dict[Op, int], readers: dict[Value, set[Op]]
         ]
         if not ready:
             break
-        stages.append(max(ready, key=order.__getitem__))
-        operands += _chainable_operands(stages[-1])
+        stages.append(max(ready, key=lambda op: (op.result not in second_operands, order[op])))
     return stages
 
 
-def _chainable_operands(group: Op) -> list[Value]:
-    """Panels are packed so that each tile need not do that."""
+def _second_operands(group: Op) -> list[Value]:
+    """The operand that a group's product takes its panels from, if it only moves its elements."""
     (body,) = group.regions
-    packed = {op.operands[0] for op in body.ops if op.name == "kernel.panels"}
-    return [value for value, inner in zip(group.operands, body.arguments, strict=True) if inner not in packed]
+    if (product := product_in(body)) is None:
+        return []
+    source = product.operands[1]
+    while source.op is not None and source.op.has(Trait.MOVES):
+        (source,) = source.op.operands
+    return [value for value, inner in zip(group.operands, body.arguments, strict=True) if inner is source]
 
 
 def _copy_interiors(region: Region) -> set[Op]:
