@@ -73,10 +73,8 @@ class Tilings:
         self.result_bytes = 0
         self.has_weights = False
         self.open_axes = {axis for axis, size in enumerate(shape[:-1]) if not isinstance(size, int)}
-        self.repeats_a_stage = False
-        """Whether the tiles along an open axis each do the same. A sum over that axis would be quadratic."""
         self.is_hopeless = False
-        """Whether `best` has found that no longer chain will gain."""
+        """Whether neither this chain nor any longer one will gain."""
         self.options = _tile_sizes(shape, scenarios)
         self.grids = np.ix_(*self.options)
         self.costs = _Costs(shape, self.grids, self.size_of, target)
@@ -91,7 +89,8 @@ class Tilings:
     def add(self, stage: Op, footprint: Footprint, bounds: StageBounds) -> None:
         self.has_weights |= any(bounds.reads[k][0].constant is not None for k in footprint.panel_reads)
         followed = {reach.axis for reach in bounds.domain if reach is not None}
-        self.repeats_a_stage |= not followed >= self.open_axes
+        # Each tile along an open axis would repeat the stage, and a sum over that axis would be quadratic.
+        self.is_hopeless |= not followed >= self.open_axes
         weight = _MEMORY_WEIGHT if self.is_worth_not_storing(stage.result) else 1
         self.costs.add(stage, footprint, bounds, weight)
 
@@ -108,7 +107,6 @@ class Tilings:
 
     def best(self, units: Sequence[int]) -> tuple[Tile, float]:
         """The best tile whose sizes are multiples of these, and the cycles that it saves at usual sizes."""
-        self.is_hopeless = self.repeats_a_stage
         if len(self.costs.stages) == 1 or self.is_hopeless:
             return (), 0
         apart, chained = self.costs.apart, self.costs.chained()
